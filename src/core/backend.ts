@@ -1,0 +1,145 @@
+/** The format of the records that this release writes. It refuses records of a later one. */
+export const FORMAT_VERSION = 1;
+
+/** What a backend needs to make a record. */
+export interface Claim {
+  /** 43 characters of base64url. */
+  readonly id: string;
+  readonly version: number;
+  /** 43 characters of base64url. */
+  readonly fingerprint: string;
+  /** The attempt's token: up to 32 characters of base64url, never used for another attempt. */
+  readonly owner: string;
+  /** Names the record for operators. Well-formed text without NUL, needed only until it finishes. */
+  readonly label: string;
+  readonly leaseMs: number;
+  /** How long the record lives once finished, counted from the claim. */
+  readonly ttlMs: number;
+  /** How long it lives while unfinished, counted from the claim. Never less than `ttlMs`. */
+  readonly keepMs: number;
+}
+
+export interface UnfinishedRecord {
+  readonly version: number;
+  readonly fingerprint: string;
+  readonly owner: string;
+  readonly result?: undefined;
+  readonly label: string;
+  readonly leaseHeld: boolean;
+  /** Time since the claim. */
+  readonly ageMs: number;
+}
+
+export interface FinishedRecord {
+  readonly version: number;
+  readonly fingerprint: string;
+  readonly owner: string;
+  readonly result: Buffer;
+}
+
+export type StoredRecord = UnfinishedRecord | FinishedRecord;
+
+/** A record as somebody read it. It is unchanged while both fields hold and no lease is held. */
+export interface Seen {
+  readonly owner: string;
+  readonly finished: boolean;
+}
+
+export interface LapsedPage {
+  readonly records: readonly UnfinishedRecord[];
+  /** Absent on the last page. */
+  readonly cursor?: string | undefined;
+}
+
+export interface BackendContext {
+  /** Whether `NODE_ENV` is `production`. */
+  readonly production: boolean;
+  readonly storeTimeoutMs: number;
+  readonly warn: (message: string) => void;
+}
+
+export type IsolationLevel = 'read committed' | 'repeatable read' | 'serializable';
+
+export interface OpenTransaction {
+  /** What the handler gets as `attempt.tx`. */
+  readonly tx: unknown;
+  /** The backend's `finish`, made inside this transaction. */
+  finish(id: string, owner: string, result: Buffer): Promise<boolean>;
+}
+
+export interface Transactions {
+  /** Throws, with the reason and the remedy, if transactions cannot work as configured. */
+  check(): void;
+  /**
+   * Calls `body` once in a new transaction. Rolls back and rejects if it rejects. Otherwise
+   * commits, and resolves only if the server confirmed the commit.
+   */
+  run(
+    isolation: IsolationLevel | undefined,
+    body: (transaction: OpenTransaction) => Promise<void>,
+  ): Promise<void>;
+}
+
+/**
+ * Stores records and compares owner tokens. It decides nothing else.
+ *
+ * Every method is one atomic step, timed by the backend's clock, and treats an expired record as
+ * absent. An unfinished record is live until `keepMs` has passed and its lease has run out. A write
+ * may arrive twice when its answer was lost. A method rejects when it cannot tell what happened.
+ */
+export interface IdempotencyBackend {
+  /** Set when records end with the process, so that shutdown has nothing to wait for. */
+  readonly inProcess?: boolean;
+  readonly transactions?: Transactions;
+
+  start?(context: BackendContext): Promise<void>;
+  /** Stops background work. The app's client stays open. */
+  stop?(): Promise<void>;
+
+  /**
+   * Makes the record unless a live one exists, and returns that one otherwise. Resolves to
+   * `undefined` when the caller now owns the record, also for a repeat of its own claim.
+   */
+  claim(claim: Claim): Promise<StoredRecord | undefined>;
+
+  read(id: string): Promise<StoredRecord | undefined>;
+
+  /**
+   * Makes the lease on the owner's unfinished record end `leaseMs` from now, even if it had run
+   * out. With 0 it ends at once.
+   */
+  renew(id: string, owner: string, leaseMs: number): Promise<boolean>;
+
+  /**
+   * Saves the result on the owner's unfinished record, with or without a lease. The record then
+   * lives until `ttlMs` after its claim or, if that has passed, for `ttlMs` from now. True also when
+   * this owner finished it before; the first result stays.
+   */
+  finish(id: string, owner: string, result: Buffer): Promise<boolean>;
+
+  /** Deletes the owner's unfinished record. */
+  release(id: string, owner: string): Promise<boolean>;
+
+  /**
+   * Hands `from`'s unfinished record to `to` with a new lease, if its lease has run out. True also
+   * when `to` owns it already.
+   */
+  takeOver(id: string, from: string, to: string, leaseMs: number): Promise<boolean>;
+
+  /**
+   * If the record is as `seen`, finishes it under a new owner, or deletes it when there is no
+   * `replacement`. An unfinished record gets its expiry as in `finish`; a finished one keeps its
+   * own. True also when the new owner has it already.
+   */
+  resolve(
+    id: string,
+    seen: Seen,
+    replacement?: { readonly owner: string; readonly result: Buffer },
+  ): Promise<boolean>;
+
+  /**
+   * Up to `limit` unfinished records whose lease has run out. A page may be short or empty and
+   * still have a cursor. A record that stays lapsed through the whole walk appears exactly once.
+   */
+  listLapsed(limit: number, cursor?: string): Promise<LapsedPage>;
+}

@@ -1,0 +1,104 @@
+import type { Subject } from './identity.js';
+import { A_FUNCTION, checkOptions, oneOf } from './option-checks.js';
+
+const EVENT_TYPES = [
+  'ran',
+  'replayed',
+  'inProgress',
+  'mismatch',
+  'unknown',
+  'notKept',
+  'released',
+  'leaseLost',
+  'saveFailed',
+  'storeUnavailable',
+  'recordUnreadable',
+] as const;
+
+export type IdempotencyEventType = (typeof EVENT_TYPES)[number];
+
+export interface IdempotencyEvent<
+  Type extends IdempotencyEventType = IdempotencyEventType,
+> extends Subject {
+  readonly type: Type;
+  /** Time since the call reached the module. */
+  readonly durationMs: number;
+  /** The message of the backend's error, where one is the cause. */
+  readonly reason?: string;
+}
+
+export type Listener = (event: IdempotencyEvent) => unknown;
+
+/** The call that an event is about. */
+export interface Occasion {
+  readonly subject: Subject;
+  readonly startedAt: number;
+}
+
+const LOG_LINES: Partial<Record<IdempotencyEventType, string>> = {
+  unknown: 'Nobody knows whether the work took effect; see IdempotencyService.listUnknown()',
+  leaseLost: 'The work outlasted its lease',
+  saveFailed: 'The result was not saved',
+  storeUnavailable: 'The backend is unavailable',
+  recordUnreadable: 'A record cannot be read',
+};
+
+/** An outage fails every request alike, and one line in this time tells as much as thousands. */
+const OUTAGE_LOG_EVERY_MS = 5000;
+
+export function messageOf(error: unknown): string {
+  const { message, code } = Object(error) as { message?: string; code?: string };
+  // A refused connection to a host with two addresses has a code and an empty message.
+  return message || code || String(error);
+}
+
+export class Events {
+  private listeners: readonly { type: string; listener: Listener }[] = [];
+  private outageLoggedAt = -Infinity;
+
+  constructor(readonly warn: (message: string) => void) {}
+
+  on(type: IdempotencyEventType | '*', listener: Listener): () => void {
+    checkOptions(
+      'IdempotencyService.on()',
+      { type: type ?? null, listener: listener ?? null },
+      { type: oneOf(...EVENT_TYPES, '*'), listener: A_FUNCTION },
+    );
+    const entry = { type, listener };
+    this.listeners = [...this.listeners, entry];
+    return () => {
+      this.listeners = this.listeners.filter((other) => other !== entry);
+    };
+  }
+
+  emit(type: IdempotencyEventType, { subject, startedAt }: Occasion, cause?: unknown): void {
+    const reason = cause === undefined ? undefined : messageOf(cause);
+    this.log(type, subject, reason);
+    if (this.listeners.length === 0) return;
+
+    const durationMs = performance.now() - startedAt;
+    const event = Object.freeze({ type, ...subject, durationMs, ...(reason && { reason }) });
+    for (const entry of this.listeners) {
+      if (entry.type === type || entry.type === '*') void this.notify(entry.listener, event);
+    }
+  }
+
+  private async notify(listener: Listener, event: IdempotencyEvent): Promise<void> {
+    try {
+      await listener(event);
+    } catch (error) {
+      this.warn(`A listener for "${event.type}" threw: ${JSON.stringify(messageOf(error))}`);
+    }
+  }
+
+  private log(type: IdempotencyEventType, subject: Subject, reason: string | undefined): void {
+    const line = LOG_LINES[type];
+    if (line === undefined) return;
+    if (type === 'storeUnavailable') {
+      if (performance.now() - this.outageLoggedAt < OUTAGE_LOG_EVERY_MS) return;
+      this.outageLoggedAt = performance.now();
+    }
+    // As JSON, so that a client's key cannot forge a log line.
+    this.warn(`${line}: ${JSON.stringify({ ...subject, reason })}`);
+  }
+}

@@ -1,0 +1,182 @@
+import { createHash, hash, type Hash } from 'node:crypto';
+import { checkDepth, kindOf, UnsupportedData, type HasToJSON } from './data-kind.js';
+
+// Stored format: a value is its tag, then its size or content. Changing a byte changes every fingerprint.
+const UNDEFINED = 0;
+const NULL = 1;
+const FALSE = 2;
+const TRUE = 3;
+const NUMBER = 4;
+const NAN = 5;
+const BIGINT = 6;
+const ASCII = 7;
+const UTF16 = 8;
+const BYTES = 9;
+const DATE = 10;
+const ARRAY = 11;
+const OBJECT = 12;
+const OBJECT_END = 13;
+const MAP = 14;
+const SET = 15;
+
+/** Most payloads fit, and take one hash call. Larger ones pass through it in pieces. */
+const BUFFER_BYTES = 128 * 1024;
+const HEAD_BYTES = 5;
+/** Up to here a loop copies text faster than a call into Node does. */
+const SHORT_TEXT = 48;
+/** Up to here insertion sort beats `Array.prototype.sort`. */
+const FEW_KEYS = 16;
+
+function sortedKeys(value: object): string[] {
+  const keys = Object.keys(value);
+  if (keys.length > FEW_KEYS) return keys.sort();
+  for (let next = 1; next < keys.length; next++) {
+    const key = keys[next]!;
+    let at = next;
+    for (; at > 0 && keys[at - 1]! > key; at--) keys[at] = keys[at - 1]!;
+    keys[at] = key;
+  }
+  return keys;
+}
+
+class Encoder {
+  private readonly buffer = Buffer.allocUnsafeSlow(BUFFER_BYTES);
+  private readonly view = new DataView(this.buffer.buffer);
+  private length = 0;
+  private spilled: Hash | undefined;
+
+  digest(value: unknown, depth: number): string {
+    this.length = 0;
+    this.spilled = undefined;
+    this.value(value, depth);
+    return this.spilled === undefined
+      ? hash('sha256', this.buffer.subarray(0, this.length), 'base64url')
+      : this.spill().digest('base64url');
+  }
+
+  private value(value: unknown, depth: number): void {
+    if (typeof value === 'string') return this.text(value);
+    if (typeof value === 'number') return this.number(value);
+    if (typeof value === 'object') {
+      return value === null ? this.tag(NULL) : this.composite(value, depth);
+    }
+    if (typeof value === 'boolean') return this.tag(value ? TRUE : FALSE);
+    if (value === undefined) return this.tag(UNDEFINED);
+    if (typeof value !== 'bigint') throw UnsupportedData.holding(typeof value);
+    this.tag(BIGINT);
+    this.text(value.toString(16));
+  }
+
+  private composite(value: object, depth: number): void {
+    checkDepth(++depth);
+    switch (kindOf(value)) {
+      case 'object':
+        this.tag(OBJECT);
+        for (const key of sortedKeys(value)) {
+          const member = (value as Record<string, unknown>)[key];
+          // JSON drops these, and a payload must match itself after a trip through a queue.
+          if (member === undefined) continue;
+          this.text(key);
+          this.value(member, depth);
+        }
+        return this.tag(OBJECT_END);
+      case 'array':
+        this.head(ARRAY, (value as unknown[]).length);
+        for (const item of value as unknown[]) this.value(item, depth);
+        return;
+      case 'date':
+        this.tag(DATE);
+        return this.number((value as Date).getTime());
+      case 'bytes':
+        this.head(BYTES, (value as Uint8Array).length);
+        this.spill().update(value as Uint8Array);
+        return;
+      case 'map':
+        return this.unordered(MAP, value as Map<unknown, unknown>, depth - 1);
+      case 'set':
+        return this.unordered(SET, value as Set<unknown>, depth);
+      case 'toJSON':
+        return this.value((value as HasToJSON).toJSON(), depth);
+    }
+  }
+
+  private unordered(tag: number, members: Iterable<unknown>, depth: number): void {
+    const digests = Array.from(members, (member) => fingerprint(member, depth)).sort();
+    this.head(tag, digests.length);
+    for (const digest of digests) this.text(digest);
+  }
+
+  private number(value: number): void {
+    // NaN has many bit patterns, and adding 0 turns -0 into 0.
+    if (Number.isNaN(value)) return this.tag(NAN);
+    this.reserve(9);
+    this.buffer[this.length] = NUMBER;
+    this.view.setFloat64(this.length + 1, value + 0, true);
+    this.length += 9;
+  }
+
+  private text(value: string): void {
+    const count = value.length;
+    if (count <= SHORT_TEXT) {
+      this.reserve(HEAD_BYTES + count);
+      const { buffer } = this;
+      const start = this.length + HEAD_BYTES;
+      let bits = 0;
+      for (let index = 0; index < count; index++) {
+        bits |= buffer[start + index] = value.charCodeAt(index);
+      }
+      if (bits < 0x80) {
+        this.head(ASCII, count);
+        this.length += count;
+        return;
+      }
+    }
+    // UTF-8 would turn every lone surrogate into the same character.
+    const ascii = Buffer.byteLength(value) === count;
+    const encoding = ascii ? 'latin1' : 'utf16le';
+    this.head(ascii ? ASCII : UTF16, count);
+    if (this.length + count * 2 > BUFFER_BYTES) this.spill().update(value, encoding);
+    else this.length += this.buffer.write(value, this.length, encoding);
+  }
+
+  private tag(tag: number): void {
+    this.reserve(1);
+    this.buffer[this.length++] = tag;
+  }
+
+  private head(tag: number, count: number): void {
+    this.reserve(HEAD_BYTES);
+    this.buffer[this.length] = tag;
+    this.view.setUint32(this.length + 1, count, true);
+    this.length += HEAD_BYTES;
+  }
+
+  private reserve(bytes: number): void {
+    if (this.length + bytes > BUFFER_BYTES) this.spill();
+  }
+
+  private spill(): Hash {
+    this.spilled ??= createHash('sha256');
+    this.spilled.update(this.buffer.subarray(0, this.length));
+    this.length = 0;
+    return this.spilled;
+  }
+}
+
+/** More than one, because a `Map`, a getter or a `toJSON` may need a fingerprint meanwhile. */
+const idleEncoders: Encoder[] = [];
+const MAX_IDLE_ENCODERS = 4;
+
+/**
+ * A SHA-256 of the value's content. The order of keys, and of the members of a `Map` or `Set`, does
+ * not count. A caller that wraps a payload passes a negative `depth`, so that its own levels do not
+ * count against the limit.
+ */
+export function fingerprint(value: unknown, depth = 0): string {
+  const encoder = idleEncoders.pop() ?? new Encoder();
+  try {
+    return encoder.digest(value, depth);
+  } finally {
+    if (idleEncoders.length < MAX_IDLE_ENCODERS) idleEncoders.push(encoder);
+  }
+}

@@ -1,0 +1,47 @@
+import { hash } from 'node:crypto';
+
+export type CallerKind = 'http' | 'graphql' | 'message' | 'service';
+
+/** Everything that a record's id depends on. */
+export interface Identity {
+  readonly kind: CallerKind;
+  /** A GraphQL field's response name or a message's pattern. Empty for the other kinds. */
+  readonly operation: string;
+  readonly scope: string;
+  readonly key: string;
+}
+
+export interface Subject extends Identity {
+  /** Tells people where the call came in, such as `POST /payments`. */
+  readonly route: string;
+}
+
+/**
+ * A record's label is two lines of JSON, and its id is the hash of the first. JSON keeps fields
+ * apart, and escapes line ends, NUL and lone surrogates.
+ */
+export function nameRecord(subject: Subject): { id: string; label: string } {
+  const identity = JSON.stringify([subject.kind, subject.operation, subject.scope, subject.key]);
+  return {
+    id: hash('sha256', identity, 'base64url'),
+    label: `${identity}\n${JSON.stringify(subject.route)}`,
+  };
+}
+
+export function readLabel(label: string): Subject {
+  const [[kind, operation, scope, key], route] = JSON.parse(`[${label.replace('\n', ',')}]`) as [
+    [CallerKind, string, string, string],
+    string,
+  ];
+  return { kind, operation, scope, key, route };
+}
+
+/** Shaped as a version 4 UUID, which every provider's format check accepts. */
+export function deriveKey(id: string, label: string): string {
+  if (typeof label !== 'string' || label === '') {
+    throw new TypeError("deriveKey() needs a label that names the effect, such as 'charge'.");
+  }
+  const hex = hash('sha256', JSON.stringify([id, label]), 'hex');
+  const variant = '89ab'[Number.parseInt(hex[16]!, 16) % 4]!;
+  return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-4${hex.slice(13, 16)}-${variant}${hex.slice(17, 20)}-${hex.slice(20, 32)}`;
+}

@@ -1,0 +1,114 @@
+import { checkDepth, kindOf, UnsupportedData, type HasToJSON } from './data-kind.js';
+
+/** What comes back when a value of type `T` has been stored: its data, without classes or methods. */
+export type StoredForm<T> = unknown extends T
+  ? T
+  : T extends Date
+    ? Date
+    : T extends Uint8Array
+      ? Buffer
+      : T extends { toJSON(...args: never[]): infer Json }
+        ? StoredForm<Json>
+        : T extends ReadonlyMap<infer Key, infer Value>
+          ? Map<StoredForm<Key>, StoredForm<Value>>
+          : T extends ReadonlySet<infer Member>
+            ? Set<StoredForm<Member>>
+            : T extends readonly unknown[]
+              ? { [Index in keyof T]: StoredForm<T[Index]> }
+              : T extends object
+                ? {
+                    [Key in keyof T as IsMethod<T[Key]> extends true ? never : Key]: StoredForm<
+                      T[Key]
+                    >;
+                  }
+                : T;
+
+type IsMethod<T> = unknown extends T
+  ? false
+  : [T] extends [(...args: never[]) => unknown]
+    ? true
+    : false;
+
+// Stored format: JSON, in which what JSON lacks is an object with one key that starts with `$`.
+// The value's own keys that start with `$` get a second one.
+const REVIVERS: Readonly<Record<string, (content: never) => unknown>> = {
+  $undefined: () => undefined,
+  $number: (text: string) => Number(text),
+  $bigint: (text: string) => BigInt(text),
+  $date: (time: number) => new Date(time),
+  $bytes: (base64: string) => Buffer.from(base64, 'base64'),
+  $map: (entries: [unknown, unknown][]) => new Map(entries),
+  $set: (members: unknown[]) => new Set(members),
+};
+
+function setKey(target: Record<string, unknown>, key: string, value: unknown): void {
+  if (key !== '__proto__') target[key] = value;
+  else
+    Object.defineProperty(target, key, {
+      value,
+      enumerable: true,
+      writable: true,
+      configurable: true,
+    });
+}
+
+function toJson(value: unknown, depth: number): unknown {
+  if (value === null || typeof value === 'string' || typeof value === 'boolean') return value;
+  if (typeof value === 'number') return Number.isFinite(value) ? value : { $number: String(value) };
+  if (value === undefined) return { $undefined: 0 };
+  if (typeof value === 'bigint') return { $bigint: String(value) };
+  if (typeof value !== 'object') throw UnsupportedData.holding(typeof value);
+
+  checkDepth(++depth);
+  switch (kindOf(value)) {
+    case 'object': {
+      const json: Record<string, unknown> = {};
+      for (const key of Object.keys(value)) {
+        const member = toJson((value as Record<string, unknown>)[key], depth);
+        setKey(json, key.startsWith('$') ? `$${key}` : key, member);
+      }
+      return json;
+    }
+    case 'array':
+      return allToJson(value as unknown[], depth);
+    case 'date':
+      return { $date: toJson((value as Date).getTime(), depth) };
+    case 'bytes':
+      return { $bytes: Buffer.from(value as Uint8Array).toString('base64') };
+    case 'map':
+      return { $map: allToJson(value as Map<unknown, unknown>, depth - 1) };
+    case 'set':
+      return { $set: allToJson(value as Set<unknown>, depth) };
+    case 'toJSON':
+      return toJson((value as HasToJSON).toJSON(), depth);
+  }
+}
+
+function allToJson(members: Iterable<unknown>, depth: number): unknown[] {
+  const json: unknown[] = [];
+  for (const member of members) json.push(toJson(member, depth));
+  return json;
+}
+
+function fromJson(json: unknown): unknown {
+  if (typeof json !== 'object' || json === null) return json;
+  if (Array.isArray(json)) return json.map(fromJson);
+  const value: Record<string, unknown> = {};
+  for (const key of Object.keys(json)) {
+    const member = fromJson((json as Record<string, unknown>)[key]);
+    if (!key.startsWith('$')) setKey(value, key, member);
+    else if (key.startsWith('$$')) value[key.slice(1)] = member;
+    else return REVIVERS[key]!(member as never);
+  }
+  return value;
+}
+
+/** Throws if the value is not plain data. */
+export function encodeValue(value: unknown): string {
+  return JSON.stringify(toJson(value, 0));
+}
+
+export function decodeValue(text: string): unknown {
+  const json: unknown = JSON.parse(text);
+  return text.includes('"$') ? fromJson(json) : json;
+}
