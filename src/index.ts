@@ -1,0 +1,52 @@
+export { MemoryBackend, type MemoryBackendOptions } from './backends/memory/memory-backend.js';
+export type {
+  BackendContext,
+  Claim,
+  FinishedRecord,
+  IdempotencyBackend,
+  IsolationLevel,
+  LapsedPage,
+  OpenTransaction,
+  Seen,
+  StoredRecord,
+  Transactions,
+  UnfinishedRecord,
+} from './core/backend.js';
+export type { IdempotencyEvent, IdempotencyEventType } from './core/events.js';
+export type { CallerKind } from './core/identity.js';
+export type { StoredForm } from './core/stored-form.js';
+export type { Attempt } from './nest/attempt.js';
+export { CurrentAttempt } from './nest/current-attempt.decorator.js';
+export {
+  IdempotencyException,
+  IdempotencyInProgressException,
+  IdempotencyKeyInvalidException,
+  IdempotencyKeyMissingException,
+  IdempotencyOutcomeUnknownException,
+  IdempotencyPayloadMismatchException,
+  IdempotencyPayloadUnsupportedException,
+  IdempotencyRecordChangedException,
+  IdempotencyRecordUnreadableException,
+  IdempotencyResponseNotKeptException,
+  IdempotencyStoreUnavailableException,
+  type IdempotencyErrorCode,
+} from './nest/exceptions.js';
+export { IdempotencyInterceptor } from './nest/idempotency.interceptor.js';
+export {
+  IdempotencyModule,
+  type IdempotencyModuleAsyncOptions,
+} from './nest/idempotency.module.js';
+export { IdempotencyService, type BeginOutcome } from './nest/idempotency.service.js';
+export { Idempotent } from './nest/idempotent.decorator.js';
+export type {
+  ListOptions,
+  RecordPage,
+  RecordRef,
+  RecordReport,
+  Resolution,
+} from './nest/operator-desk.js';
+export type {
+  IdempotencyModuleOptions,
+  IdempotentCall,
+  IdempotentOptions,
+} from './nest/options.js';

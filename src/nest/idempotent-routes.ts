@@ -1,0 +1,92 @@
+import { Inject, Injectable, type ExecutionContext } from '@nestjs/common';
+import { DiscoveryService, MetadataScanner } from '@nestjs/core';
+import { ATTEMPT_POSITIONS, HANDLER, type GuardedHandler, type Method } from './guarded-handler.js';
+import { IdempotencyContext } from './idempotency.context.js';
+import { override } from './options.js';
+import { httpTransport } from './transports/http/http-transport.js';
+import type { Route, Transport } from './transports/transport.js';
+
+/** Metadata on a class under `@Idempotent()`, which its subclasses inherit. */
+export const GUARDED_CLASS = Symbol('idempotent class');
+
+const TRANSPORTS: readonly Transport[] = [httpTransport];
+
+function transportOf(method: Method): Transport | undefined {
+  return TRANSPORTS.find((transport) => transport.serves(method));
+}
+
+/** Whether the method is a handler that `@Idempotent()` on its class covers. */
+export function writes(method: Method): boolean {
+  return transportOf(method)?.onlyReads(method) === false;
+}
+
+export function methodsOf(prototype: object): [string, Method][] {
+  const names = new MetadataScanner().getAllMethodNames(prototype);
+  return names.map((name) => [name, (prototype as Record<string, Method>)[name]!]);
+}
+
+/**
+ * Finds the app's guarded handlers and fails the start-up for any that would run unprotected. It
+ * works in its constructor, because Nest has read the handlers by the time of `onModuleInit`.
+ */
+@Injectable()
+export class IdempotentRoutes {
+  private readonly routes = new Map<GuardedHandler, Route>();
+  private readonly routesByMethod = new WeakMap<object, Route>();
+
+  constructor(
+    @Inject(IdempotencyContext) readonly context: IdempotencyContext,
+    @Inject(DiscoveryService) discovery: DiscoveryService,
+  ) {
+    for (const { metatype } of [...discovery.getControllers(), ...discovery.getProviders()]) {
+      const prototype = metatype?.prototype as object | undefined;
+      if (!prototype) continue;
+      for (const [name, method] of methodsOf(prototype)) this.examine(prototype, name, method);
+    }
+  }
+
+  of(context: ExecutionContext): Route {
+    const method = context.getHandler();
+    let route = this.routesByMethod.get(method);
+    if (route) return route;
+    route = this.routes.get(Reflect.getMetadata(HANDLER, method) as GuardedHandler);
+    if (!route) {
+      throw new Error(
+        `IdempotencyInterceptor does not work alone. Put @Idempotent() on ${context.getClass().name}.${method.name} or its class instead.`,
+      );
+    }
+    this.routesByMethod.set(method, route);
+    return route;
+  }
+
+  private examine(prototype: object, name: string, method: Method): void {
+    const title = `${prototype.constructor.name}.${name}`;
+    const handler = Reflect.getMetadata(HANDLER, method) as GuardedHandler | undefined;
+    if (handler) return this.add(title, handler, method);
+
+    const declared = (key: symbol): boolean => Reflect.hasMetadata(key, prototype, name);
+    const inheritsGuard =
+      Reflect.hasMetadata(GUARDED_CLASS, prototype.constructor) && writes(method);
+    if (inheritsGuard || (declared(HANDLER) && transportOf(method))) {
+      throw new Error(
+        `${title} would run unprotected: @Idempotent() is on its base class, or under a decorator that replaces the method. Put @Idempotent() on it, above its other decorators.`,
+      );
+    }
+    if (declared(ATTEMPT_POSITIONS) && transportOf(method)) {
+      throw new Error(`${title} takes @CurrentAttempt(), so it needs @Idempotent().`);
+    }
+  }
+
+  private add(title: string, handler: GuardedHandler, method: Method): void {
+    const transport = transportOf(method);
+    if (!transport) {
+      throw new Error(
+        `${title} has @Idempotent() but handles no route, mutation or message. In other code, call IdempotencyService.run().`,
+      );
+    }
+    const { engine, routeSettings } = this.context;
+    const settings = override(routeSettings, handler.options);
+    if (settings.transaction) this.context.checkTransactions(title);
+    this.routes.set(handler, transport.prepare({ title, handler, method, settings, engine }));
+  }
+}

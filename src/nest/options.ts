@@ -1,0 +1,159 @@
+import type { ExecutionContext } from '@nestjs/common';
+import type { IdempotencyBackend } from '../core/backend.js';
+import { isEncryptionKey } from '../core/keyring.js';
+import {
+  A_BOOLEAN,
+  A_FUNCTION,
+  ANYTHING,
+  oneOf,
+  wholeNumber,
+  type OptionCheck,
+} from '../core/option-checks.js';
+import { DEFAULT_POLICY, type Limits, type Policy } from '../core/policy.js';
+
+type Optional<Settings> = { [Name in keyof Settings]?: Settings[Name] | undefined };
+
+/** Text or a number. `undefined` and `null` are accepted so that a lookup can be returned as it is. */
+type Name = string | number | bigint | null | undefined;
+
+interface RequestSettings {
+  /** Whose key it is. Default: the signed-in user. Returning nothing is an error. */
+  scope: ((context: ExecutionContext) => Name) | undefined;
+  /** With `false`, a request without a key runs unprotected. Default: `true`. */
+  required: boolean;
+  /** The header that carries the key. Default: `Idempotency-Key`. */
+  header: string;
+}
+
+export interface RouteSettings extends Policy, RequestSettings {
+  /** Takes the key from somewhere else than the header, such as a webhook's event id. */
+  key: ((context: ExecutionContext) => Name) | undefined;
+  /** What must be equal in a retry, in place of the query, the body and the files. */
+  payload: ((context: ExecutionContext) => unknown) | undefined;
+}
+
+export interface IdempotencyModuleOptions extends Optional<
+  Omit<Policy, 'transaction'> & RequestSettings & Limits
+> {
+  /** Where records live. Default: memory, which production refuses unless it is named here. */
+  backend?: IdempotencyBackend | undefined;
+}
+
+export type IdempotentOptions = Optional<RouteSettings>;
+
+export interface IdempotentCall extends Optional<Policy> {
+  /** Names the operation, so that two consumers of one message id never share a record. */
+  scope: string;
+  key: Name;
+  /** What must be equal in a retry. */
+  payload?: unknown;
+}
+
+export const DEFAULT_SETTINGS: RouteSettings = {
+  ...DEFAULT_POLICY,
+  scope: undefined,
+  required: true,
+  header: 'Idempotency-Key',
+  key: undefined,
+  payload: undefined,
+};
+
+/** The settings of `base`, each replaced by the one in `options` unless that is `undefined`. */
+export function override<Settings extends object>(
+  base: Settings,
+  options: NoInfer<Optional<Settings>>,
+): Settings {
+  const settings = { ...base };
+  for (const name in options) {
+    if (name in base) settings[name] = options[name] ?? base[name];
+  }
+  return settings;
+}
+
+/** Node's timers fire at once past 2^31 - 1 ms. */
+const TIMER_MS = wholeNumber('milliseconds', 1, 2 ** 31 - 1);
+/** About 300 years. Added to any clock it stays an exact number and a valid timestamp. */
+const LIFETIME_MS = wholeNumber('milliseconds', 1, 10 ** 13);
+const ISOLATION = oneOf('read committed', 'repeatable read', 'serializable');
+const BACKEND_METHODS = [
+  'claim',
+  'read',
+  'renew',
+  'finish',
+  'release',
+  'takeOver',
+  'resolve',
+  'listLapsed',
+] as const;
+
+type ChecksOf<Options> = Record<keyof Options, OptionCheck>;
+
+const POLICY_CHECKS = {
+  ttlMs: LIFETIME_MS,
+  leaseMs: TIMER_MS,
+  maxRunMs: LIFETIME_MS,
+  waitMs: wholeNumber('milliseconds', 0, 2 ** 31 - 1),
+  onUnknown: oneOf('refuse', 'rerun'),
+  allowRetry: A_FUNCTION,
+  // Redis takes no larger value.
+  maxResponseBytes: wholeNumber('bytes', 0, 500 * 1024 * 1024),
+};
+
+const REQUEST_CHECKS = {
+  scope: A_FUNCTION,
+  required: A_BOOLEAN,
+  header: {
+    expected: "a header name, such as 'Idempotency-Key'",
+    accepts: (value) => typeof value === 'string' && /^[\w!#$%&'*+.^`|~-]+$/.test(value.trim()),
+  },
+} satisfies ChecksOf<RequestSettings>;
+
+const TRANSACTION: OptionCheck = {
+  expected: `true, false or { isolation }, where isolation is ${ISOLATION.expected}`,
+  accepts: (value) =>
+    typeof value === 'object' && value !== null
+      ? Object.entries(value).every(
+          ([name, level]) =>
+            name === 'isolation' && (level === undefined || ISOLATION.accepts(level)),
+        )
+      : typeof value === 'boolean',
+};
+
+export const MODULE_CHECKS: ChecksOf<IdempotencyModuleOptions> = {
+  ...POLICY_CHECKS,
+  ...REQUEST_CHECKS,
+  backend: {
+    expected: 'a backend, such as new RedisBackend({ client }) or new PostgresBackend({ pool })',
+    accepts: (value) =>
+      BACKEND_METHODS.every(
+        (name) => typeof (value as IdempotencyBackend | null)?.[name] === 'function',
+      ),
+    // A client passed by mistake holds its password.
+    secret: true,
+  },
+  keepUnknownMs: LIFETIME_MS,
+  storeTimeoutMs: TIMER_MS,
+  shutdownTimeoutMs: wholeNumber('milliseconds', 0, 2 ** 31 - 1),
+  encryptionKeys: {
+    expected: 'an array of one or more base64 keys of 32 bytes (openssl rand -base64 32)',
+    accepts: (value) => Array.isArray(value) && value.length > 0 && value.every(isEncryptionKey),
+    secret: true,
+  },
+};
+
+export const ROUTE_CHECKS: ChecksOf<IdempotentOptions> = {
+  ...POLICY_CHECKS,
+  ...REQUEST_CHECKS,
+  key: A_FUNCTION,
+  payload: A_FUNCTION,
+  transaction: TRANSACTION,
+};
+
+export const CALL_CHECKS: ChecksOf<IdempotentCall> = {
+  // These three have errors of their own.
+  scope: ANYTHING,
+  key: ANYTHING,
+  payload: ANYTHING,
+  ...POLICY_CHECKS,
+  transaction: TRANSACTION,
+};

@@ -1,0 +1,164 @@
+import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import type { Readable } from 'node:stream';
+import { StreamableFile } from '@nestjs/common';
+import { isObservable, lastValueFrom } from 'rxjs';
+import type { Attempt } from '../../../core/attempt.js';
+import type { Ownership } from '../../../core/ownership.js';
+import { NOT_KEPT, type Result } from '../../../core/result.js';
+import { notCommitted } from '../../exceptions.js';
+import { Execution, type Ending, type Work } from '../../execution.js';
+import type { Gate } from '../../guarded-handler.js';
+import { carriesBody, rawResponse, type HttpRequest, type HttpResponse } from './messages.js';
+import { readAhead } from './read-ahead.js';
+import { headerChanges, snapshot } from './reply-headers.js';
+import { ResponseHold, type HoldObserver } from './response-hold.js';
+
+const LOST: Ending = { kind: 'lost' };
+
+/** A request that owns its key: it holds the reply, has it saved, and then lets it go. */
+export class Exchange implements Gate, HoldObserver {
+  private readonly execution: Execution;
+  private readonly raw: ServerResponse;
+  private readonly hold: ResponseHold;
+  private readonly headersBefore: OutgoingHttpHeaders;
+  private concluded = false;
+  /** The interceptors stopped waiting for the handler, so the reply is not its own. */
+  private overtaken = false;
+  private handlerSetError = false;
+  private streaming = false;
+  private openSources = 0;
+  private unansweredBeats = 0;
+
+  constructor(
+    private readonly ownership: Ownership,
+    private readonly request: HttpRequest,
+    response: HttpResponse,
+    /** The handler takes `@Res()` and answers for itself, perhaps long after it has returned. */
+    private readonly handlerSends: boolean,
+  ) {
+    this.execution = new Execution(ownership);
+    this.raw = rawResponse(response);
+    this.headersBefore = snapshot(response.getHeaders());
+    this.hold = new ResponseHold(this.raw, this);
+    this.raw.on('pipe', (source: Readable) => this.piped(source));
+    ownership.onBeat = () => this.checkForsaken();
+  }
+
+  enter(work: Work): Promise<unknown> {
+    return this.execution.enter((attempt) => this.runHandler(work, attempt));
+  }
+
+  /** The interceptor's observable has ended or lost its subscriber. */
+  chainClosed(): void {
+    this.overtaken ||= this.execution.state === 'running';
+  }
+
+  wrote(): void {
+    this.watchConnection();
+    // Code that writes by hand may see that the client has gone, and end early.
+    if (this.raw.destroyed && this.openSources === 0) return this.cutShort();
+    const { maxResponseBytes, transaction } = this.ownership.policy;
+    if (this.hold.bytes <= maxResponseBytes || transaction) return;
+    void this.conclude(this.endingOf(NOT_KEPT));
+    this.hold.release();
+  }
+
+  ended(): void {
+    if (this.concluded) return;
+    const { hold } = this;
+    const declared = hold.headers['content-length'];
+    const wrongLength =
+      declared !== undefined &&
+      Number(declared) !== hold.bytes &&
+      carriesBody(hold.status) &&
+      this.request.method !== 'HEAD';
+    if (this.openSources > 0 || wrongLength) return this.cutShort();
+
+    const headers = headerChanges(this.headersBefore, hold.headers);
+    const reply: Result = { kind: 'reply', status: hold.status, headers, body: hold.body };
+    void this.conclude(this.endingOf(reply)).then((deliverable) => this.deliver(deliverable));
+  }
+
+  /** Leaves nothing lazy in the value: Nest would drop an observable or a stream on a hang-up. */
+  private async runHandler(work: Work, attempt: Attempt): Promise<unknown> {
+    try {
+      let value = await work(attempt);
+      if (isObservable(value)) value = await lastValueFrom(value);
+      if (value instanceof StreamableFile) {
+        value = await readAhead(value, this.ownership.policy.maxResponseBytes);
+      }
+      this.handlerSetError = !this.hold.begun && this.raw.statusCode >= 400;
+      return value;
+    } catch (error) {
+      // Nest 11 ends a reply that has begun, which would pass for a whole one.
+      if (this.hold.begun && !this.hold.ended) this.cutShort();
+      throw error;
+    } finally {
+      // Fastify compresses into a stream, and drops that stream for a client who has gone.
+      if (this.raw.destroyed) delete this.request.headers['accept-encoding'];
+    }
+  }
+
+  private endingOf(result: Result): Ending {
+    const { status } = this.hold;
+    const { state } = this.execution;
+    // A timeout outside Nest shows only in its status.
+    const timedOut =
+      (status === 408 && state !== 'failed') ||
+      (status >= 500 && state === 'running' && !this.handlerSends);
+    if (this.overtaken || timedOut) return LOST;
+    const declined = status >= 400 && (this.handlerSends || this.handlerSetError);
+    return status >= 500 ? { kind: 'failure', declined } : { kind: 'result', result, declined };
+  }
+
+  private conclude(ending: Ending): Promise<boolean> {
+    this.concluded = true;
+    return this.execution.conclude(ending);
+  }
+
+  private deliver(deliverable: boolean): void {
+    if (deliverable) return this.hold.release();
+    const refusal = notCommitted();
+    const headers = {
+      ...this.headersBefore,
+      'content-type': 'application/json; charset=utf-8',
+      'retry-after': String(refusal.retryAfterSeconds),
+    };
+    this.hold.replace(refusal.getStatus(), headers, JSON.stringify(refusal.getResponse()));
+  }
+
+  private cutShort(): void {
+    if (this.concluded) return;
+    const inTransaction = this.ownership.policy.transaction !== false;
+    const concluded = this.conclude(LOST);
+    // A transaction is rolled back, so no part of its reply may go out.
+    if (inTransaction) void concluded.then(() => this.deliver(false));
+    else this.hold.release();
+  }
+
+  private piped(source: Readable): void {
+    if (!this.hold.holding || source.readableEnded) return;
+    this.watchConnection();
+    this.openSources++;
+    let drained = false;
+    // Ahead of the listener with which pipe() ends the response.
+    source.prependOnceListener('end', () => {
+      drained = true;
+      this.openSources--;
+    });
+    source.once('close', () => drained || this.cutShort());
+  }
+
+  private watchConnection(): void {
+    if (this.streaming) return;
+    this.streaming = true;
+    this.raw.once('close', () => this.cutShort());
+  }
+
+  /** Nest sends nothing for some results once the client has gone, so no `end` will come. */
+  private checkForsaken(): void {
+    const { state } = this.execution;
+    const replyIsDue = state === 'failed' || (state === 'succeeded' && !this.handlerSends);
+    if (replyIsDue && this.raw.destroyed && ++this.unansweredBeats > 1) this.cutShort();
+  }
+}

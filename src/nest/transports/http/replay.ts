@@ -1,0 +1,55 @@
+import { promisify } from 'node:util';
+import zlib from 'node:zlib';
+import type { Reply } from '../../../core/result.js';
+import { rawResponse, type HttpRequest, type HttpResponse } from './messages.js';
+import { replayHeaders, snapshot } from './reply-headers.js';
+import { ResponseHold } from './response-hold.js';
+
+export const REPLAYED_HEADER = 'Idempotent-Replayed';
+
+type Decoder = (body: Buffer, done: (error: Error | null, decoded: Buffer) => void) => void;
+
+const DECODERS = new Map<unknown, Decoder | undefined>([
+  ['gzip', zlib.gunzip],
+  ['deflate', zlib.inflate],
+  ['br', zlib.brotliDecompress],
+  // From Node 22.15 on.
+  ['zstd', (zlib as { zstdDecompress?: Decoder }).zstdDecompress],
+]);
+
+function accepts(request: HttpRequest, encoding: string): boolean {
+  return String(request.headers['accept-encoding'] ?? '')
+    .toLowerCase()
+    .split(',')
+    .some(
+      (offer) => offer.split(';')[0]!.trim() === encoding && !/;\s*q=0(?:\.0*)?\s*$/.test(offer),
+    );
+}
+
+/** Fastify compresses before the reply is saved, and a retry may not accept that encoding. */
+export function readableBy(request: HttpRequest, reply: Reply): Reply | Promise<Reply> {
+  const encoding = reply.headers['content-encoding'];
+  const decode = DECODERS.get(encoding);
+  if (!decode || accepts(request, encoding as string)) return reply;
+  return promisify(decode)(reply.body).then(
+    (body) => ({ ...reply, body, headers: { ...reply.headers, 'content-encoding': null } }),
+    // Not what its header claims: the retry gets what the first caller got.
+    () => reply,
+  );
+}
+
+/**
+ * Sends the saved reply in place of whatever the app sends next. Nest and the outer interceptors
+ * thus run to their end as for any request, on a placeholder.
+ */
+export function replayOn(response: HttpResponse, reply: Reply): void {
+  const before = snapshot(response.getHeaders());
+  response.status(reply.status);
+  const hold: ResponseHold = new ResponseHold(rawResponse(response), {
+    ended: () => {
+      const headers = replayHeaders(before, reply.headers, hold.headers);
+      headers[REPLAYED_HEADER] = 'true';
+      hold.replace(reply.status, headers, reply.body);
+    },
+  });
+}

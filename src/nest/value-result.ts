@@ -1,0 +1,25 @@
+import { HttpException } from '@nestjs/common';
+import { NOT_KEPT, type Encoded } from '../core/result.js';
+import { decodeValue, encodeValue } from '../core/stored-form.js';
+import { isDefiniteError } from './exceptions.js';
+import type { Ending } from './execution.js';
+
+/** What cannot be stored is not kept: the work has run, so this must not throw. */
+export function resultOf(kind: Encoded['kind'], value: unknown): Encoded | typeof NOT_KEPT {
+  try {
+    return { kind, text: encodeValue(value) };
+  } catch {
+    return NOT_KEPT;
+  }
+}
+
+export function endingOfError(error: unknown): Ending {
+  if (!isDefiniteError(error)) return { kind: 'failure' };
+  const saved = { status: error.getStatus(), body: error.getResponse() };
+  return { kind: 'result', result: resultOf('error', saved) };
+}
+
+export function savedError({ text }: Encoded): HttpException {
+  const { status, body } = decodeValue(text) as { status: number; body: string };
+  return new HttpException(body, status);
+}

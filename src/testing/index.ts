@@ -1,0 +1,1 @@
+export { fakeAttempt, type FakeAttempt } from './fake-attempt.js';

@@ -1,0 +1,60 @@
+import { afterEach } from '@jest/globals';
+import type { INestApplication, ModuleMetadata } from '@nestjs/common';
+import { ExpressAdapter } from '@nestjs/platform-express';
+import { FastifyAdapter } from '@nestjs/platform-fastify';
+import { Test } from '@nestjs/testing';
+import {
+  IdempotencyModule,
+  IdempotencyService,
+  type IdempotencyModuleOptions,
+} from 'nestjs-idempotency-keys';
+import { send, type Sent } from './client.js';
+
+export const PLATFORMS = ['express', 'fastify'] as const;
+export type Platform = (typeof PLATFORMS)[number];
+
+export interface AppSetup extends ModuleMetadata {
+  platform?: Platform;
+  options?: IdempotencyModuleOptions | number;
+  /** Called before the app starts. */
+  configure?: (app: any) => unknown;
+}
+
+const running: INestApplication[] = [];
+
+afterEach(async () => {
+  await Promise.all(running.splice(0).map((app) => app.close()));
+});
+
+/** Starts a real server, which is closed after the test. */
+export async function startApp({
+  platform,
+  options,
+  configure,
+  imports = [],
+  ...metadata
+}: AppSetup) {
+  const logged: string[] = [];
+  const log = (line) => logged.push(String(line));
+  const logger = { log: () => undefined, warn: log, error: log };
+  const module = await Test.createTestingModule({
+    ...metadata,
+    imports: [IdempotencyModule.forRoot(options), ...imports],
+  })
+    .setLogger(logger)
+    .compile();
+  const adapter = platform === 'fastify' ? new FastifyAdapter() : new ExpressAdapter();
+  const app = module.createNestApplication(adapter, { logger });
+  await configure?.(app);
+  await app.listen(0, '127.0.0.1');
+  running.push(app);
+  const url = await app.getUrl();
+  return {
+    app,
+    url,
+    /** Warnings and errors. */
+    logged,
+    service: app.get(IdempotencyService),
+    send: (path: string, sent?: Sent) => send(url + path, sent),
+  };
+}
