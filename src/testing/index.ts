@@ -1,1 +1,2 @@
 export { fakeAttempt, type FakeAttempt } from './fake-attempt.js';
+export { backendContract, transactionContract, type ContractCheck } from './contract/contract.js';

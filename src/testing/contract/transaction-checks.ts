@@ -1,0 +1,46 @@
+import assert from 'node:assert/strict';
+import type { Transactions } from '../../core/backend.js';
+import { newOwner, type Checks, type Probe } from './probe.js';
+
+const RESULT = Buffer.from('201 paid');
+
+function transactionsOf({ backend }: Probe): Transactions {
+  assert.ok(backend.transactions, 'The backend has no transactions.');
+  backend.transactions.check();
+  return backend.transactions;
+}
+
+export const TRANSACTION_CHECKS: Checks = {
+  async 'a finish in a transaction shows once it commits, at every isolation level'(probe) {
+    for (const level of [undefined, 'read committed', 'repeatable read', 'serializable'] as const) {
+      const claim = await probe.running();
+      let calls = 0;
+      await transactionsOf(probe).run(level, async (transaction) => {
+        calls++;
+        assert.equal(await transaction.finish(claim.id, claim.owner, RESULT), true);
+        await probe.assertUnfinished(claim, true);
+      });
+      assert.equal(calls, 1);
+      await probe.assertFinished(claim, RESULT);
+    }
+  },
+
+  async 'a transaction whose body rejects is rolled back, and rejects'(probe) {
+    const claim = await probe.running();
+    const failure = new Error('The work failed.');
+    const ran = transactionsOf(probe).run(undefined, async (transaction) => {
+      await transaction.finish(claim.id, claim.owner, RESULT);
+      throw failure;
+    });
+    await assert.rejects(ran, failure);
+    await probe.assertUnfinished(claim, true);
+  },
+
+  async 'a finish in a transaction does not count without the owner token'(probe) {
+    const claim = await probe.running();
+    await transactionsOf(probe).run(undefined, async (transaction) => {
+      assert.equal(await transaction.finish(claim.id, newOwner(), RESULT), false);
+    });
+    await probe.assertUnfinished(claim, true);
+  },
+};

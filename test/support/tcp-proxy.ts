@@ -1,0 +1,89 @@
+import { once } from 'node:events';
+import { connect, createServer, type AddressInfo, type Socket } from 'node:net';
+import { latch } from './latch.js';
+
+export type TcpProxy = Awaited<ReturnType<typeof startProxy>>;
+
+/** Picks a request by the bytes that the client sent in one go. */
+type Match = (request: Buffer) => boolean;
+
+/** A proxy in front of a server on this machine, which breaks connections on command. */
+export async function startProxy(targetPort: number) {
+  const sockets = new Set<Socket>();
+  let refusing = false;
+  let held: (() => void)[] | undefined;
+  let toDrop: { match: Match; dropped: () => void } | undefined;
+  let requests = 0;
+
+  const pass = (step: () => void) => (held ? held.push(step) : step());
+
+  const server = createServer({ noDelay: true }, (client) => {
+    if (refusing) return void client.resetAndDestroy();
+    const upstream = connect({ port: targetPort, host: '127.0.0.1', noDelay: true });
+    let onAnswer: (() => void) | undefined;
+
+    client.on('data', (request: Buffer) => {
+      requests++;
+      if (toDrop?.match(request)) [onAnswer, toDrop] = [toDrop.dropped, undefined];
+      pass(() => upstream.write(request));
+    });
+    upstream.on('data', (answer) => {
+      if (!onAnswer) return pass(() => client.write(answer));
+      client.destroy();
+      onAnswer();
+    });
+    for (const [socket, peer] of [
+      [client, upstream],
+      [upstream, client],
+    ] as const) {
+      sockets.add(socket);
+      socket.on('error', () => undefined);
+      socket.on('close', () => {
+        sockets.delete(socket);
+        // What was sent before the close still arrives, as on a real network.
+        pass(() => peer.end());
+      });
+    }
+  }).listen(0, '127.0.0.1');
+  await once(server, 'listening');
+
+  const cut = () => sockets.forEach((socket) => socket.destroy());
+
+  return {
+    port: (server.address() as AddressInfo).port,
+    /** How many times a client has sent something. */
+    get requests() {
+      return requests;
+    },
+    /** Ends the open connections, and loses what they held. New ones work. */
+    cut,
+    /** Ends the open connections and resets new ones, until `restore`. */
+    refuse() {
+      refusing = true;
+      cut();
+    },
+    /** Keeps connections open and holds their bytes. `restore` delivers them. */
+    hang() {
+      held ??= [];
+    },
+    restore() {
+      const steps = held ?? [];
+      refusing = false;
+      held = undefined;
+      for (const step of steps) step();
+    },
+    /**
+     * Lets the next matching request through, and ends its connection in place of the server's
+     * answer. Resolves when that has happened.
+     */
+    dropAnswer(match: Match = () => true) {
+      const { open, opened } = latch();
+      toDrop = { match, dropped: open };
+      return opened;
+    },
+    async close() {
+      cut();
+      await once(server.close(), 'close');
+    },
+  };
+}
