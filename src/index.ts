@@ -1,4 +1,5 @@
 export { MemoryBackend, type MemoryBackendOptions } from './backends/memory/memory-backend.js';
+export { runCommands } from './cli/run-commands.js';
 export type {
   BackendContext,
   Claim,
@@ -13,6 +14,8 @@ export type {
   UnfinishedRecord,
 } from './core/backend.js';
 export type { IdempotencyEvent, IdempotencyEventType } from './core/events.js';
+export { IdempotencyProcessor } from './core/idempotency-processor.js';
+export { IdempotencyStore } from './core/idempotency-store.js';
 export type { CallerKind } from './core/identity.js';
 export type { StoredForm } from './core/stored-form.js';
 export type { Attempt } from './nest/attempt.js';

@@ -59,3 +59,9 @@ export function checkOptions(where: string, options: unknown, checks: OptionChec
     throw new TypeError(`${where}: ${name} must be ${check.expected}${got}.`);
   }
 }
+
+export function checkText(what: string, value: unknown): void {
+  if (typeof value !== 'string') {
+    throw new TypeError(`${what} must be text, but is ${show(value)}.`);
+  }
+}
