@@ -32,7 +32,7 @@ export const TRANSACTION_CHECKS: Checks = {
       await transaction.finish(claim.id, claim.owner, RESULT);
       throw failure;
     });
-    await assert.rejects(ran, failure);
+    await assert.rejects(ran, (error) => error === failure);
     await probe.assertUnfinished(claim, true);
   },
 

@@ -1,0 +1,79 @@
+import type { EventEmitter } from 'node:events';
+import type { CustomTypesConfig, Pool, PoolClient, QueryArrayResult } from 'pg';
+
+/** Resolves to the first column of the first row, as text. */
+export type Query = (text: string, values?: unknown[]) => Promise<string | undefined>;
+
+/** Bypasses the parsers that the app has set. */
+const AS_TEXT = { getTypeParser: () => String } as CustomTypesConfig;
+
+function ignore(): void {}
+
+function absorbErrors(emitter: EventEmitter): void {
+  if (!emitter.listeners('error').includes(ignore)) emitter.on('error', ignore);
+}
+
+/**
+ * A connection that breaks between two queries emits an `error`, which ends the process if nobody
+ * listens. Nothing is lost by ignoring it: the next query on that connection fails.
+ */
+export function surviveBrokenConnections(pool: Pool): void {
+  absorbErrors(pool);
+  if (!pool.listeners('acquire').includes(absorbErrors)) pool.on('acquire', absorbErrors);
+}
+
+/** Rejects if `step` takes longer than `timeoutMs`. The step itself goes on. */
+export function within<T>(timeoutMs: number, step: Promise<T>): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(
+      () => reject(new Error(`PostgreSQL did not answer in ${timeoutMs} ms.`)),
+      timeoutMs,
+    );
+    step.finally(() => clearTimeout(timer)).then(resolve, reject);
+  });
+}
+
+export async function connect(pool: Pool, timeoutMs: number): Promise<PoolClient> {
+  const connecting = pool.connect();
+  try {
+    return await within(timeoutMs, connecting);
+  } catch (error) {
+    connecting.then((late) => late.release(), ignore);
+    throw error;
+  }
+}
+
+export async function firstValue(
+  client: PoolClient,
+  text: string,
+  values: unknown[] = [],
+): Promise<string | undefined> {
+  // Text of several statements gives an array, which has no rows.
+  const result: Partial<QueryArrayResult<string[]>> = await client.query({
+    text,
+    values,
+    rowMode: 'array',
+    types: AS_TEXT,
+  });
+  return result.rows?.[0]?.[0] ?? undefined;
+}
+
+/** Closes the connection if `use` fails or hangs, so that a dead one never keeps its place in the pool. */
+export async function withConnection<T>(
+  pool: Pool,
+  timeoutMs: number,
+  use: (query: Query) => Promise<T>,
+): Promise<T> {
+  const client = await connect(pool, timeoutMs);
+  let failed = true;
+  try {
+    const value = await within(
+      timeoutMs,
+      use((text, values) => firstValue(client, text, values)),
+    );
+    failed = false;
+    return value;
+  } finally {
+    client.release(failed);
+  }
+}

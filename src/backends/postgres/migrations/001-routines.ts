@@ -1,0 +1,277 @@
+import type { Names } from '../names.js';
+
+const CLOCK = `floor(date_part('epoch', clock_timestamp()) * 1000)`;
+
+/** Plans are kept for the session, so one made while the table was small must suit a large one. */
+const INDEXED_PLANS = `SET plan_cache_mode = force_generic_plan SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_hashjoin = off SET enable_mergejoin = off`;
+
+/** A commit that a crash can undo would let the work run again. */
+const COMMIT_DURABLY = `IF current_setting('synchronous_commit') = 'off' THEN
+    PERFORM set_config('synchronous_commit', 'on', true);
+  END IF;`;
+
+const FINISH = `label = NULL,
+      expires_at = r.ttl_ms + CASE WHEN now_ms < r.claimed_at + r.ttl_ms THEN r.claimed_at ELSE now_ms END`;
+
+const COLUMNS =
+  'claimed_at, ttl_ms, expires_at, lease_ends_at, version, id, fingerprint, owner, label';
+
+function bytesOf(item: string): string {
+  return `substring(bytes FROM ${item}.start + 1 FOR ${item}.size)`;
+}
+
+function recordFor(item: string): string {
+  return `now_ms, ${item}.ttl_ms, now_ms + ${item}.keep_ms, now_ms + ${item}.lease_ms, ${item}.version,
+      ${item}.id, ${item}.detail, ${item}.owner, ${bytesOf(item)}`;
+}
+
+function leaseEnd(names: Names): string {
+  return `coalesce((SELECT l.lease_ends_at FROM ${names.of('renewals')} l WHERE l.id = r.id), r.lease_ends_at)`;
+}
+
+function describe(row: string, leaseHeld: string): string {
+  return `concat_ws(',', CASE WHEN ${row}.result IS NOT NULL THEN 'finished' WHEN ${leaseHeld} THEN 'held' ELSE 'lapsed' END,
+        ${row}.version, ${row}.fingerprint, ${row}.owner, greatest(now_ms - ${row}.claimed_at, 0), encode(coalesce(${row}.result, ${row}.label), 'base64'))`;
+}
+
+function step(names: Names): string {
+  const { records } = names;
+  return `
+-- One call on one record. It locks the row only to write, and answers 'busy' rather than wait.
+CREATE FUNCTION ${names.of('step')}(item ${names.of('item')}, bytes bytea) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+  seen record;
+  now_ms bigint;
+  live boolean;
+  locked boolean := false;
+BEGIN
+  LOOP
+    SELECT r.*, ${leaseEnd(names)} AS held_until
+    INTO seen FROM ${records} r WHERE r.id = item.id;
+    now_ms := ${CLOCK};
+    live := FOUND AND (now_ms < seen.expires_at OR (seen.result IS NULL AND now_ms < seen.held_until));
+
+    IF item.action IN ('claim', 'read') AND live THEN
+      IF item.action = 'claim' AND seen.owner = item.owner THEN RETURN 'yes'; END IF;
+      RETURN ${describe('seen', 'now_ms < seen.held_until')};
+    ELSIF item.action = 'claim' THEN
+      NULL;
+    ELSIF NOT live THEN
+      RETURN 'no';
+    ELSIF seen.owner <> item.owner THEN
+      -- The repeat of a hand-over that has happened.
+      RETURN CASE WHEN seen.owner = item.detail THEN 'yes' ELSE 'no' END;
+    ELSIF item.action = 'finish' AND seen.result IS NOT NULL THEN
+      RETURN 'yes';
+    ELSIF (seen.result IS NOT NULL) <> (item.action = 'replace') THEN
+      RETURN 'no';
+    ELSIF item.action IN ('take', 'resolve') AND now_ms < seen.held_until THEN
+      RETURN 'no';
+    END IF;
+
+    EXIT WHEN locked;
+    PERFORM FROM ${records} WHERE id = item.id FOR UPDATE SKIP LOCKED;
+    locked := FOUND;
+    -- A duplicate must not wait for the owner's commit.
+    IF NOT locked THEN RETURN CASE item.action WHEN 'take' THEN 'no' ELSE 'busy' END; END IF;
+  END LOOP;
+
+  IF item.action = 'claim' THEN
+    DELETE FROM ${names.of('renewals')} WHERE id = item.id;
+    UPDATE ${records} SET result = NULL, (${COLUMNS}) = (
+      ${recordFor('item')})
+    WHERE id = item.id;
+  ELSIF item.action IN ('renew', 'take') THEN
+    UPDATE ${records} SET owner = item.detail WHERE id = item.id AND item.action = 'take';
+    INSERT INTO ${names.of('renewals')} VALUES (item.id, now_ms + item.lease_ms)
+    ON CONFLICT (id) DO UPDATE SET lease_ends_at = excluded.lease_ends_at;
+  ELSIF item.size IS NULL THEN
+    DELETE FROM ${records} WHERE id = item.id;
+  ELSIF item.action = 'replace' THEN
+    UPDATE ${records} SET owner = item.detail, result = ${bytesOf('item')} WHERE id = item.id;
+  ELSE
+    UPDATE ${records} r
+    SET owner = coalesce(item.detail, item.owner), result = ${bytesOf('item')}, ${FINISH}
+    WHERE r.id = item.id;
+  END IF;
+  RETURN 'yes';
+END $$;
+`;
+}
+
+function list(names: Names): string {
+  return `
+-- Up to item.size lapsed records after (item.detail, item.id), each after its own such pair.
+CREATE FUNCTION ${names.of('list')}(item ${names.of('item')}) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+  now_ms bigint := ${CLOCK};
+  after_ms bigint := greatest(item.detail::bigint, now_ms);
+BEGIN
+  RETURN array_to_string(ARRAY(
+    SELECT r.expires_at || '.' || r.id || ' ' || ${describe('r', 'false')}
+    FROM ${names.records} r
+    WHERE r.result IS NULL AND (r.expires_at, r.id) > (after_ms, item.id) AND r.expires_at > now_ms
+      AND ${leaseEnd(names)} <= now_ms
+    ORDER BY r.expires_at, r.id LIMIT item.size), '|');
+END $$;
+`;
+}
+
+function sweep(names: Names): string {
+  const { records } = names;
+  return `
+-- Deletes up to item.size expired records. Answers how many, and the item.detail with which the
+-- next call skips the index entries that this one has left behind.
+CREATE FUNCTION ${names.of('sweep')}(item ${names.of('item')}) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+  now_ms bigint := ${CLOCK};
+  ids text[];
+  deleted integer;
+  reached bigint := item.detail;
+BEGIN
+  ids := ARRAY(
+    SELECT r.id FROM ${records} r
+    WHERE r.result IS NULL AND r.expires_at <= now_ms AND ${leaseEnd(names)} <= now_ms
+    ORDER BY r.expires_at LIMIT item.size FOR UPDATE SKIP LOCKED);
+  -- Checked again, to see a renewal that came before the lock.
+  DELETE FROM ${records} r WHERE r.id = ANY (ids) AND ${leaseEnd(names)} <= now_ms;
+  GET DIAGNOSTICS deleted = ROW_COUNT;
+
+  WITH gone AS (
+    DELETE FROM ${records} WHERE id = ANY (ARRAY(
+      SELECT id FROM ${records}
+      WHERE result IS NOT NULL AND expires_at BETWEEN reached AND now_ms
+      ORDER BY expires_at LIMIT item.size - deleted FOR UPDATE SKIP LOCKED))
+    RETURNING expires_at)
+  SELECT deleted + count(*), coalesce(max(expires_at), reached) INTO deleted, reached FROM gone;
+  RETURN deleted || ',' || reached;
+END $$;
+`;
+}
+
+function batch(names: Names): string {
+  const { records } = names;
+  const items = `${names.of('item')}[]`;
+  return `
+-- Answers each item, in order. Claims and finishes first try one statement for all. Only that
+-- insert can wait for another session, and it goes in order of id, so batches cannot deadlock.
+CREATE FUNCTION ${names.of('apply')}(claims ${items}, finishes ${items}, others ${items}, bytes bytea)
+RETURNS text LANGUAGE plpgsql SET lock_timeout = '250ms' ${INDEXED_PLANS} AS $$
+DECLARE
+  now_ms bigint := ${CLOCK};
+  item ${names.of('item')};
+  claimed integer := 0;
+  finished integer := 0;
+  answers text[] := '{}';
+  answer text;
+  room integer := 16 * 1024 * 1024;
+BEGIN
+  IF cardinality(claims) > 0 THEN
+    INSERT INTO ${records} (${COLUMNS})
+    SELECT ${recordFor('c')}
+    FROM unnest(claims) c
+    WHERE NOT EXISTS (SELECT FROM ${records} r WHERE r.id = c.id OFFSET 0)
+    ORDER BY c.id ON CONFLICT (id) DO NOTHING;
+    GET DIAGNOSTICS claimed = ROW_COUNT;
+  END IF;
+  IF cardinality(finishes) > 0 THEN
+    UPDATE ${records} r SET result = ${bytesOf('f')}, ${FINISH}
+    FROM unnest(finishes) f, LATERAL (
+      SELECT ctid, owner, expires_at, result IS NULL AS unfinished FROM ${records}
+      WHERE id = f.id FOR UPDATE SKIP LOCKED) mine
+    WHERE r.ctid = mine.ctid AND mine.owner = f.owner AND mine.unfinished AND now_ms < mine.expires_at;
+    GET DIAGNOSTICS finished = ROW_COUNT;
+  END IF;
+
+  -- Where some were left over, all go one by one: those that are done count as repeats.
+  FOREACH item IN ARRAY claims || finishes || others LOOP
+    IF (item.action = 'claim' AND claimed = cardinality(claims))
+      OR (item.action = 'finish' AND finished = cardinality(finishes)) THEN
+      answer := 'yes';
+    ELSIF room < 0 THEN
+      answer := 'busy';
+    ELSIF item.action = 'list' THEN
+      answer := ${names.of('list')}(item);
+    ELSIF item.action = 'sweep' THEN
+      answer := ${names.of('sweep')}(item);
+    ELSIF item.action = 'outcome' THEN
+      answer := txid_status(item.id::bigint);
+    ELSE
+      answer := ${names.of('step')}(item, bytes);
+    END IF;
+    room := room - octet_length(answer);
+    answers := array_append(answers, answer);
+  END LOOP;
+  RETURN array_to_string(answers, ';', '');
+END $$;
+
+-- A procedure, because only that can change the isolation level without another round trip.
+CREATE PROCEDURE ${names.of('batch')}(
+  claims ${items}, finishes ${items}, others ${items}, bytes bytea, INOUT answers text)
+LANGUAGE plpgsql AS $$
+BEGIN
+  IF current_setting('transaction_isolation') <> 'read committed' THEN
+    COMMIT;
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+  END IF;
+  ${COMMIT_DURABLY}
+  answers := ${names.of('apply')}(claims, finishes, others, bytes);
+END $$;
+`;
+}
+
+function transactionRoutines(names: Names): string {
+  return `
+-- The query of a cursor WITH HOLD, which PostgreSQL runs at COMMIT unless the save has closed it.
+CREATE FUNCTION ${names.of('guard')}() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  RAISE invalid_transaction_termination USING MESSAGE =
+    'attempt.tx is committed by IdempotencyModule, together with the reply. Use a savepoint to nest.';
+END $$;
+
+-- Finishes a record inside its owner's transaction. Answers that transaction's id, or NULL.
+CREATE FUNCTION ${names.of('save')}(record_id text, token text, bytes bytea, commit_within_ms text)
+RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+  now_ms bigint := ${CLOCK};
+  guard refcursor := 'idempotency_guard';
+  saved boolean;
+BEGIN
+  BEGIN
+    -- An upsert finds the row without a predicate lock. Those that an UPDATE takes cover whole
+    -- index pages, and make SERIALIZABLE transactions on unrelated keys fail each other.
+    INSERT INTO ${names.records} AS r (${COLUMNS})
+    VALUES (0, 0, 0, 0, 0, record_id, '', '', NULL)
+    ON CONFLICT (id) DO UPDATE SET result = bytes, ${FINISH}
+    WHERE r.owner = token AND r.result IS NULL
+    RETURNING r.owner = token INTO saved;
+    -- Undoes the insert or the lock.
+    IF saved IS NOT TRUE THEN RAISE no_data_found; END IF;
+  EXCEPTION WHEN no_data_found THEN
+    saved := false;
+  END;
+  -- Fails if the work rolled the transaction back.
+  CLOSE guard;
+  IF NOT saved THEN RETURN NULL; END IF;
+  -- The row stays locked until the commit, so the server ends an owner that stalls before it.
+  PERFORM set_config('idle_in_transaction_session_timeout', commit_within_ms, true);
+  ${COMMIT_DURABLY}
+  RETURN txid_current();
+END $$;
+`;
+}
+
+/** Routines keep their plans behind PgBouncer, where prepared statements are lost. */
+export function createRoutines(names: Names): string {
+  const item = `
+-- One call. The detail is a claim's fingerprint or a new owner. Start and size mark its label or
+-- result among the bytes of the batch.
+CREATE TYPE ${names.of('item')} AS (
+  action text, id text COLLATE "C", owner text COLLATE "C", detail text COLLATE "C", version integer,
+  lease_ms bigint, ttl_ms bigint, keep_ms bigint, start integer, size integer);
+`;
+  return item + [step, list, sweep, batch, transactionRoutines].map((part) => part(names)).join('');
+}

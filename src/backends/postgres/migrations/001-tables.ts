@@ -1,0 +1,31 @@
+import type { Names } from '../names.js';
+
+export function createTables(names: Names): string {
+  return `
+-- Times are milliseconds since 1970 on this server's clock.
+CREATE TABLE ${names.records} (
+  claimed_at bigint NOT NULL,
+  ttl_ms bigint NOT NULL,
+  -- An unfinished record also lives while it has a lease.
+  expires_at bigint NOT NULL,
+  -- Until the first renewal.
+  lease_ends_at bigint NOT NULL,
+  version integer NOT NULL,
+  id text COLLATE "C" PRIMARY KEY,
+  fingerprint text NOT NULL,
+  owner text COLLATE "C" NOT NULL,
+  label bytea,
+  result bytea
+) WITH (autovacuum_vacuum_scale_factor = 0.05);
+
+CREATE INDEX ${names.local('finished')} ON ${names.records} (expires_at) WHERE result IS NOT NULL;
+CREATE INDEX ${names.local('unfinished')} ON ${names.records} (expires_at, id) WHERE result IS NULL;
+
+-- A renewal that changed the record's own row would make its owner's transaction fail at
+-- REPEATABLE READ and above.
+CREATE TABLE ${names.of('renewals')} (
+  id text COLLATE "C" PRIMARY KEY REFERENCES ${names.records} ON DELETE CASCADE,
+  lease_ends_at bigint NOT NULL
+);
+`;
+}

@@ -1,0 +1,191 @@
+import type { Pool } from 'pg';
+import type {
+  BackendContext,
+  Claim,
+  IdempotencyBackend,
+  LapsedPage,
+  Seen,
+  StoredRecord,
+  Transactions,
+  UnfinishedRecord,
+} from '../../core/backend.js';
+import { messageOf } from '../../core/events.js';
+import {
+  A_BOOLEAN,
+  checkOptions,
+  show,
+  wholeNumber,
+  type OptionCheck,
+} from '../../core/option-checks.js';
+import { BatchQueue } from './batch-queue.js';
+import { surviveBrokenConnections } from './connection.js';
+import { decodeRecord, type Item } from './items.js';
+import { LOCATION_CHECKS, Names, type Location } from './names.js';
+import { prepareSchema } from './schema.js';
+import type { TransactionAdapter } from './transaction-adapter.js';
+import { PostgresTransactions } from './transactions.js';
+
+export interface PostgresBackendOptions extends Location {
+  /** The app's own pool. The backend never ends it. */
+  pool: Pool;
+  /** With `false`, start-up only checks that `migrationSql()` has been run. Default: `true`. */
+  migrate?: boolean | undefined;
+  /** The pause between two clean-ups of expired rows. Default: one minute. */
+  cleanupIntervalMs?: number | undefined;
+  /** The library that opens transactions. Default: plain `pg`, on the pool. */
+  adapter?: TransactionAdapter | undefined;
+  /** Work that waits for a connection gets a 503 once no transaction has ended for this long. Default: 30 s. */
+  transactionStallMs?: number | undefined;
+}
+
+const TIMER_MS = wholeNumber('milliseconds', 1, 2 ** 31 - 1);
+
+const CHECKS: Record<keyof PostgresBackendOptions, OptionCheck> = {
+  pool: {
+    expected: "a Pool of the package 'pg', not a Client or a connection string",
+    accepts: (value) => typeof (value as Pool | null)?.totalCount === 'number',
+    secret: true,
+  },
+  ...LOCATION_CHECKS,
+  migrate: A_BOOLEAN,
+  cleanupIntervalMs: TIMER_MS,
+  adapter: {
+    expected: 'a transaction adapter, such as typeOrmAdapter(dataSource)',
+    // A TypeORM DataSource has functions of the same two names.
+    accepts: (value) =>
+      typeof (value as TransactionAdapter | null)?.transaction === 'function' &&
+      typeof (value as TransactionAdapter).query === 'function' &&
+      !('createQueryRunner' in (value as object)),
+    secret: true,
+  },
+  transactionStallMs: TIMER_MS,
+};
+
+/** Tens of milliseconds of work, so that no row stays locked for long. */
+const CLEANUP_BATCH = 1000;
+const MAX_PAGE = 1000;
+const CURSOR = /^(\d{1,16})\.([\w-]+)$/;
+
+/** Keeps records in PostgreSQL, through the app's own pool. */
+export class PostgresBackend implements IdempotencyBackend {
+  readonly transactions: Transactions & { storeTimeoutMs: number };
+  private readonly names: Names;
+  private readonly queue: BatchQueue;
+  /** Set from `start` until `stop`. */
+  private cleaner: NodeJS.Timeout | undefined;
+  private cleaning: Promise<void> | undefined;
+
+  constructor(private readonly options: PostgresBackendOptions) {
+    checkOptions('PostgresBackend', options, CHECKS);
+    const { pool, adapter, transactionStallMs = 30_000 } = options;
+    if (!pool) throw new TypeError('PostgresBackend needs a pool: { pool: new Pool() }.');
+    surviveBrokenConnections(pool);
+    this.names = new Names(options);
+    this.queue = new BatchQueue(pool, this.names);
+    this.transactions = new PostgresTransactions(
+      pool,
+      this.names,
+      this.queue,
+      adapter,
+      transactionStallMs,
+    );
+  }
+
+  async start({ storeTimeoutMs, warn }: BackendContext): Promise<void> {
+    const { pool, migrate = true, cleanupIntervalMs = 60_000 } = this.options;
+    this.transactions.storeTimeoutMs = storeTimeoutMs;
+    this.queue.patienceMs = Math.max(this.queue.patienceMs, storeTimeoutMs);
+    await prepareSchema(pool, this.names, migrate);
+    this.cleaner ??= setInterval(() => {
+      this.cleaning ??= this.cleanUp(warn).finally(() => (this.cleaning = undefined));
+    }, cleanupIntervalMs).unref();
+  }
+
+  async stop(): Promise<void> {
+    clearInterval(this.cleaner);
+    this.cleaner = undefined;
+    await this.cleaning;
+  }
+
+  async claim(claim: Claim): Promise<StoredRecord | undefined> {
+    const { id, owner, version, leaseMs, ttlMs, keepMs } = claim;
+    const answer = await this.queue.ask({
+      action: 'claim',
+      id,
+      owner,
+      detail: claim.fingerprint,
+      version,
+      leaseMs,
+      ttlMs,
+      keepMs,
+      bytes: Buffer.from(claim.label),
+    });
+    return answer === 'yes' ? undefined : decodeRecord(answer);
+  }
+
+  async read(id: string): Promise<StoredRecord | undefined> {
+    const answer = await this.queue.ask({ action: 'read', id });
+    return answer === 'no' ? undefined : decodeRecord(answer);
+  }
+
+  renew(id: string, owner: string, leaseMs: number): Promise<boolean> {
+    return this.write({ action: 'renew', id, owner, leaseMs });
+  }
+
+  finish(id: string, owner: string, result: Buffer): Promise<boolean> {
+    return this.write({ action: 'finish', id, owner, bytes: result });
+  }
+
+  release(id: string, owner: string): Promise<boolean> {
+    return this.write({ action: 'release', id, owner });
+  }
+
+  takeOver(id: string, from: string, to: string, leaseMs: number): Promise<boolean> {
+    return this.write({ action: 'take', id, owner: from, detail: to, leaseMs });
+  }
+
+  resolve(
+    id: string,
+    seen: Seen,
+    replacement?: { owner: string; result: Buffer },
+  ): Promise<boolean> {
+    return this.write({
+      action: seen.finished ? 'replace' : 'resolve',
+      id,
+      owner: seen.owner,
+      detail: replacement?.owner,
+      bytes: replacement?.result,
+    });
+  }
+
+  async listLapsed(wanted: number, cursor = '0.0'): Promise<LapsedPage> {
+    const [, expiresAt, id] = CURSOR.exec(cursor) ?? [];
+    if (!id) throw new TypeError(`${show(cursor)} is not the cursor of an earlier page.`);
+    const limit = Math.min(wanted, MAX_PAGE);
+    const answer = await this.queue.ask({ action: 'list', id, detail: expiresAt, limit });
+    const rows = answer === '' ? [] : answer.split('|').map((row) => row.split(' '));
+    const records = rows.map(([, record]) => decodeRecord(record!) as UnfinishedRecord);
+    return rows.length < limit ? { records } : { records, cursor: rows.at(-1)![0] };
+  }
+
+  private async write(item: Item): Promise<boolean> {
+    return (await this.queue.ask(item)) === 'yes';
+  }
+
+  private async cleanUp(warn: BackendContext['warn']): Promise<void> {
+    try {
+      let [deleted, detail]: (string | undefined)[] = [undefined, '0'];
+      do {
+        const answer = await this.queue.ask({
+          action: 'sweep',
+          id: '',
+          detail,
+          limit: CLEANUP_BATCH,
+        });
+        [deleted, detail] = answer.split(',');
+      } while (Number(deleted) === CLEANUP_BATCH && this.cleaner);
+    } catch (error) {
+      warn(`Could not delete expired records: ${JSON.stringify(messageOf(error))}`);
+    }
+  }
+}

@@ -1,0 +1,11 @@
+/** Lets a database library open the transaction, so that `attempt.tx` is that library's own. */
+export interface TransactionAdapter<Tx = unknown> {
+  /** Calls `body` once in a new transaction. Commits if it resolves, and rolls back if it rejects. */
+  transaction(body: (tx: Tx) => Promise<void>): Promise<unknown>;
+  /** Runs SQL with the parameters `$1`, `$2`… in the transaction, and resolves to its rows. */
+  query(tx: Tx, sql: string, parameters: unknown[]): Promise<unknown>;
+}
+
+export function transactionEnded(): Error {
+  return new Error('attempt.tx was used after its transaction ended. Await all work that uses it.');
+}
