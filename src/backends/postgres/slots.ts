@@ -12,14 +12,20 @@ export class Slots {
 
   /** A queue that moves may take any time. One that stands still for `stallMs` is refused. */
   async take(stallMs: number): Promise<void> {
-    if (this.free > 0) return void this.free--;
+    if (this.free > 0) {
+      this.free--;
+      return;
+    }
     this.stall ??= setTimeout(() => this.refuseAll(stallMs), stallMs);
     return new Promise((admit, refuse) => this.waiters.add({ admit, refuse }));
   }
 
   giveBack(): void {
     const [next] = this.waiters;
-    if (!next) return void this.free++;
+    if (!next) {
+      this.free++;
+      return;
+    }
     this.waiters.delete(next);
     next.admit();
     if (this.waiters.size > 0) this.stall?.refresh();
