@@ -87,14 +87,12 @@ export async function startRedis({
   };
 }
 
-/** Three masters that share the slots. */
-export async function startCluster() {
+/** Masters that share the slots evenly. */
+export async function startCluster(masters = 3) {
   const nodes: RedisServer[] = [];
-  for (const [from, to] of [
-    [0, 5460],
-    [5461, 10_922],
-    [10_923, 16_383],
-  ] as const) {
+  const firstSlot = (node: number) => Math.round((node * 16_384) / masters);
+  while (nodes.length < masters) {
+    const [from, to] = [firstSlot(nodes.length), firstSlot(nodes.length + 1) - 1];
     // The default bus port is 10,000 above the server's, which may be taken or out of range.
     const busPort = await freePort();
     const node = await startRedis({ config: ['cluster-enabled yes', `cluster-port ${busPort}`] });

@@ -1,0 +1,47 @@
+import { FORMAT_VERSION, type Claim, type StoredRecord } from '../../core/backend.js';
+
+// Stored format: a record is one string. In every format, its first byte is the version.
+//
+//   version, `F`, fingerprint, owner's length, owner, result
+//   version, `U`, fingerprint, owner's length, owner, keepUntil, claimedAt, leaseEndsAt, ttlMs, label
+//
+// The four times are big-endian doubles, which sort as bytes. The script has the same layout.
+const FINISHED = 'F'.charCodeAt(0);
+const FINGERPRINT_AT = 2;
+const OWNER_LENGTH_AT = FINGERPRINT_AT + 43;
+const OWNER_AT = OWNER_LENGTH_AT + 1;
+export const TIME_BYTES = 8;
+
+const NO_BYTES = Buffer.alloc(0);
+
+/** Where the result, or the times of an unfinished record, begin. */
+export function headBytes(ownerLength: number): number {
+  return OWNER_AT + ownerLength;
+}
+
+/** As Latin-1 text. */
+export function unfinishedHead({ version, fingerprint, owner }: Claim): string {
+  return `${String.fromCharCode(version)}U${fingerprint}${String.fromCharCode(owner.length)}${owner}`;
+}
+
+export function keepUntilOf(unfinished: Buffer): number {
+  return unfinished.readDoubleBE(headBytes(unfinished[OWNER_LENGTH_AT]!));
+}
+
+export function decodeRecord(bytes: Buffer, now: number): StoredRecord {
+  const version = bytes[0]!;
+  if (version > FORMAT_VERSION) return { version, fingerprint: '', owner: '', result: NO_BYTES };
+
+  const at = headBytes(bytes[OWNER_LENGTH_AT]!);
+  const fingerprint = bytes.toString('latin1', FINGERPRINT_AT, OWNER_LENGTH_AT);
+  const owner = bytes.toString('latin1', OWNER_AT, at);
+  if (bytes[1] === FINISHED) return { version, fingerprint, owner, result: bytes.subarray(at) };
+  return {
+    version,
+    fingerprint,
+    owner,
+    ageMs: Math.max(0, now - bytes.readDoubleBE(at + TIME_BYTES)),
+    leaseHeld: now < bytes.readDoubleBE(at + 2 * TIME_BYTES),
+    label: bytes.toString('utf8', at + 4 * TIME_BYTES),
+  };
+}

@@ -1,0 +1,358 @@
+import { randomBytes } from 'node:crypto';
+import { afterEach, describe, expect, test } from '@jest/globals';
+import { RedisBackend } from 'nestjs-idempotency-keys/redis';
+import { createClient } from 'redis';
+import { describeWith } from '../../support/describe-with.js';
+import { eventually } from '../../support/eventually.js';
+import { freePort } from '../../support/programs.js';
+import { closeClients, DRIVERS } from '../../support/redis-clients.js';
+import {
+  INSTALL_REDIS,
+  INSTALL_VALKEY,
+  REDIS_SERVER,
+  startRedis,
+  VALKEY_SERVER,
+  type RedisSetup,
+} from '../../support/redis-server.js';
+import { startProxy } from '../../support/tcp-proxy.js';
+import { newClaim, PRODUCTION } from './claims.js';
+
+const RESULT = Buffer.from('201 paid');
+const stops: (() => Promise<unknown>)[] = [];
+
+afterEach(async () => {
+  await closeClients();
+  await Promise.all(stops.splice(0).map((stop) => stop()));
+});
+
+async function open(setup?: RedisSetup, driver = 'ioredis 6', options?: object) {
+  const server = await startRedis(setup);
+  stops.push(() => server.stop());
+  const client = await DRIVERS[driver].single(server.url, options);
+  const backend = new RedisBackend({ client });
+  const keyOf = async ({ id }): Promise<string> => (await server.command('KEYS', `*${id}`))[0];
+  const stat = async (pattern: string) =>
+    Number(
+      new RegExp(`${pattern}(\\d+)`).exec(await server.command('INFO', 'everything'))?.[1] ?? 0,
+    );
+  async function finished(result = RESULT) {
+    const claim = newClaim();
+    await backend.claim(claim);
+    await backend.finish(claim.id, claim.owner, result);
+    return claim;
+  }
+  return { server, client, backend, keyOf, stat, finished };
+}
+
+async function walk(backend: RedisBackend, limit = 1000) {
+  const records: any[] = [];
+  let cursor: string | undefined;
+  do {
+    const page = await backend.listLapsed(limit, cursor);
+    records.push(...page.records);
+    cursor = page.cursor;
+  } while (cursor);
+  return records;
+}
+
+const many = <T>(length: number, make: () => T) => Promise.all(Array.from({ length }, make));
+
+describe('the options of RedisBackend', () => {
+  const client = createClient({ password: 'hunter2' });
+
+  test.each([
+    ['nothing', undefined, 'client must be a client of ioredis'],
+    ['a URL', 'redis://:hunter2@127.0.0.1', 'new RedisBackend({ client })'],
+    ['a bare client', client, 'new RedisBackend({ client })'],
+    ['a URL as the client', { client: 'redis://:hunter2@127.0.0.1' }, 'not a URL'],
+    ['a promise of a client', { client: Promise.resolve(client) }, 'or a promise'],
+    ['a misspelt option', { client, prefix: 'a:' }, "no option 'prefix'"],
+    ['an empty hash tag', { client, keyPrefix: 'a{}' }, 'keyPrefix must be text without {}'],
+    [
+      'text for a flag',
+      { client, acceptDataLoss: 'false' },
+      'acceptDataLoss must be true or false',
+    ],
+  ])('refuse %s, and show no password', (_, options, message) => {
+    const make = () => new RedisBackend(options as never);
+    expect(make).toThrow(message);
+    expect(make).not.toThrow('hunter2');
+  });
+});
+
+describeWith(REDIS_SERVER, INSTALL_REDIS)('the start-up check of RedisBackend', () => {
+  test.each([
+    ['maxmemory-policy volatile-lru', 'maxmemory-policy is volatile-lru. Set it to noeviction'],
+    ['appendonly no', 'Set appendonly to yes'],
+  ])(
+    'with %s refuses production, warns once elsewhere, and can be waived',
+    async (line, remedy) => {
+      const { client, backend } = await open({ config: [line] });
+      await expect(backend.start(PRODUCTION)).rejects.toThrow(remedy);
+
+      const warnings: string[] = [];
+      const elsewhere = { ...PRODUCTION, production: false, warn: (text) => warnings.push(text) };
+      await backend.start(elsewhere);
+      await backend.start(elsewhere);
+      await new RedisBackend({ client, acceptDataLoss: true }).start({
+        ...elsewhere,
+        production: true,
+      });
+      expect(warnings).toEqual([expect.stringContaining(remedy)]);
+    },
+  );
+
+  test('takes a replica in place of AOF', async () => {
+    const { server, backend } = await open({ config: ['appendonly no'] });
+    await open({ config: [`replicaof 127.0.0.1 ${server.port}`] });
+    await expect(eventually(() => backend.start(PRODUCTION))).resolves.toBeUndefined();
+  });
+
+  test.each([{ enableOfflineQueue: false }, { lazyConnect: true }])(
+    'needs no CONFIG, and waits for a client with %j',
+    async (options) => {
+      const { backend } = await open(
+        { config: ['rename-command CONFIG ""'] },
+        'ioredis 6',
+        options,
+      );
+      await expect(backend.start(PRODUCTION)).resolves.toBeUndefined();
+    },
+  );
+
+  test('refuses production when the server cannot be asked', async () => {
+    const url = `redis://127.0.0.1:${await freePort()}`;
+    const unreachable = await DRIVERS['ioredis 6'].single(url, { maxRetriesPerRequest: null });
+    const start = (client) =>
+      new RedisBackend({ client }).start({ ...PRODUCTION, storeTimeoutMs: 100 });
+    await Promise.all([
+      expect(start(unreachable)).rejects.toThrow('INFO failed (No answer came in 5000 ms)'),
+      expect(start(createClient({ url }))).rejects.toThrow('Connect the client'),
+    ]);
+  });
+});
+
+describeWith(REDIS_SERVER, INSTALL_REDIS)('RedisBackend', () => {
+  test.each(['ioredis 6', 'node-redis 6'])(
+    'takes two round trips for a fresh key and one for a replay, with %s',
+    async (driver) => {
+      const { server } = await open();
+      const proxy = await startProxy(server.port);
+      stops.push(() => proxy.close());
+      const client = await DRIVERS[driver].single(`redis://127.0.0.1:${proxy.port}`);
+      const backend = new RedisBackend({ client });
+      await backend.claim(newClaim());
+
+      const before = proxy.requests;
+      const claim = newClaim();
+      await backend.claim(claim);
+      await backend.finish(claim.id, claim.owner, RESULT);
+      expect(proxy.requests - before).toBe(2);
+      await backend.claim(newClaim({ id: claim.id }));
+      expect(proxy.requests - before).toBe(3);
+    },
+  );
+
+  test('sends the calls of one turn in one script', async () => {
+    const { stat, finished } = await open();
+    await finished();
+    const before = await stat('cmdstat_evalsha:calls=');
+    await many(50, () => finished());
+    expect((await stat('cmdstat_evalsha:calls=')) - before).toBe(2);
+  });
+
+  test('fails only the call whose key holds something else', async () => {
+    const { server, backend, keyOf, finished } = await open();
+    const [list, text, sound] = await many(3, () => finished());
+    const listKey = await keyOf(list!);
+    await server.command('DEL', listKey);
+    await server.command('RPUSH', listKey, 'x');
+    await server.command('SET', await keyOf(text!), '\x01?');
+    const ids = [list!.id, text!.id, sound!.id, newClaim().id];
+    expect(
+      await Promise.allSettled(ids.map((id) => backend.claim(newClaim({ id })))),
+    ).toMatchObject([
+      { reason: { message: expect.stringContaining('WRONGTYPE') } },
+      { status: 'rejected' },
+      { value: { result: RESULT } },
+      { status: 'fulfilled', value: undefined },
+    ]);
+  });
+
+  test.each(['ioredis 6', 'node-redis 6'])(
+    'goes on after the server has lost its scripts, with %s',
+    async (driver) => {
+      const { server, backend, finished } = await open({}, driver);
+      const { id } = await finished();
+      await server.command('SCRIPT', 'FLUSH');
+      expect(await backend.claim(newClaim({ id }))).toMatchObject({ result: RESULT });
+    },
+  );
+
+  test.each(['ioredis 5', 'ioredis 6', 'node-redis 6'])(
+    'puts every key under the prefix of %s and its own',
+    async (driver) => {
+      const { server, client } = await open({}, driver, { keyPrefix: 'shop:' });
+      const backend = new RedisBackend({ client, keyPrefix: 'pay*:' });
+      const [lapsed, large] = [newClaim({ leaseMs: 1 }), newClaim()];
+      await Promise.all([backend.claim(lapsed), backend.claim(large)]);
+      await backend.finish(large.id, large.owner, randomBytes(200_000));
+      expect(await server.command('KEYS', '*')).toEqual(
+        Array(3).fill(expect.stringMatching(/^shop:pay\*:\{/)),
+      );
+      await eventually(async () => expect(await walk(backend)).toHaveLength(1));
+      expect(await walk(new RedisBackend({ client }))).toEqual([]);
+    },
+  );
+
+  test('reports a newer format whatever its layout, and never changes it', async () => {
+    const { server, client, backend, keyOf } = await open();
+    const { id, owner } = newClaim();
+    await backend.claim(newClaim({ id, owner }));
+    const key = await keyOf({ id });
+    const ours: Buffer = await client.getBuffer(key);
+    for (const newer of [Buffer.of(2), Buffer.concat([Buffer.of(2), ours.subarray(1)])]) {
+      await client.set(key, newer);
+      expect(await backend.claim(newClaim({ id, owner }))).toMatchObject({ version: 2 });
+      expect(await walk(backend)).toMatchObject([{ version: 2 }]);
+      const writes = [
+        backend.renew(id, owner, 0),
+        backend.finish(id, owner, RESULT),
+        backend.takeOver(id, owner, 'next', 1000),
+        backend.resolve(id, { owner, finished: false }),
+        backend.release(id, owner),
+      ];
+      expect(await Promise.all(writes)).not.toContain(true);
+      expect(await client.getBuffer(key)).toEqual(newer);
+      expect(await server.command('PTTL', key)).toBe(-1);
+    }
+  });
+
+  test('keeps a small reply in one key of at most 440 bytes', async () => {
+    const { server, stat, finished } = await open({ config: ['appendonly no'] });
+    const reply = `r[201,{"content-type":"application/json; charset=utf-8"}]\n${'x'.repeat(100)}`;
+    await finished();
+    const before = await stat('used_memory:');
+    await many(20_000, () => finished(Buffer.from(reply)));
+    await closeClients();
+    expect(await server.command('DBSIZE')).toBe(20_001);
+    expect(((await stat('used_memory:')) - before) / 20_000).toBeLessThan(440);
+  });
+
+  test('leaves no key behind for a large result, saved or refused', async () => {
+    const { server, backend, finished } = await open();
+    const large = randomBytes(300_000);
+    const { id, owner } = await finished(large);
+    expect(await backend.finish(id, owner, large)).toBe(true);
+    expect(await backend.finish(id, 'other', large)).toBe(false);
+    expect(await server.command('DBSIZE')).toBe(1);
+  });
+
+  test('gives a large result although the client reads from a replica that lags', async () => {
+    const { client, finished } = await open();
+    const lagging = await open();
+    const large = randomBytes(300_000);
+    const { id } = await finished(large);
+    client.getBuffer = (key) => lagging.client.getBuffer(key);
+    const record = await new RedisBackend({ client }).claim(newClaim({ id }));
+    expect(record?.result?.equals(large)).toBe(true);
+  });
+
+  test('lets ioredis see that its server has become a replica', async () => {
+    const seen: string[] = [];
+    const reconnectOnError = ({ message }) => void seen.push(message);
+    const { server, backend } = await open({}, 'ioredis 6', { reconnectOnError });
+    await server.command('REPLICAOF', '127.0.0.1', await freePort());
+    await expect(backend.claim(newClaim())).rejects.toThrow(/^READONLY/);
+    expect(seen.at(-1)).toMatch(/^READONLY/);
+  });
+
+  test('puts no result on the error of a failed save', async () => {
+    const { server, backend } = await open();
+    const { id, owner } = newClaim();
+    await backend.claim(newClaim({ id, owner }));
+    await server.command('REPLICAOF', '127.0.0.1', await freePort());
+    for (const result of [RESULT, Buffer.alloc(200_000)]) {
+      const error = await backend.finish(id, owner, result).catch((failure) => failure);
+      expect(error.message).toMatch(/^READONLY/);
+      expect(JSON.stringify(error)).not.toContain('Buffer');
+    }
+  });
+
+  test('drops the index entries of expired records while the index stays in use', async () => {
+    const { server, backend } = await open();
+    const inOneBucket = (given?) => newClaim({ id: `A${newClaim().id.slice(1)}`, ...given });
+    await backend.claim(inOneBucket());
+    await many(300, () => backend.claim(inOneBucket({ leaseMs: 200, ttlMs: 200, keepMs: 200 })));
+    const [index] = await server.command('KEYS', '*unfinished');
+    await eventually(async () => {
+      const claim = inOneBucket();
+      await backend.claim(claim);
+      await backend.release(claim.id, claim.owner);
+      expect(await server.command('ZCARD', index)).toBe(1);
+    });
+  });
+
+  test('leaves nothing when its unfinished records have expired', async () => {
+    const { server, backend } = await open();
+    await many(300, () => backend.claim(newClaim({ leaseMs: 200, ttlMs: 200, keepMs: 200 })));
+    await eventually(async () => expect(await server.command('DBSIZE')).toBe(0));
+  });
+
+  test('lists each lapsed record once, without a look at the finished ones', async () => {
+    const { server, backend, stat, finished } = await open();
+    await many(5000, () => finished());
+    await many(10_000, () => backend.claim(newClaim({ leaseMs: 1 })));
+    await many(5000, () => backend.claim(newClaim()));
+    await server.command('CONFIG', 'RESETSTAT');
+    const owners = (await walk(backend, 100)).map(({ owner }) => owner);
+    expect([owners.length, new Set(owners).size]).toEqual([10_000, 10_000]);
+    expect(await stat('cmdstat_getrange:calls=')).toBeLessThan(20_000);
+  });
+
+  test('lists a record once that was deleted by hand and claimed again', async () => {
+    const { server, backend, keyOf } = await open();
+    const claim = newClaim();
+    await backend.claim(claim);
+    await server.command('DEL', await keyOf(claim));
+    await backend.claim({ ...claim, keepMs: 2 * claim.keepMs });
+    await backend.renew(claim.id, claim.owner, 0);
+    expect(await walk(backend)).toHaveLength(1);
+  });
+
+  test('refuses a cursor that it did not give', async () => {
+    const { backend } = await open();
+    await expect(backend.listLapsed(10, 'page 2')).rejects.toThrow('from the previous page');
+  });
+});
+
+for (const [name, program, install] of [
+  ['Redis', REDIS_SERVER, INSTALL_REDIS],
+  ['Valkey', VALKEY_SERVER, INSTALL_VALKEY],
+] as const) {
+  describeWith(program, install)(`RedisBackend on a full ${name}`, () => {
+    test('refuses new keys, and still replays, renews, saves and releases', async () => {
+      const { server, backend, finished } = await open({ program });
+      const done = await finished();
+      const [renewed, saved, released] = [newClaim(), newClaim(), newClaim()];
+      await Promise.all([renewed, saved, released].map((claim) => backend.claim(claim)));
+      await server.command('CONFIG', 'SET', 'maxmemory', 1);
+      await server.command('SCRIPT', 'FLUSH');
+
+      expect(await backend.renew(renewed.id, renewed.owner, 60_000)).toBe(true);
+      expect(await backend.finish(saved.id, saved.owner, RESULT)).toBe(true);
+      const fresh = newClaim();
+      const batch = [
+        backend.release(released.id, released.owner),
+        backend.claim(fresh),
+        backend.claim(newClaim({ id: done.id })),
+      ];
+      expect(await Promise.allSettled(batch)).toMatchObject([
+        { value: true },
+        { reason: { message: expect.stringContaining('OOM') } },
+        { value: { result: RESULT } },
+      ]);
+      expect(await backend.read(fresh.id)).toBeUndefined();
+    });
+  });
+}
