@@ -158,6 +158,7 @@ function batch(names: Names): string {
   return `
 -- Answers each item, in order. Claims and finishes first try one statement for all. Only that
 -- insert can wait for another session, and it goes in order of id, so batches cannot deadlock.
+-- OFFSET 0 keeps each lookup on the primary key.
 CREATE FUNCTION ${names.of('apply')}(claims ${items}, finishes ${items}, others ${items}, bytes bytea)
 RETURNS text LANGUAGE plpgsql SET lock_timeout = '250ms' ${INDEXED_PLANS} AS $$
 DECLARE
@@ -181,7 +182,7 @@ BEGIN
     UPDATE ${records} r SET result = ${bytesOf('f')}, ${FINISH}
     FROM unnest(finishes) f, LATERAL (
       SELECT ctid, owner, expires_at, result IS NULL AS unfinished FROM ${records}
-      WHERE id = f.id FOR UPDATE SKIP LOCKED) mine
+      WHERE id = f.id OFFSET 0 FOR UPDATE SKIP LOCKED) mine
     WHERE r.ctid = mine.ctid AND mine.owner = f.owner AND mine.unfinished AND now_ms < mine.expires_at;
     GET DIAGNOSTICS finished = ROW_COUNT;
   END IF;
