@@ -1,0 +1,67 @@
+import type { Card, Dish, OrderRequest } from '../src/resources.js';
+import { byId, dollars, element, row } from './dom.js';
+
+const MAX_QUANTITY = 9;
+
+/** The dishes, their quantities and the card. */
+export class Cart {
+  private readonly card = byId<HTMLSelectElement>('card');
+  private readonly lines: { dish: Dish; quantity: HTMLOutputElement }[];
+
+  constructor(menu: Dish[]) {
+    this.lines = menu.map((dish) => ({
+      dish,
+      quantity: element('output', { ariaLabel: `Quantity of ${dish.name}` }),
+    }));
+    byId('menu').append(...this.lines.map((_, index) => this.item(index)));
+    this.reset('good');
+  }
+
+  get order(): OrderRequest {
+    const items = this.lines.map(
+      ({ dish, quantity }) => [dish.id, Number(quantity.value)] as const,
+    );
+    return { items: Object.fromEntries(items), card: this.card.value as Card };
+  }
+
+  reset(card: Card): void {
+    this.card.value = card;
+    this.lines.forEach(({ quantity }, index) => (quantity.value = index === 0 ? '1' : '0'));
+    this.showTotal();
+  }
+
+  add(index: number, count: number): void {
+    const { quantity } = this.lines[index]!;
+    quantity.value = String(Math.min(Math.max(Number(quantity.value) + count, 0), MAX_QUANTITY));
+    this.showTotal();
+  }
+
+  private showTotal(): void {
+    const cents = this.lines.reduce(
+      (sum, { dish, quantity }) => sum + dish.priceCents * Number(quantity.value),
+      0,
+    );
+    byId('total').textContent = dollars(cents);
+    byId<HTMLButtonElement>('pay').disabled = cents === 0;
+  }
+
+  private item(index: number): HTMLElement {
+    const { dish, quantity } = this.lines[index]!;
+    const step = (sign: string, verb: string, count: number): HTMLElement =>
+      element(
+        'button',
+        { ariaLabel: `${verb} ${dish.name}`, onclick: () => this.add(index, count) },
+        sign,
+      );
+    const stepper = element(
+      'div',
+      { className: 'stepper' },
+      step('−', 'Remove', -1),
+      quantity,
+      step('+', 'Add', 1),
+    );
+    const item = row(dish.name, [dollars(dish.priceCents)], stepper);
+    item.prepend(element('img', { src: `dishes/${dish.id}.svg`, alt: '', width: 48, height: 48 }));
+    return item;
+  }
+}

@@ -1,0 +1,100 @@
+import { HTTPError } from 'ky';
+import type { Order } from '../src/resources.js';
+import type { Cart } from './cart.js';
+import { announce, byId, dollars, type Tone } from './dom.js';
+import type { Ledger } from './ledger.js';
+import { postOnce } from './post-once.js';
+import { clearTimeline, TimelineRow } from './timeline.js';
+
+const REFUSALS: Record<number, string> = {
+  402: 'Your card was declined. Start a new order to try another card.',
+  422: 'This differs from what you first sent. Start a new order to buy it.',
+};
+const UNCONFIRMED = 'We are confirming your payment. Please do not order again.';
+
+interface PayOptions {
+  /** The request's name on the timeline, if no tap caused it. */
+  as?: string;
+  loseFirstReply?: boolean;
+}
+
+/** Short, to be easy to compare by eye. A real client uses `crypto.randomUUID()`. */
+function newKey(): string {
+  const [number] = crypto.getRandomValues(new Uint32Array(1));
+  return number!.toString(16).padStart(8, '0');
+}
+
+/** One intent to pay. It has one key, however often it is sent. */
+export class Checkout {
+  readonly key = newKey();
+  private readonly left = new AbortController();
+  private taps = 0;
+  private answered = false;
+
+  constructor(
+    private readonly url: string,
+    private readonly cart: Cart,
+    private readonly ledger: Ledger,
+  ) {
+    byId('key').textContent = this.key;
+    clearTimeline();
+    ledger.follow(this.key);
+    this.tell('plain', 'Tap Pay as often as you like.');
+  }
+
+  get isOpen(): boolean {
+    return !this.left.signal.aborted;
+  }
+
+  /** Stops the retries. */
+  leave(): void {
+    this.left.abort();
+  }
+
+  async pay({ as, loseFirstReply = false }: PayOptions = {}): Promise<void> {
+    if (!this.isOpen) return;
+    const tap = as ?? `Tap ${++this.taps}`;
+    let sent = 0;
+    const fetch = (request: RequestInfo | URL): Promise<Response> =>
+      sent++ === 0
+        ? this.send(request, tap, loseFirstReply)
+        : this.send(request, `${tap}, retry ${sent - 1}`, false);
+
+    this.answered = false;
+    this.tell('waiting', 'Paying…');
+    try {
+      const body = { ...this.cart.order, reference: this.key };
+      const options = { fetch, signal: this.left.signal };
+      const order = await postOnce<Order>(this.url, this.key, body, options).json();
+      this.answered = true;
+      this.tell('good', `Paid ${dollars(order.amountCents)}. Order ${order.id} is on its way.`);
+    } catch (error) {
+      const refusal = error instanceof HTTPError && REFUSALS[error.response.status];
+      if (refusal) this.tell('bad', refusal);
+      else if (!this.answered) this.tell('waiting', UNCONFIRMED);
+    }
+  }
+
+  /** Shows a request on the timeline, and plays the network that loses its reply. */
+  private async send(request: RequestInfo | URL, title: string, lose: boolean): Promise<Response> {
+    const row = new TimelineRow(title, this.key);
+    try {
+      // Without the signal, a charge that ends after the visitor moved on still reaches the ledger.
+      const response = await fetch(request, { signal: null });
+      if (lose) throw new TypeError('Failed to fetch');
+      const { code } = (await response.clone().json()) as { code?: string };
+      row.answered(response, code);
+      if (code === 'IDEMPOTENCY_OUTCOME_UNKNOWN') this.tell('waiting', UNCONFIRMED);
+      return response;
+    } catch (error) {
+      row.lost();
+      throw error;
+    } finally {
+      void this.ledger.refresh();
+    }
+  }
+
+  private tell(tone: Tone, text: string): void {
+    if (this.isOpen) announce('message', tone, text);
+  }
+}

@@ -1,0 +1,35 @@
+import { badge, byId, element, row, type Tone } from './dom.js';
+
+const LABELS: Record<string, [Tone, string]> = {
+  201: ['good', 'Paid'],
+  402: ['bad', 'Card declined'],
+  502: ['bad', 'Processor failed'],
+  IDEMPOTENCY_IN_PROGRESS: ['waiting', 'Still running'],
+  IDEMPOTENCY_OUTCOME_UNKNOWN: ['waiting', 'Outcome unknown'],
+  IDEMPOTENCY_PAYLOAD_MISMATCH: ['bad', 'Different payload'],
+};
+
+export function clearTimeline(): void {
+  byId('timeline').replaceChildren();
+}
+
+/** One request, from the moment it leaves. */
+export class TimelineRow {
+  private readonly outcome = element('div', { className: 'outcome' }, badge('plain', 'Sent…'));
+
+  constructor(title: string, key: string) {
+    byId('timeline').append(row(title, ['key ', element('code', {}, key)], this.outcome));
+  }
+
+  answered({ status, statusText, headers }: Response, code: string | undefined): void {
+    const [tone, label] = LABELS[code ?? status] ?? ['bad', statusText];
+    this.outcome.replaceChildren(badge(tone, `${status} ${label}`));
+    if (headers.has('Idempotent-Replayed')) this.outcome.append(badge('replay', 'Replay'));
+    const seconds = headers.get('Retry-After');
+    if (seconds) this.outcome.append(element('small', {}, `retry after ${seconds} s`));
+  }
+
+  lost(): void {
+    this.outcome.replaceChildren(badge('waiting', 'No reply'));
+  }
+}

@@ -1,0 +1,25 @@
+import { Module, type DynamicModule } from '@nestjs/common';
+import { IdempotencyModule } from 'nestjs-idempotency-keys';
+import { CardProcessor } from './card-processor.js';
+import { OperatorController } from './operator.controller.js';
+import { OrderBook } from './order-book.js';
+import { OrdersController } from './orders.controller.js';
+import { PageController } from './page.controller.js';
+import { Storage } from './storage.js';
+
+@Module({
+  controllers: [OrdersController, OperatorController, PageController],
+  providers: [CardProcessor],
+})
+export class AppModule {
+  static on(storage: Storage): DynamicModule {
+    return {
+      module: AppModule,
+      imports: [IdempotencyModule.forRoot({ backend: storage.backend })],
+      providers: [
+        { provide: Storage, useValue: storage },
+        { provide: OrderBook, useValue: storage.orders },
+      ],
+    };
+  }
+}
