@@ -74,8 +74,12 @@ export class GuardedHandler {
       {}) as ParameterMetadata;
   }
 
+  set parameters(parameters: Record<string, object>) {
+    Reflect.defineMetadata(ROUTE_ARGS_METADATA, parameters, this.prototype.constructor, this.name);
+  }
+
   /** Has Nest pass the carrier, a parameter of the given type, after all of the method's own. */
-  addCarrier(parameterType: number): void {
+  addCarrier(parameterType: number | string, source: object = { pipes: [] }): void {
     if (this.carrierPosition !== undefined) return;
     const { parameters } = this;
     const index = Math.max(
@@ -84,8 +88,7 @@ export class GuardedHandler {
       ...Object.values(parameters).map((parameter) => parameter.index + 1),
       ...(this.metadata<number[]>(ATTEMPT_POSITIONS) ?? []).map((position) => position + 1),
     );
-    const extended = { ...parameters, [`${parameterType}:${index}`]: { index, pipes: [] } };
-    Reflect.defineMetadata(ROUTE_ARGS_METADATA, extended, this.prototype.constructor, this.name);
+    this.parameters = { ...parameters, [`${parameterType}:${index}`]: { ...source, index } };
     this.carrierPosition = index;
   }
 

@@ -49,6 +49,12 @@ export class IdempotencyModule {
         },
         IdempotencyService,
         IdempotentRoutes,
+        // A provider and not a hook: a hybrid app's microservices start before any hook runs.
+        {
+          provide: 'IdempotentRoutesReady',
+          inject: [IdempotentRoutes],
+          useFactory: (routes: IdempotentRoutes) => routes.ready(),
+        },
       ],
       exports: [IdempotencyService, IdempotentRoutes],
     };

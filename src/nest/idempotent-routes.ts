@@ -3,13 +3,16 @@ import { DiscoveryService, MetadataScanner } from '@nestjs/core';
 import { ATTEMPT_POSITIONS, HANDLER, type GuardedHandler, type Method } from './guarded-handler.js';
 import { IdempotencyContext } from './idempotency.context.js';
 import { override } from './options.js';
+import { graphqlTransport } from './transports/graphql/graphql-transport.js';
 import { httpTransport } from './transports/http/http-transport.js';
+import { messageTransport } from './transports/messages/message-transport.js';
+import { documentRoute } from './transports/openapi.js';
 import type { Route, Transport } from './transports/transport.js';
 
 /** Metadata on a class under `@Idempotent()`, which its subclasses inherit. */
 export const GUARDED_CLASS = Symbol('idempotent class');
 
-const TRANSPORTS: readonly Transport[] = [httpTransport];
+const TRANSPORTS: readonly Transport[] = [httpTransport, graphqlTransport, messageTransport];
 
 function transportOf(method: Method): Transport | undefined {
   return TRANSPORTS.find((transport) => transport.serves(method));
@@ -33,6 +36,7 @@ export function methodsOf(prototype: object): [string, Method][] {
 export class IdempotentRoutes {
   private readonly routes = new Map<GuardedHandler, Route>();
   private readonly routesByMethod = new WeakMap<object, Route>();
+  private readonly titlesByPattern = new Map<string, string>();
 
   constructor(
     @Inject(IdempotencyContext) readonly context: IdempotencyContext,
@@ -43,6 +47,11 @@ export class IdempotentRoutes {
       if (!prototype) continue;
       for (const [name, method] of methodsOf(prototype)) this.examine(prototype, name, method);
     }
+  }
+
+  /** Resolves once every route can take calls. */
+  async ready(): Promise<void> {
+    for (const route of this.routes.values()) await route.ready;
   }
 
   of(context: ExecutionContext): Route {
@@ -84,9 +93,29 @@ export class IdempotentRoutes {
         `${title} has @Idempotent() but handles no route, mutation or message. In other code, call IdempotencyService.run().`,
       );
     }
+    if (TRANSPORTS.some((other) => other !== transport && other.serves(method))) {
+      throw new Error(
+        `${title} has @Idempotent() and serves more than one of HTTP, GraphQL and messages. Give each a method of its own.`,
+      );
+    }
     const { engine, routeSettings } = this.context;
     const settings = override(routeSettings, handler.options);
     if (settings.transaction) this.context.checkTransactions(title);
-    this.routes.set(handler, transport.prepare({ title, handler, method, settings, engine }));
+    const definition = { title, handler, method, settings, engine };
+    const route = transport.prepare(definition);
+    if (transport === httpTransport) documentRoute(definition);
+    for (const pattern of route.exclusiveTo ?? []) this.reserve(pattern, title);
+    this.routes.set(handler, route);
+  }
+
+  /** Two scope functions may well return the same, so a scope would not make this safe. */
+  private reserve(pattern: string, title: string): void {
+    const other = this.titlesByPattern.get(pattern) ?? title;
+    if (other !== title) {
+      throw new Error(
+        `${other} and ${title} both have @Idempotent() and the pattern ${pattern}, so one would pass for a duplicate of the other. Keep the decorator on one. In the other, call IdempotencyService.run() with a scope of its own.`,
+      );
+    }
+    this.titlesByPattern.set(pattern, title);
   }
 }

@@ -57,7 +57,8 @@ function guardClass(target: { prototype: object }, options: IdempotentOptions): 
 
 /**
  * Runs the handler at most once for each idempotency key, and answers retries with its first reply.
- * On a class it covers every handler but those that only read (GET, HEAD and OPTIONS).
+ * On a class it covers every handler but those that only read: GET, HEAD and OPTIONS routes, and
+ * GraphQL queries, subscriptions and field resolvers.
  */
 export function Idempotent(options: IdempotentOptions = {}): MethodDecorator & ClassDecorator {
   checkOptions('@Idempotent()', options, ROUTE_CHECKS);

@@ -15,6 +15,10 @@ export interface RouteDefinition {
 }
 
 export interface Route {
+  /** The app's start-up waits for this, such as the import of an optional package. */
+  readonly ready?: Promise<unknown>;
+  /** The message patterns whose records would be shared with another guarded handler of theirs. */
+  readonly exclusiveTo?: readonly string[];
   intercept(context: ExecutionContext, next: CallHandler): Observable<unknown>;
 }
 

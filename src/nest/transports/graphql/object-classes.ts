@@ -1,0 +1,48 @@
+import type { Type } from '@nestjs/common';
+
+interface ObjectClass {
+  readonly name: string;
+  readonly target: Type;
+  readonly properties?: readonly { readonly name: string; readonly schemaName: string }[];
+}
+
+let storage: { getObjectTypesMetadata(): unknown[] };
+
+/** Only an app with a guarded mutation loads the package. */
+export async function loadObjectClasses(): Promise<void> {
+  storage = (await import('@nestjs/graphql')).TypeMetadataStorage;
+}
+
+const classesByName = new Map<string, ObjectClass>();
+const namesByPrototype = new WeakMap<object, string | undefined>();
+
+/** The `@ObjectType()` class of a type in the schema. A schema-first app has none. */
+export function classNamed(typeName: string): ObjectClass | undefined {
+  if (!classesByName.has(typeName)) {
+    const all = storage.getObjectTypesMetadata() as ObjectClass[];
+    classesByName.set(
+      typeName,
+      all.find(({ name }) => name === typeName)!,
+    );
+  }
+  return classesByName.get(typeName);
+}
+
+/** The type of the nearest `@ObjectType()` class that the object is an instance of. */
+export function typeNameOf(object: object): string | undefined {
+  const prototype = Object.getPrototypeOf(object) as object | null;
+  if (!prototype) return undefined;
+  if (!namesByPrototype.has(prototype)) {
+    const all = storage.getObjectTypesMetadata() as ObjectClass[];
+    const own = all.find(({ target }) => target.prototype === prototype);
+    const isUnique = own && classNamed(own.name)?.target === own.target;
+    namesByPrototype.set(prototype, isUnique ? own.name : typeNameOf(prototype));
+  }
+  return namesByPrototype.get(prototype);
+}
+
+/** The property that a field reads, which `@Field({ name })` makes differ from the field's name. */
+export function propertyOf(typeName: string, field: string): string {
+  const properties = classNamed(typeName)?.properties;
+  return properties?.find(({ schemaName }) => schemaName === field)?.name ?? field;
+}

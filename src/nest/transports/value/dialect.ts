@@ -1,0 +1,58 @@
+import type { ExecutionContext } from '@nestjs/common';
+import type { CallerKind } from '../../../core/identity.js';
+import type { IdempotencyException } from '../../exceptions.js';
+import type { CallerSource } from '../caller.js';
+
+/** What leaves Nest for one call, after every interceptor and exception filter. */
+export type Answer = { readonly values: readonly unknown[] } | { readonly error: unknown };
+
+/** A call as its transport describes it. */
+export interface Incoming {
+  readonly operation: string;
+  readonly route: string;
+  /** The arguments or the message, where a field may hold the key. */
+  readonly payload: unknown;
+  /** Where the call was sent, which must be equal in a retry whatever the `payload` option says. */
+  readonly address: unknown;
+  readonly caller: CallerSource;
+}
+
+/** For a broker that waits to hear what became of a message. */
+export interface Acknowledger {
+  /** The handler is about to run in a transaction. */
+  awaitCommit(): void;
+  /** Without a refusal, the call has run or was replayed. */
+  answered(refusal?: IdempotencyException): void;
+}
+
+/** What differs between the transports that keep a value. */
+export interface Dialect {
+  readonly kind: CallerKind;
+  /** Tells a caller without a key which field takes it, such as "an idempotencyKey argument". */
+  readonly keyField: string;
+  /** Set when nobody reads the result, so that a call that is known to have run is simply done. */
+  readonly oneWay?: boolean;
+  /** What Nest passes to a handler that has no parameter decorators. */
+  readonly defaultParameters: Record<string, object>;
+  /** Makes the last of Nest's arguments an object that belongs to this call alone. */
+  markCall?(args: unknown[]): void;
+  read(context: ExecutionContext): Incoming;
+  acknowledger?(context: ExecutionContext): Acknowledger | undefined;
+  refuse(refusal: IdempotencyException): unknown;
+  /** Whether the error is of the type with which this transport's handlers say no. */
+  isDeliberate(error: unknown): boolean;
+  /** What Nest answers to an error that no filter took. */
+  unfiltered(error: unknown, context: ExecutionContext): Answer | Promise<Answer>;
+  /** What an exception filter does to fail the call with this error. */
+  fail(error: unknown): unknown;
+  /** Gives the data to store and what the first caller gets. Throws if a replay would differ. */
+  keep(answer: Answer, context: ExecutionContext): Promise<Kept>;
+  restore(kind: Kept['kind'], data: unknown, context: ExecutionContext): Answer;
+}
+
+export interface Kept {
+  readonly kind: 'value' | 'error';
+  /** As `encodeValue` writes it. */
+  readonly text: string;
+  readonly answer: Answer;
+}

@@ -1,0 +1,207 @@
+import { HttpStatus, type ExecutionContext } from '@nestjs/common';
+import { from, isObservable, lastValueFrom, toArray } from 'rxjs';
+import type { Observable, Subscriber } from 'rxjs';
+import { unprotectedAttempt } from '../../../core/attempt.js';
+import type { Ownership } from '../../../core/ownership.js';
+import { NOT_KEPT, type Encoded } from '../../../core/result.js';
+import { decodeValue } from '../../../core/stored-form.js';
+import {
+  IdempotencyException,
+  isDefiniteError,
+  isTemporaryRefusal,
+  notCommitted,
+} from '../../exceptions.js';
+import { Execution, type Ending } from '../../execution.js';
+import { GATE, type Carrier, type Gate } from '../../guarded-handler.js';
+import type { Acknowledger, Answer, Dialect } from './dialect.js';
+import type { Filter } from './enhancers.js';
+
+/** An error that has been through the app's filters, and must not go through them again. */
+export class FilteredError {
+  constructor(readonly error: unknown) {}
+}
+
+function valuesOf(source: Observable<unknown>): Promise<unknown[]> {
+  return lastValueFrom(source.pipe(toArray()));
+}
+
+/** Leaves nothing lazy in the value: an observable's work belongs to the attempt. */
+async function drained(returned: unknown): Promise<unknown> {
+  const value = await returned;
+  return isObservable(value) ? from(await valuesOf(value)) : value;
+}
+
+/**
+ * One call, seen from outside all of its interceptors. It holds the answer until it is saved, and
+ * swaps the saved answer in for a retry. `ValueRoute`, further in, tells it which of the two to do.
+ */
+export class ValueCall implements Carrier {
+  [GATE]?: Gate;
+  /** Nest has an answer, so it is too late to start. */
+  ended = false;
+  private execution: Execution | undefined;
+  private saved: Encoded | undefined;
+  private refusal: IdempotencyException | undefined;
+  private handlerError: unknown;
+  /** The interceptors stopped waiting for the handler, so the answer is not its own. */
+  private overtaken = false;
+  private inTransaction = false;
+  private acknowledger: Acknowledger | undefined;
+
+  constructor(
+    private readonly dialect: Dialect,
+    private readonly context: ExecutionContext,
+    private readonly appFilters: readonly Filter[],
+  ) {}
+
+  /** Subscribes to the rest of Nest's chain, and answers the subscriber. */
+  watch(chain: Observable<unknown>, subscriber: Subscriber<unknown>): () => void {
+    const values: unknown[] = [];
+    const end = (answer: Answer): void => {
+      this.ended = true;
+      this.settle(answer).then(
+        (final) => {
+          if ('error' in final) return subscriber.error(final.error);
+          for (const value of final.values) subscriber.next(value);
+          subscriber.complete();
+        },
+        (error: unknown) => subscriber.error(error),
+      );
+    };
+    const subscription = chain.subscribe({
+      next: (value) => (this.isUnprotected ? subscriber.next(value) : values.push(value)),
+      error: (error: unknown) => end({ error }),
+      complete: () => end({ values }),
+    });
+    // A caller who hangs up does not stop protected work: its retry will want the result.
+    return () => {
+      if (this.isUnprotected) subscription.unsubscribe();
+    };
+  }
+
+  runUnprotected(): void {
+    this[GATE] = { enter: (work) => work(unprotectedAttempt()) };
+  }
+
+  run(ownership: Ownership): void {
+    const execution = (this.execution = new Execution(ownership));
+    this.refusal = undefined;
+    this.inTransaction = ownership.policy.transaction !== false;
+    // A handler that runs settles its own message.
+    if (this.inTransaction) this.broker()?.awaitCommit();
+    else this.acknowledger = undefined;
+    this[GATE] = {
+      enter: (work) =>
+        execution
+          .enter((attempt) => drained(work(attempt)))
+          .catch((error: unknown) => {
+            this.handlerError = error;
+            // Its transaction could not be opened.
+            const refused = execution.state === 'waiting' && error instanceof IdempotencyException;
+            throw refused ? this.refuse(error) : error;
+          }),
+    };
+  }
+
+  replay(saved: Encoded): void {
+    this.saved = saved;
+    this.refusal = undefined;
+    this.broker();
+  }
+
+  /** Returns the error to throw. */
+  refuse(refusal: IdempotencyException): unknown {
+    this.refusal = refusal;
+    this.broker();
+    return this.dialect.refuse(refusal);
+  }
+
+  /** The observable of the inner interceptor has ended or lost its subscriber. */
+  chainClosed(): void {
+    this.overtaken ||= this.execution?.state === 'running';
+  }
+
+  private get isUnprotected(): boolean {
+    return this[GATE] !== undefined && !this.execution;
+  }
+
+  /** First called before the app's interceptors get a result, which they may acknowledge. */
+  private broker(): Acknowledger | undefined {
+    return (this.acknowledger ??= this.dialect.acknowledger?.(this.context));
+  }
+
+  private async settle(answer: Answer): Promise<Answer> {
+    const { saved, execution, dialect } = this;
+    try {
+      if (saved) return final(dialect.restore(saved.kind, decodeValue(saved.text), this.context));
+      if (!execution) return answer;
+      const [ending, outgoing] = await this.judge(execution, answer);
+      // The handler of a transaction that a timeout has doomed may yet acknowledge its message.
+      if (this.inTransaction && ending.kind === 'lost' && execution.state !== 'waiting') {
+        this.refusal = notCommitted();
+      }
+      return (await execution.conclude(ending)) ? outgoing : { error: this.refuse(notCommitted()) };
+    } finally {
+      this.acknowledger?.answered(this.refusal);
+    }
+  }
+
+  /** Never rejects: the record must be concluded whatever happens. */
+  private async judge({ state }: Execution, given: Answer): Promise<[Ending, Answer]> {
+    if (this.overtaken || state === 'running' || state === 'waiting') {
+      return [{ kind: 'lost' }, given];
+    }
+    // An interceptor that maps with an async function emits promises.
+    let answer = 'error' in given ? given : await attempted(Promise.all(given.values));
+    if ('error' in answer) {
+      if (!this.isTheAnswer(answer.error, state === 'failed')) {
+        return [{ kind: state === 'failed' ? 'failure' : 'lost' }, answer];
+      }
+      answer = await this.filtered(answer.error);
+    }
+    try {
+      const { kind, text, answer: outgoing } = await this.dialect.keep(answer, this.context);
+      return [{ kind: 'result', result: { kind, text } }, final(outgoing)];
+    } catch {
+      return [{ kind: 'result', result: NOT_KEPT }, final(answer)];
+    }
+  }
+
+  /** Whether the error is the work's answer, and not a failure to give one. */
+  private isTheAnswer(error: unknown, handlerFailed: boolean): boolean {
+    const { dialect, handlerError } = this;
+    if (!handlerFailed) {
+      return isDefiniteError(error) && error.getStatus() !== Number(HttpStatus.REQUEST_TIMEOUT);
+    }
+    if (isTemporaryRefusal(handlerError)) return false;
+    // Interceptors often wrap every error in the transport's type, so ask what the handler threw.
+    return [error, handlerError].some(isDefiniteError) || dialect.isDeliberate(handlerError);
+  }
+
+  /** Does what Nest would do next, so that what is saved is what the caller gets. */
+  private async filtered(error: unknown): Promise<Answer> {
+    const filter = this.appFilters.findLast(
+      ({ exceptionMetatypes: types }) =>
+        types.length === 0 || types.some((type) => error instanceof type),
+    );
+    try {
+      const returned = filter?.func(error as never, this.context);
+      if (returned === undefined) return await this.dialect.unfiltered(error, this.context);
+      const value: unknown = await Promise.resolve(returned);
+      return { values: isObservable(value) ? await valuesOf(value) : [value] };
+    } catch (thrown) {
+      return { error: thrown };
+    }
+  }
+}
+
+function attempted(values: Promise<unknown[]>): Promise<Answer> {
+  return values.then(
+    (settled) => ({ values: settled }),
+    (error: unknown) => ({ error }),
+  );
+}
+
+function final(answer: Answer): Answer {
+  return 'error' in answer ? { error: new FilteredError(answer.error) } : answer;
+}

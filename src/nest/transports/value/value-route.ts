@@ -1,0 +1,155 @@
+import { randomUUID } from 'node:crypto';
+import type { CallHandler, ExecutionContext } from '@nestjs/common';
+import { CUSTOM_ROUTE_ARGS_METADATA } from '@nestjs/common/constants.js';
+import { Observable, type Subscriber } from 'rxjs';
+import type { Outcome } from '../../../core/engine.js';
+import { fingerprint } from '../../../core/fingerprint.js';
+import type { Encoded } from '../../../core/result.js';
+import {
+  exceptionFor,
+  IdempotencyException,
+  IdempotencyKeyMissingException,
+  payloadError,
+} from '../../exceptions.js';
+import { GATE } from '../../guarded-handler.js';
+import { keyFrom, keyFromHeader } from '../../key.js';
+import { callerOf } from '../caller.js';
+import type { Route, RouteDefinition } from '../transport.js';
+import type { Dialect, Incoming } from './dialect.js';
+import { enhanceFromOutside, UNPIPED } from './enhancers.js';
+import { FilteredError, ValueCall } from './value-call.js';
+
+const NOTHING: Encoded = { kind: 'value', text: 'null' };
+
+const calls = new WeakMap<object, ValueCall>();
+
+function callOf(context: ExecutionContext): ValueCall | undefined {
+  return calls.get(context.getArgs().at(-1) as object);
+}
+
+/** A parameter that Nest fills from the call's context, and that no pipe sees. */
+export function unpiped(take: (context: ExecutionContext) => unknown): object {
+  const factory = (_: unknown, context: ExecutionContext): unknown => take(context);
+  return { data: UNPIPED, factory, pipes: [] };
+}
+
+export const UNPIPED_TYPE = `idempotency${CUSTOM_ROUTE_ARGS_METADATA}`;
+
+/** Separates the `idempotencyKey` field, so that a retry may send its key in the header instead. */
+function splitKey(payload: unknown): [key: unknown, rest: unknown] {
+  if (!Object.hasOwn(Object(payload) as object, 'idempotencyKey')) return [undefined, payload];
+  const { idempotencyKey, ...rest } = payload as Record<string, unknown>;
+  return [idempotencyKey, rest];
+}
+
+/**
+ * A GraphQL field or a message from top to bottom: identify it, claim its key, then run, replay or
+ * refuse. As on HTTP, this happens inside the global interceptors, which may be what sets the user.
+ */
+export class ValueRoute implements Route {
+  private readonly header: string;
+
+  constructor(
+    private readonly definition: RouteDefinition,
+    private readonly dialect: Dialect,
+    readonly ready: Promise<unknown>,
+    readonly exclusiveTo: readonly string[] = [],
+  ) {
+    const { handler, method, settings } = definition;
+    this.header = settings.header.trim().toLowerCase();
+    if (Object.keys(handler.parameters).length === 0)
+      handler.parameters = dialect.defaultParameters;
+    handler.addCarrier(UNPIPED_TYPE, unpiped(callOf));
+    enhanceFromOutside(method, {
+      interceptor: (appFilters) => ({
+        intercept(context, next) {
+          const args = context.getArgs();
+          dialect.markCall?.(args);
+          const call = new ValueCall(dialect, context, appFilters);
+          calls.set(args.at(-1) as object, call);
+          return new Observable((subscriber) => call.watch(next.handle(), subscriber));
+        },
+      }),
+      filter: {
+        exceptionMetatypes: [FilteredError],
+        func: ({ error }: FilteredError) => dialect.fail(error),
+      },
+    });
+  }
+
+  intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
+    const call = callOf(context);
+    if (!call) {
+      throw new Error(
+        `${this.definition.title} was not started, because @Idempotent() cannot see its result. Check that only one copy of @nestjs/core is installed, and that its version is supported.`,
+      );
+    }
+    if (call[GATE]) return next.handle();
+    return new Observable((subscriber) => {
+      this.serve(call, context, next, subscriber).catch((cause: unknown) => {
+        const error = payloadError(cause);
+        subscriber.error(error instanceof IdempotencyException ? call.refuse(error) : error);
+      });
+    });
+  }
+
+  private async serve(
+    call: ValueCall,
+    context: ExecutionContext,
+    next: CallHandler,
+    subscriber: Subscriber<unknown>,
+  ): Promise<void> {
+    const outcome = await this.claim(context, this.dialect.read(context));
+    if (subscriber.closed || call.ended) {
+      // A timeout answered while the claim was under way.
+      if (outcome?.kind === 'run') await outcome.ownership.release();
+      return;
+    }
+
+    if (!outcome || outcome.kind === 'run') {
+      if (outcome) call.run(outcome.ownership);
+      else call.runUnprotected();
+      subscriber.add(() => call.chainClosed());
+      subscriber.add(next.handle().subscribe(subscriber));
+    } else if (outcome.kind === 'replay' || (outcome.kind === 'not-kept' && this.dialect.oneWay)) {
+      call.replay(outcome.kind === 'replay' ? (outcome.result as Encoded) : NOTHING);
+      // A placeholder for the outer interceptors. What they make of it is dropped.
+      subscriber.next(undefined);
+      subscriber.complete();
+    } else throw exceptionFor(outcome);
+  }
+
+  /** Without an outcome, the call runs unprotected. */
+  private async claim(context: ExecutionContext, incoming: Incoming): Promise<Outcome | undefined> {
+    const { engine, settings } = this.definition;
+    const [field, rest] = splitKey(incoming.payload);
+    const key = this.keyOf(context, incoming, field);
+    if (key === undefined && !settings.transaction) return undefined;
+
+    const { scope, credentials } = callerOf(this.definition, context, incoming.caller);
+    const { operation, route, address } = incoming;
+    let content = settings.key ? incoming.payload : rest;
+    if (key === undefined) content = undefined;
+    else if (settings.payload) content = await settings.payload(context);
+    return engine.begin(
+      // A call without a key still needs its transaction, and gets a key that nobody can repeat.
+      { kind: this.dialect.kind, operation, scope, key: key ?? randomUUID(), route },
+      // Stored format: the fields of the array, and their order.
+      fingerprint([address, credentials, content], -1),
+      settings,
+    );
+  }
+
+  private keyOf(context: ExecutionContext, incoming: Incoming, field: unknown): string | undefined {
+    const { settings } = this.definition;
+    const key = settings.key
+      ? keyFrom(settings.key(context))
+      : (keyFrom(field) ?? keyFromHeader(incoming.caller.headers?.[this.header]));
+    if (key !== undefined || !settings.required) return key;
+    throw new IdempotencyKeyMissingException(
+      settings.key
+        ? 'The call lacks the value that its handler uses as the idempotency key.'
+        : `The idempotency key is missing. Send a unique value, such as a UUID, in the ${settings.header.trim()} header or ${this.dialect.keyField}, and the same one on every retry.`,
+    );
+  }
+}

@@ -1,0 +1,209 @@
+import { describe, expect, it } from '@jest/globals';
+import { Controller, Post } from '@nestjs/common';
+import {
+  ClientProxyFactory,
+  EventPattern,
+  GrpcMethod,
+  MessagePattern,
+  RpcException,
+} from '@nestjs/microservices';
+import { Exclude, instanceToPlain } from 'class-transformer';
+import { Idempotent } from 'nestjs-idempotency-keys';
+import { from, lastValueFrom, toArray } from 'rxjs';
+import { startApp } from '../support/app.js';
+import { eventually } from '../support/eventually.js';
+import { pausedWork } from '../support/latch.js';
+import { sharedSuite } from './shared-suite.js';
+import { messageWire, startMicroservice, tcp } from './wires.js';
+
+const MESSAGE = { idempotencyKey: 'k' };
+
+describe('a message over TCP', () => {
+  sharedSuite(messageWire(tcp));
+
+  async function start(controller, serverOptions = {}) {
+    return startMicroservice(await tcp(), { controllers: [controller] }, serverOptions);
+  }
+
+  it('has a record for each pattern, however an object pattern is written', async () => {
+    let runs = 0;
+    @Controller()
+    class Orders {
+      @Idempotent()
+      @MessagePattern(['create', { role: 'orders', cmd: 'cancel' }])
+      change() {
+        return ++runs;
+      }
+    }
+    const { ask, service } = await start(Orders);
+    expect(await ask('create', MESSAGE)).toEqual({ value: 1 });
+    expect(await ask({ role: 'orders', cmd: 'cancel' }, MESSAGE)).toEqual({ value: 2 });
+    expect(await ask({ cmd: 'cancel', role: 'orders' }, MESSAGE)).toEqual({ value: 2 });
+    const operation = '{"cmd":"cancel","role":"orders"}';
+    expect(
+      await service.inspect({ kind: 'message', operation, scope: '', key: 'k' }),
+    ).toBeDefined();
+  });
+
+  it.each([[[1, 2, 3]], [[]], [[{ '@stream': [1, 2] }]]])(
+    'replays the stream %j',
+    async (values) => {
+      let runs = 0;
+      @Controller()
+      class Exports {
+        @Idempotent()
+        @MessagePattern('export')
+        export() {
+          runs++;
+          return from(values);
+        }
+      }
+      const { client } = await start(Exports);
+      const ask = () => lastValueFrom(client.send('export', MESSAGE).pipe(toArray()));
+      expect([await ask(), await ask(), runs]).toEqual([values, values, 1]);
+    },
+  );
+
+  it('finishes and saves for a client that hung up', async () => {
+    const work = pausedWork();
+    @Controller()
+    class Payments {
+      @Idempotent()
+      @MessagePattern('pay')
+      pay() {
+        return from(work.run().then(() => 'paid'));
+      }
+    }
+    const address = await tcp();
+    const { ask } = await startMicroservice(address, { controllers: [Payments] });
+    const impatient = ClientProxyFactory.create(address as any);
+    impatient.send('pay', MESSAGE).subscribe({ error: () => undefined });
+    await work.started;
+    impatient.close();
+    expect((await ask('pay', MESSAGE)).error).toMatchObject({
+      statusCode: 409,
+      code: 'IDEMPOTENCY_IN_PROGRESS',
+      retryAfterSeconds: 1,
+    });
+    work.end();
+    await eventually(async () => expect(await ask('pay', MESSAGE)).toEqual({ value: 'paid' }));
+  });
+
+  it("never replays a field that the server's own serializer hides", async () => {
+    class Receipt {
+      id = 1;
+      @Exclude() secret = 'hunter2';
+    }
+    @Controller()
+    class Receipts {
+      @Idempotent()
+      @MessagePattern('receipt')
+      receipt({ plain }) {
+        return plain ? { id: 2 } : new Receipt();
+      }
+    }
+    const { ask } = await start(Receipts, { serializer: { serialize: (v) => instanceToPlain(v) } });
+    expect(await ask('receipt', MESSAGE)).toEqual({ value: { id: 1 } });
+    expect((await ask('receipt', MESSAGE)).code).toBe('RESPONSE_NOT_KEPT');
+    await ask('receipt', { idempotencyKey: 'p', plain: true });
+    expect(await ask('receipt', { idempotencyKey: 'p', plain: true })).toEqual({
+      value: { id: 2 },
+    });
+  });
+
+  it('runs an event once, stores no value, and leaves an undecorated handler of it alone', async () => {
+    const runs: string[] = [];
+    @Controller()
+    class Listeners {
+      @Idempotent()
+      @EventPattern('paid')
+      mail() {
+        runs.push('mail');
+        return { secret: 'hunter2' };
+      }
+
+      @EventPattern('paid')
+      audit() {
+        runs.push('audit');
+      }
+    }
+    const { client, events, service } = await start(Listeners);
+    for (const expected of [['ran'], ['ran', 'replayed']]) {
+      client.emit('paid', MESSAGE);
+      await eventually(() => expect(events).toEqual(expected));
+    }
+    expect(runs.sort()).toEqual(['audit', 'audit', 'mail']);
+    const report = await service.inspect({
+      kind: 'message',
+      operation: 'paid',
+      scope: '',
+      key: 'k',
+    });
+    expect(report!.result).toEqual({ value: null });
+  });
+
+  it('lists an event as unknown when its handler throws an RpcException', async () => {
+    @Controller()
+    class Listeners {
+      @Idempotent()
+      @EventPattern('paid')
+      mail() {
+        throw new RpcException('The mail server hung up.');
+      }
+    }
+    const { client, service } = await start(Listeners);
+    client.emit('paid', MESSAGE);
+    await eventually(async () =>
+      expect((await service.listUnknown()).records).toMatchObject([{ route: 'event paid' }]),
+    );
+  });
+
+  it('is guarded in a hybrid app whose microservice starts first', async () => {
+    let runs = 0;
+    @Controller()
+    class Payments {
+      @Idempotent()
+      @MessagePattern('pay')
+      pay() {
+        return ++runs;
+      }
+    }
+    const address = await tcp();
+    await startApp({
+      controllers: [Payments],
+      configure: (app) => app.connectMicroservice(address) && app.startAllMicroservices(),
+    });
+    const client = ClientProxyFactory.create(address as any);
+    const ask = () => lastValueFrom(client.send('pay', MESSAGE));
+    const replies = [await ask(), await ask()];
+    client.close();
+    expect(replies).toEqual([1, 1]);
+  });
+
+  it('refuses to start when two guarded handlers share an event', async () => {
+    @Idempotent({ scope: () => 'tenant' })
+    @Controller()
+    class Listeners {
+      @EventPattern('paid') mail() {}
+      @EventPattern(['refunded', 'paid']) book() {}
+    }
+    await expect(start(Listeners)).rejects.toThrow(
+      'Listeners.mail and Listeners.book both have @Idempotent() and the pattern paid',
+    );
+  });
+
+  it('refuses to start with a gRPC method, or a method that is also a route', async () => {
+    @Controller()
+    class Grpc {
+      @Idempotent() @GrpcMethod('Payments') pay() {}
+    }
+    @Controller()
+    class Both {
+      @Idempotent() @Post() @MessagePattern('pay') pay() {}
+    }
+    await expect(start(Grpc)).rejects.toThrow('Grpc.pay is a gRPC method');
+    await expect(start(Both)).rejects.toThrow(
+      'Both.pay has @Idempotent() and serves more than one',
+    );
+  });
+});

@@ -1,0 +1,333 @@
+import { expect, it } from '@jest/globals';
+import {
+  BadRequestException,
+  Catch,
+  ClassSerializerInterceptor,
+  HttpException,
+  Inject,
+  Scope,
+  UseInterceptors,
+  type ExecutionContext,
+} from '@nestjs/common';
+import { APP_FILTER, APP_GUARD, APP_INTERCEPTOR, APP_PIPE } from '@nestjs/core';
+import { Exclude } from 'class-transformer';
+import {
+  CurrentAttempt,
+  Idempotent,
+  MemoryBackend,
+  type Attempt,
+  type IdempotentOptions,
+} from 'nestjs-idempotency-keys';
+import { catchError, defer, map, retry, Subject, takeUntil, throwError, throwIfEmpty } from 'rxjs';
+import { eventually } from '../support/eventually.js';
+import { pausedWork } from '../support/latch.js';
+import type { Setup, Wire } from './wires.js';
+
+class Receipt {
+  id = 1;
+  @Exclude() secret = 'hunter2';
+}
+
+const ORDER = { amount: 45, idempotencyKey: 'k' };
+
+const around = (operator) => ({ intercept: (_, next) => next.handle().pipe(operator) });
+const globally = (provide: string, useValue: unknown) => ({ providers: [{ provide, useValue }] });
+
+function inputOf(context: ExecutionContext) {
+  return context.getArgByIndex(context.getType() === 'rpc' ? 0 : 1);
+}
+
+/** What must hold on every transport that keeps a value. */
+export function sharedSuite(wire: Wire) {
+  const record = { kind: wire.kind, operation: 'pay', scope: '', key: 'k' };
+
+  async function shop(
+    work: (attempt: Attempt, run: number) => unknown = (_, id) => ({ id }),
+    {
+      route,
+      inner = [],
+      ...setup
+    }: Setup & { route?: IdempotentOptions; inner?: (object | Function)[] } = {},
+  ) {
+    const inputs: unknown[] = [];
+
+    @wire.Handlers()
+    class Payments {
+      @wire.Pay()
+      @UseInterceptors(...(inner as any[]))
+      @Idempotent(route)
+      pay(@wire.Input() input: object, @CurrentAttempt() attempt: Attempt) {
+        return work(attempt, inputs.push(input));
+      }
+    }
+    return { ...(await wire.start(Payments, setup)), inputs, runs: () => inputs.length };
+  }
+
+  it('replays the first reply, and runs again for another key', async () => {
+    const { pay, runs } = await shop();
+    expect(await pay(ORDER)).toEqual({ value: { id: 1 } });
+    expect(await pay({ idempotencyKey: 'k', amount: 45 })).toEqual({ value: { id: 1 } });
+    expect(await pay({ ...ORDER, idempotencyKey: 'other' })).toEqual({ value: { id: 2 } });
+    expect(runs()).toBe(2);
+  });
+
+  it('refuses a duplicate while the first call runs', async () => {
+    const work = pausedWork();
+    const { pay, runs } = await shop(() => work.run().then(() => ({ id: 7 })));
+    const first = pay(ORDER);
+    await work.started;
+    expect((await pay(ORDER)).code).toBe('IN_PROGRESS');
+    work.end();
+    expect(await first).toEqual({ value: { id: 7 } });
+    expect(await pay(ORDER)).toEqual({ value: { id: 7 } });
+    expect(runs()).toBe(1);
+  });
+
+  it('gives every one of many simultaneous duplicates the reply when they may wait', async () => {
+    const { pay, runs } = await shop(undefined, { route: { waitMs: 30_000 } });
+    const replies = await Promise.all(Array.from({ length: 20 }, () => pay(ORDER)));
+    expect(replies).toEqual(replies.map(() => ({ value: { id: 1 } })));
+    expect(runs()).toBe(1);
+  });
+
+  it('refuses another payload, a missing key and a blank key', async () => {
+    const { pay, runs } = await shop();
+    await pay(ORDER);
+    expect((await pay({ ...ORDER, amount: 99 })).code).toBe('PAYLOAD_MISMATCH');
+    expect((await pay({ amount: 45 })).code).toBe('KEY_MISSING');
+    expect((await pay({ amount: 45, idempotencyKey: ' ' })).code).toBe('KEY_INVALID');
+    expect(runs()).toBe(1);
+  });
+
+  it('runs a call without a key each time if none is required', async () => {
+    const { pay } = await shop((attempt, id) => ({ id, at: attempt.deriveKey('charge') }), {
+      route: { required: false },
+    });
+    const [first, second] = [await pay({ amount: 45 }), await pay({ amount: 45 })];
+    expect([first.value.id, second.value.id]).toEqual([1, 2]);
+    expect(first.value.at).not.toBe(second.value.at);
+  });
+
+  it.each([APP_GUARD, APP_INTERCEPTOR])('keeps apart two users whom an %s sets', async (token) => {
+    const signIn = (context: ExecutionContext) => {
+      const holder =
+        wire.kind === 'graphql' ? context.getArgByIndex(2).req : context.getArgByIndex(1);
+      holder.user = { id: inputOf(context).user };
+      return true;
+    };
+    const { pay, runs } = await shop(
+      undefined,
+      globally(token, {
+        canActivate: signIn,
+        intercept: (context, next) => signIn(context) && next.handle(),
+      }),
+    );
+    for (const _ of ['first', 'retry']) {
+      expect(await pay({ ...ORDER, user: 'ann' })).toEqual({ value: { id: 1 } });
+      expect(await pay({ ...ORDER, user: 'bob' })).toEqual({ value: { id: 2 } });
+    }
+    expect(runs()).toBe(2);
+  });
+
+  it('follows the key, scope and payload options', async () => {
+    const { pay, service } = await shop((attempt) => ({ at: attempt.key }), {
+      route: { key: (context) => inputOf(context).user, scope: () => 'shop', payload: () => null },
+    });
+    expect(await pay({ user: 'k', amount: 1 })).toEqual({ value: { at: 'k' } });
+    expect(await pay({ user: 'k', amount: 2 })).toEqual({ value: { at: 'k' } });
+    expect(await service.inspect({ ...record, scope: 'shop' })).toMatchObject({ key: 'k' });
+  });
+
+  it('leaves the outcome unknown after an unexpected error, until an operator settles it', async () => {
+    const { pay, runs, service } = await shop(
+      () => Promise.reject(new Error('The provider hung up.')),
+      globally(APP_INTERCEPTOR, around(catchError((error) => throwError(() => wrap(error))))),
+    );
+    // As apps do that give every error the transport's own type.
+    const wrap = (error) => (error.message.includes('hung up') ? wire.decline() : error);
+    expect((await pay(ORDER)).error).toBeDefined();
+    expect((await pay(ORDER)).code).toBe('OUTCOME_UNKNOWN');
+
+    const { records } = await service.listUnknown();
+    expect(records).toMatchObject([record]);
+    await service.resolve(records[0]!, { value: { id: 9 } });
+    expect(await pay(ORDER)).toEqual({ value: { id: 9 } });
+    expect(runs()).toBe(1);
+  });
+
+  it.each([
+    ['the error of the transport', () => wire.decline()],
+    ['a 4xx HttpException', () => new BadRequestException(['too', 'much'])],
+  ])('replays %s', async (_, error) => {
+    const { pay, runs } = await shop(() => Promise.reject(error()));
+    const first = await pay(ORDER);
+    expect(first.error).toBeDefined();
+    expect(await pay(ORDER)).toEqual(first);
+    expect(runs()).toBe(1);
+  });
+
+  it.each(['throws', 'returns'])('replays what an exception filter %s', async (way) => {
+    class NoFunds extends HttpException {}
+    let stamp = 0;
+    @Catch(NoFunds)
+    class Stamping {
+      catch() {
+        if (way === 'returns') return { id: ++stamp };
+        const error = Object.assign(new Error(`No funds ${++stamp}`), { extensions: { stamp } });
+        if (wire.kind === 'graphql') throw error;
+        return throwError(() => ({ message: error.message }));
+      }
+    }
+    const { pay } = await shop(() => Promise.reject(new NoFunds('No funds', 402)), {
+      providers: [{ provide: APP_FILTER, useClass: Stamping }],
+    });
+    const first = await pay(ORDER);
+    expect(first).toMatchObject(
+      way === 'returns' ? { value: { id: 1 } } : { error: { message: 'No funds 1' } },
+    );
+    expect(await pay(ORDER)).toEqual(first);
+    expect(stamp).toBe(1);
+  });
+
+  it('runs again after a failure that the handler calls safe', async () => {
+    const { pay } = await shop((attempt, id) => {
+      if (id > 1) return { id };
+      attempt.allowRetry();
+      throw wire.decline();
+    });
+    expect((await pay(ORDER)).code).toBe('DECLINED');
+    expect(await pay(ORDER)).toEqual({ value: { id: 2 } });
+  });
+
+  it('does not run twice under a retry() interceptor', async () => {
+    const { pay, runs } = await shop(
+      () => Promise.reject(new Error('The provider hung up.')),
+      globally(APP_INTERCEPTOR, around(retry(2))),
+    );
+    expect((await pay(ORDER)).error).toBeDefined();
+    expect(runs()).toBe(1);
+  });
+
+  it.each([
+    ['global', { providers: [{ provide: APP_INTERCEPTOR, useClass: ClassSerializerInterceptor }] }],
+    ['route-level', { inner: [ClassSerializerInterceptor] }],
+  ])('neither shows nor stores a field that a %s serializer hides', async (_, setup) => {
+    const { pay, service } = await shop(() => new Receipt(), setup);
+    expect(await pay(ORDER)).toEqual({ value: { id: 1 } });
+    expect(await pay(ORDER)).toEqual({ value: { id: 1 } });
+    expect((await service.inspect(record))!.result).toEqual({ value: { id: 1 } });
+  });
+
+  it('replays the first envelope of a global interceptor that reads into the value', async () => {
+    let clock = 0;
+    const envelope = around(map((data: any) => ({ at: `t${++clock}`, id: data.id, data })));
+    const { pay } = await shop(undefined, globally(APP_INTERCEPTOR, envelope));
+    const expected = { value: { at: 't1', id: 1, data: { id: 1 } } };
+    expect([await pay(ORDER), await pay(ORDER)]).toEqual([expected, expected]);
+  });
+
+  it('shows global pipes the input alone, and stays protected when they clone', async () => {
+    const seen: unknown[] = [];
+    const transform = (value) => seen.push(value) && structuredClone(value);
+    const { pay, inputs } = await shop(undefined, globally(APP_PIPE, { transform }));
+    expect([await pay(ORDER), await pay(ORDER)]).toEqual([
+      { value: { id: 1 } },
+      { value: { id: 1 } },
+    ]);
+    expect([seen, inputs]).toEqual([[ORDER], [ORDER]]);
+  });
+
+  it('frees the key when a pipe rejects, and replays without asking the pipe', async () => {
+    let limit = 50;
+    const transform = (input) => (input.amount > limit ? Promise.reject(wire.decline()) : input);
+    const { pay, runs } = await shop(undefined, globally(APP_PIPE, { transform }));
+    expect((await pay({ ...ORDER, amount: 99 })).code).toBe('DECLINED');
+    expect(await pay(ORDER)).toEqual({ value: { id: 1 } });
+    limit = 0;
+    expect(await pay(ORDER)).toEqual({ value: { id: 1 } });
+    expect(runs()).toBe(1);
+  });
+
+  it.each(['outside', 'inside'])('keeps the key when a timeout %s ours answers', async (where) => {
+    const work = pausedWork();
+    const deadline = new Subject<void>();
+    const timeout = around((source) =>
+      source.pipe(takeUntil(deadline), throwIfEmpty(wire.decline)),
+    );
+    const { pay, runs } = await shop(
+      () => work.run().then(() => new Receipt()),
+      where === 'inside' ? { inner: [timeout] } : globally(APP_INTERCEPTOR, timeout),
+    );
+    const first = pay(ORDER);
+    await work.started;
+    deadline.next();
+    expect((await first).code).toBe('DECLINED');
+    expect((await pay(ORDER)).code).toBe('IN_PROGRESS');
+    work.end();
+    await eventually(async () => expect((await pay(ORDER)).code).toBe('RESPONSE_NOT_KEPT'));
+    expect(runs()).toBe(1);
+  });
+
+  it('subscribes once to an observable that the handler returns', async () => {
+    let charges = 0;
+    const { pay } = await shop(() => defer(async () => ({ id: ++charges })));
+    expect(await pay(ORDER)).toEqual({ value: { id: 1 } });
+    expect(await pay(ORDER)).toEqual({ value: { id: 1 } });
+    expect(charges).toBe(1);
+  });
+
+  it('delivers a result that cannot be stored, and tells the retry so', async () => {
+    const { pay, runs } = await shop(() => ({ id: 1, cancel: () => undefined }));
+    expect(await pay(ORDER)).toEqual({ value: { id: 1 } });
+    expect((await pay(ORDER)).code).toBe('RESPONSE_NOT_KEPT');
+    expect(runs()).toBe(1);
+  });
+
+  it('does not start the handler when the backend is full', async () => {
+    const { pay, runs } = await shop(undefined, {
+      options: { backend: new MemoryBackend({ maxBytes: 1 }) },
+    });
+    await pay({ ...ORDER, idempotencyKey: 'filling' });
+    expect((await pay(ORDER)).code).toBe('STORE_UNAVAILABLE');
+    expect(runs()).toBe(1);
+  });
+
+  it('guards a request-scoped class whose handler has no parameter decorators', async () => {
+    let runs = 0;
+    @Idempotent()
+    @wire.Handlers()
+    class Payments {
+      constructor(@Inject('id') private readonly id: number) {}
+
+      @wire.Pay()
+      pay(...args: any[]) {
+        runs++;
+        const input = args[wire.kind === 'graphql' ? 1 : 0];
+        return { id: this.id, amount: input.amount, at: `${args.length} arguments` };
+      }
+    }
+    let id = 0;
+    const { pay } = await wire.start(Payments, {
+      providers: [{ provide: 'id', scope: Scope.REQUEST, useFactory: () => ++id }],
+    });
+    const value = { id: 1, amount: 45, at: `${wire.kind === 'graphql' ? 4 : 1} arguments` };
+    expect([await pay(ORDER), await pay(ORDER)]).toEqual([{ value }, { value }]);
+    expect(runs).toBe(1);
+  });
+
+  it('replays after the class and its method were renamed', async () => {
+    const options = { backend: new MemoryBackend() };
+    await (await shop(undefined, { options })).pay(ORDER);
+    @wire.Handlers()
+    class Checkout {
+      @Idempotent()
+      @wire.Pay()
+      charge() {
+        return { id: 2 };
+      }
+    }
+    expect(await (await wire.start(Checkout, { options })).pay(ORDER)).toEqual({
+      value: { id: 1 },
+    });
+  });
+}

@@ -1,0 +1,176 @@
+import { randomUUID } from 'node:crypto';
+import { afterEach } from '@jest/globals';
+import { ApolloDriver } from '@nestjs/apollo';
+import { Controller, type ModuleMetadata, type Type } from '@nestjs/common';
+import { Args, GraphQLModule, Mutation, Resolver } from '@nestjs/graphql';
+import { MercuriusDriver } from '@nestjs/mercurius';
+import {
+  ClientProxyFactory,
+  MessagePattern,
+  Payload,
+  RpcException,
+  Transport,
+} from '@nestjs/microservices';
+import { Test } from '@nestjs/testing';
+import { GraphQLError } from 'graphql';
+import {
+  IdempotencyModule,
+  IdempotencyService,
+  type IdempotencyModuleOptions,
+} from 'nestjs-idempotency-keys';
+import { lastValueFrom } from 'rxjs';
+import { startApp, type AppSetup } from '../support/app.js';
+import { freePort } from '../support/programs.js';
+
+export interface Setup extends ModuleMetadata {
+  options?: IdempotencyModuleOptions;
+}
+
+export interface Reply {
+  value?: any;
+  error?: any;
+  /** A refusal's code, without its prefix. */
+  code?: string;
+}
+
+/** One way to reach a handler named `pay`, which takes `{ amount, user, idempotencyKey }`. */
+export interface Wire {
+  kind: 'graphql' | 'message';
+  Handlers(): ClassDecorator;
+  Pay(): MethodDecorator;
+  Input(...pipes: any[]): ParameterDecorator;
+  /** The error with which a handler says no. */
+  decline: () => Error;
+  start(
+    handlers: Type,
+    setup?: Setup,
+  ): Promise<{ service: IdempotencyService; pay: (input: object) => Promise<Reply> }>;
+}
+
+export const DRIVERS = ['Apollo', 'Mercurius'] as const;
+
+export async function startGraphql(
+  driver: (typeof DRIVERS)[number],
+  schema: object,
+  setup: AppSetup,
+) {
+  const options =
+    driver === 'Apollo'
+      ? { driver: ApolloDriver, includeStacktraceInErrorResponses: false }
+      : { driver: MercuriusDriver };
+  const app = await startApp({
+    ...setup,
+    platform: driver === 'Apollo' ? 'express' : 'fastify',
+    imports: [GraphQLModule.forRoot({ ...options, ...schema } as any)],
+  });
+  return {
+    ...app,
+    ask: async (query: string, key?: string, headers = {}) =>
+      (await app.send('/graphql', { key, headers, body: { query } })).json,
+  };
+}
+
+const typeDefs = `
+  type Receipt { id: Int, amount: Int, secret: String, at: String, data: Receipt }
+  type Query { ping: Int }
+  type Mutation { pay(amount: Int, user: String, idempotencyKey: String): Receipt }`;
+
+export function graphqlWire(driver: (typeof DRIVERS)[number]): Wire {
+  return {
+    kind: 'graphql',
+    Handlers: () => Resolver(),
+    Pay: () => Mutation('pay'),
+    Input: (...pipes) => Args(...pipes),
+    decline: () => new GraphQLError('Declined', { extensions: { code: 'DECLINED' } }),
+    async start(handlers, { providers = [], ...setup } = {}) {
+      const { service, ask } = await startGraphql(
+        driver,
+        { typeDefs },
+        { ...setup, providers: [handlers, ...providers] },
+      );
+      return {
+        service,
+        async pay(input) {
+          const args = Object.entries(input).map(([name, v]) => `${name}: ${JSON.stringify(v)}`);
+          const { data, errors } = await ask(
+            `mutation { pay(${args.join()}) { id amount secret at data { id secret } } }`,
+          );
+          if (!errors) return { value: withoutNulls(data.pay) };
+          const [error] = errors;
+          return { error, code: error.extensions?.code?.replace('IDEMPOTENCY_', '') };
+        },
+      };
+    },
+  };
+}
+
+function withoutNulls(value: unknown) {
+  return JSON.parse(JSON.stringify(value, (_, member) => member ?? undefined) ?? 'null');
+}
+
+const running: { close(): unknown }[] = [];
+
+afterEach(async () => {
+  for (const part of running.splice(0).reverse()) await part.close();
+});
+
+export async function tcp() {
+  return { transport: Transport.TCP, options: { host: '127.0.0.1', port: await freePort() } };
+}
+
+export function rabbit(url: string, queue: string = randomUUID()) {
+  return { transport: Transport.RMQ, options: { urls: [url], queue } };
+}
+
+/** A real microservice and a client of it, which are closed after the test. */
+export async function startMicroservice(
+  address: { transport: Transport; options: object },
+  { options, ...metadata }: Setup,
+  serverOptions = {},
+) {
+  const module = await Test.createTestingModule({
+    ...metadata,
+    imports: [IdempotencyModule.forRoot(options)],
+  })
+    .setLogger({ log: () => undefined, warn: () => undefined, error: () => undefined })
+    .compile();
+  const app = module.createNestMicroservice({
+    ...address,
+    options: { ...address.options, ...serverOptions },
+  });
+  await app.listen();
+  const client = ClientProxyFactory.create(address as any);
+  running.push(app, client);
+  await client.connect();
+  const service = app.get(IdempotencyService);
+  const events: string[] = [];
+  service.on('*', ({ type }) => events.push(type));
+  return {
+    app,
+    client,
+    service,
+    events,
+    ask: (pattern: unknown, message: unknown): Promise<Reply> =>
+      lastValueFrom(client.send(pattern, message), { defaultValue: undefined }).then(
+        (value) => ({ value }),
+        (error) => ({ error, code: error.code?.replace('IDEMPOTENCY_', '') }),
+      ),
+  };
+}
+
+export function messageWire(address: () => any): Wire {
+  return {
+    kind: 'message',
+    Handlers: () => Controller(),
+    Pay: () => MessagePattern('pay'),
+    Input: (...pipes) => Payload(...pipes),
+    decline: () => new RpcException({ message: 'Declined', code: 'DECLINED' }),
+    async start(handlers, setup) {
+      const { service, ask } = await startMicroservice(await address(), {
+        ...setup,
+        controllers: [handlers],
+      });
+      return { service, pay: (input) => ask('pay', input) };
+    },
+  };
+}
