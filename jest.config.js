@@ -1,8 +1,15 @@
+// Fastify's CommonJS packages require() these ES modules, which Jest cannot do before Node 24.9.
+const REQUIRED_ES_MODULES = 'path-to-regexp|cookie|content-disposition';
+
 export default {
   roots: ['<rootDir>/test'],
   testMatch: ['**/*.test.ts'],
   extensionsToTreatAsEsm: ['.ts'],
-  transform: { '\\.ts$': ['ts-jest', { useESM: true, tsconfig: 'test/tsconfig.json' }] },
+  transform: { '\\.[jt]s$': ['ts-jest', { useESM: true, tsconfig: 'test/tsconfig.json' }] },
+  transformIgnorePatterns: [
+    `/node_modules/(?!(.*/node_modules/)?(${REQUIRED_ES_MODULES})/)`,
+    '<rootDir>/dist/',
+  ],
   moduleNameMapper: {
     '^nestjs-idempotency-keys$': '<rootDir>/src/index.ts',
     '^nestjs-idempotency-keys/(redis|postgres)$': '<rootDir>/src/backends/$1/index.ts',

@@ -23,7 +23,10 @@ export interface AppSetup extends ModuleMetadata {
 const running: INestApplication[] = [];
 
 afterEach(async () => {
-  await Promise.all(running.splice(0).map((app) => app.close()));
+  const apps = running.splice(0);
+  // A failed test may have left a request hanging.
+  for (const app of apps) app.getHttpServer().closeAllConnections();
+  await Promise.all(apps.map((app) => app.close()));
 });
 
 /** Starts a real server, which is closed after the test. */

@@ -1,0 +1,415 @@
+import { once } from 'node:events';
+import { PassThrough, pipeline, Readable } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { describe, expect, test } from '@jest/globals';
+import {
+  BadRequestException,
+  Catch,
+  HttpException,
+  Res,
+  ServiceUnavailableException,
+  StreamableFile,
+  UnauthorizedException,
+  UseGuards,
+  UseInterceptors,
+  UsePipes,
+  ValidationPipe,
+} from '@nestjs/common';
+import { IsPositive } from 'class-validator';
+import { from, map, of, retry, timeout } from 'rxjs';
+import type { Platform } from '../support/app.js';
+import { eventually } from '../support/eventually.js';
+import { piping, timeoutOn } from '../support/interceptors.js';
+import { latch, pausedWork } from '../support/latch.js';
+import type { Call, OpenShop, Shop, ShopSetup } from '../support/shop.js';
+import { compressing } from './replies.js';
+
+class Order {
+  @IsPositive() amount!: number;
+}
+
+const declined = () => new HttpException({ reason: 'card declined' }, 402);
+const failing = (error) => () => Promise.reject(error);
+const raw = (message) => message.raw ?? message;
+
+/** The first answer that is not "in progress". */
+const settled = (shop: Shop) =>
+  eventually(async () => {
+    const answer = await shop.pay();
+    expect(answer.code).not.toBe('IN_PROGRESS');
+    return answer;
+  });
+
+export function errorCases(open: OpenShop, platform: Platform) {
+  test('a 402 is the result, and is replayed', async () => {
+    const shop = await open({ handler: failing(declined()) });
+    expect([await shop.pay(), await shop.pay()]).toMatchObject([
+      { status: 402, replayed: false },
+      { status: 402, replayed: true, json: { reason: 'card declined' } },
+    ]);
+    expect(shop.runs).toBe(1);
+  });
+
+  test.each<[string, ShopSetup]>([
+    ['an Error', { handler: failing(new Error('socket hang up')) }],
+    ['a thrown 503', { handler: failing(new ServiceUnavailableException()) }],
+    [
+      'a 500 sent by hand',
+      { response: Res(), handler: ({ response }) => void response.status(500).send('no') },
+    ],
+    ['a result that cannot be serialized', { handler: () => ({ amount: 45n }) }],
+    [
+      'a failure that follows a success, whatever the handler allowed',
+      { handler: ({ attempt }) => (attempt.allowRetry(), { amount: 45n }) },
+    ],
+    [
+      'an allowRetry that throws',
+      { handler: failing(null), route: { allowRetry: (error: any) => error.safe } },
+    ],
+    [
+      'an async allowRetry',
+      { handler: failing(new Error()), route: { allowRetry: (async () => false) as any } },
+    ],
+  ])('%s leaves the outcome unknown, for the operator to find', async (_name, setup) => {
+    const shop = await open(setup);
+    expect((await shop.pay()).status).toBeGreaterThanOrEqual(500);
+    expect(await settled(shop)).toMatchObject({
+      status: 409,
+      code: 'OUTCOME_UNKNOWN',
+      headers: { 'retry-after': '10' },
+    });
+    const { records } = await shop.service.listUnknown();
+    expect(records).toMatchObject([{ kind: 'http', scope: '', key: 'k1', route: 'POST /pay' }]);
+    expect(shop.runs).toBe(1);
+  });
+
+  test('a request that a guard or a pipe rejected may be corrected under its key', async () => {
+    const shop = await open({
+      outer: [
+        UseGuards({ canActivate: (context) => !context.getArgs()[0].headers['x-banned'] }),
+        UsePipes(new ValidationPipe({ expectedType: Order })),
+      ],
+    });
+    expect((await shop.pay({ headers: { 'x-banned': '1' } })).status).toBe(403);
+    expect((await shop.pay({ body: { amount: -1 } })).status).toBe(400);
+    expect([await shop.pay(), await shop.pay()]).toMatchObject([
+      { status: 200 },
+      { replayed: true },
+    ]);
+    expect(shop.runs).toBe(1);
+  });
+
+  const firstFails = (fail: (call: Call) => unknown) => (call: Call) => {
+    if (call.run === 1) return fail(call);
+    return call.response?.status(200).send('paid') ?? 'paid';
+  };
+  const allowedFailure = firstFails(({ attempt: { allowRetry } }) => {
+    allowRetry();
+    throw new ServiceUnavailableException();
+  });
+
+  test.each<[string, ShopSetup]>([
+    ['attempt.allowRetry()', { handler: allowedFailure }],
+    [
+      'the allowRetry option',
+      {
+        handler: firstFails(failing('refused')),
+        route: { allowRetry: (error) => error === 'refused' },
+      },
+    ],
+    [
+      'attempt.allowRetry() and an error sent by hand',
+      {
+        response: Res(),
+        handler: firstFails(
+          ({ attempt, response }) => void (attempt.allowRetry(), response.status(429).send()),
+        ),
+      },
+    ],
+  ])('after %s the retry runs', async (_name, setup) => {
+    const shop = await open(setup);
+    expect((await shop.pay()).status).toBeGreaterThan(400);
+    expect([await settled(shop), await shop.pay()]).toMatchObject([
+      { text: 'paid', replayed: false },
+      { text: 'paid', replayed: true },
+    ]);
+    expect(shop.runs).toBe(2);
+  });
+
+  test('allowRetry() does not free the key of work that succeeded', async () => {
+    const shop = await open({ handler: ({ attempt }) => attempt.allowRetry() });
+    await shop.pay();
+    expect((await shop.pay()).replayed).toBe(true);
+  });
+
+  test.each(['inner', 'outer'])(
+    'an %s retry() runs the handler again only if allowed',
+    async (side) => {
+      const retrying = { [side]: [UseInterceptors(piping(retry(2)))] };
+      const unsafe = await open({ ...retrying, handler: failing(new Error()) });
+      expect([(await unsafe.pay()).status, unsafe.runs]).toEqual([500, 1]);
+
+      const safe = await open({ ...retrying, handler: allowedFailure });
+      expect([(await safe.pay()).text, (await safe.pay()).replayed, safe.runs]).toEqual([
+        'paid',
+        true,
+        2,
+      ]);
+    },
+  );
+
+  /** Hangs up on a request, and lets its handler go on once the server has noticed. */
+  async function hangUpOn(setup: ShopSetup, reply: (call: Call, goOn: Promise<void>) => unknown) {
+    const work = pausedWork();
+    let closed;
+    const shop = await open({
+      ...setup,
+      handler: (call) => {
+        closed = once(raw(call.request).socket, 'close');
+        return reply(call, work.run());
+      },
+    });
+    const client = new AbortController();
+    const first = shop.pay({ signal: client.signal, headers: { 'accept-encoding': 'gzip' } });
+    await work.started;
+    client.abort();
+    await Promise.allSettled([first, closed]);
+    return { shop, goOn: work.end };
+  }
+
+  const long = 'paid '.repeat(20_000);
+  test.each<[string, ShopSetup, (call: Call, goOn: Promise<void>) => unknown]>([
+    ['a value', {}, (_call, goOn) => goOn.then(() => long)],
+    [
+      'a compressed value',
+      { configure: compressing(platform) },
+      (_call, goOn) => goOn.then(() => long),
+    ],
+    ['an Observable', {}, (_call, goOn) => from(goOn).pipe(map(() => long))],
+    [
+      'a file',
+      {},
+      (_call, goOn) => goOn.then(() => new StreamableFile(Readable.from(long.split(/(?<= )/)))),
+    ],
+    [
+      'a late @Res()',
+      { response: Res() },
+      ({ response }, goOn) => void goOn.then(() => void response.send(long)),
+    ],
+  ])('a client who hangs up gets 409 and then the result, for %s', async (_name, setup, reply) => {
+    const { shop, goOn } = await hangUpOn(setup, reply);
+    expect((await shop.pay()).code).toBe('IN_PROGRESS');
+    goOn();
+    expect(await settled(shop)).toMatchObject({ status: 200, replayed: true, text: long });
+    expect(shop.runs).toBe(1);
+  });
+
+  test.each<[string, (call: Call, goOn: Promise<void>) => unknown]>([
+    [
+      'a pipeline',
+      ({ response }) => {
+        const source = new PassThrough();
+        source.write('half');
+        pipeline(source, raw(response), () => undefined);
+      },
+    ],
+    [
+      'writes that stop early',
+      ({ response }, goOn) =>
+        goOn.then(() => void (raw(response).write('half'), raw(response).end())),
+    ],
+  ])('a hang-up during %s leaves the result not kept', async (_name, reply) => {
+    const { shop, goOn } = await hangUpOn({ response: Res() }, reply);
+    goOn();
+    expect(await settled(shop)).toMatchObject({ status: 410 });
+    expect(shop.runs).toBe(1);
+  });
+
+  test('a reply that never comes after a hang-up does not hold the key in progress', async () => {
+    @Catch(RangeError)
+    class Swallow {
+      catch() {}
+    }
+    const swallow = (app) => app.useGlobalFilters(new Swallow());
+    const { shop, goOn } = await hangUpOn(
+      { configure: swallow, route: { leaseMs: 600 } },
+      (_call, going) => going.then(failing(new RangeError())),
+    );
+    goOn();
+    expect((await settled(shop)).code).toBe('OUTCOME_UNKNOWN');
+  });
+
+  describe.each(['inner', 'outer'])('with an %s timeout', (side) => {
+    test.each<[string, (call: Call) => unknown, Record<string, unknown>]>([
+      ['succeeds', () => 'charged', { status: 410 }],
+      ['declines', failing(declined()), { status: 410 }],
+      ['fails', failing(new Error()), { code: 'OUTCOME_UNKNOWN' }],
+    ])(
+      'the 408 is not saved, and the key stays taken when the handler then %s',
+      async (_name, late, expected) => {
+        const work = pausedWork();
+        const shop = await open({
+          [side]: [timeoutOn(work.started)],
+          handler: (call) => work.run().then(() => late(call)),
+        });
+        expect((await shop.pay()).status).toBe(408);
+        expect((await shop.pay()).code).toBe('IN_PROGRESS');
+        work.end();
+        expect(await settled(shop)).toMatchObject(expected);
+        expect(shop.runs).toBe(1);
+      },
+    );
+
+    test("a fallback value is not saved as the handler's result", async () => {
+      const work = pausedWork();
+      const fallback = timeoutOn(work.started, () => of('try later'));
+      const shop = await open({ [side]: [fallback], handler: work.run });
+      expect((await shop.pay()).text).toBe('try later');
+      work.end();
+      expect((await settled(shop)).status).toBe(410);
+    });
+
+    test('a handler whose pipe outlasts it never starts, and the key is free', async () => {
+      const pipe = pausedWork();
+      const slowPipe = UsePipes({ transform: (value) => pipe.run().then(() => value) });
+      const shop = await open({ [side]: [timeoutOn(pipe.started), slowPipe] });
+      expect((await shop.pay()).status).toBe(408);
+      pipe.end();
+      expect(await shop.pay()).toMatchObject({ replayed: false, json: { charge: 1 } });
+      expect(shop.runs).toBe(1);
+    });
+  });
+
+  test('a timeout in middleware is not saved either', async () => {
+    const work = pausedWork();
+    let timedOut = false;
+    const timeOutOnce = (_request, response, next) => {
+      if (!timedOut) void work.started.then(() => response.writeHead(503).end());
+      timedOut = true;
+      next();
+    };
+    const shop = await open({ handler: work.run, configure: (app) => app.use(timeOutOnce) });
+    expect((await shop.pay()).status).toBe(503);
+    expect((await shop.pay()).code).toBe('IN_PROGRESS');
+    work.end();
+    expect((await settled(shop)).status).toBe(410);
+  });
+
+  test('a duplicate that times out while it waits does not run later', async () => {
+    const work = pausedWork();
+    const shop = await open({
+      route: { waitMs: 20_000, allowRetry: () => true },
+      outer: [
+        UseInterceptors({
+          intercept: (context, next) =>
+            context.getArgs()[0].headers['x-hurry']
+              ? next.handle().pipe(timeout(30))
+              : next.handle(),
+        }),
+      ],
+      handler: () => work.run().then(failing(new Error())),
+    });
+    let released = 0;
+    const bothReleased = latch();
+    shop.service.on('released', () => ++released === 2 && bothReleased.open());
+    const first = shop.pay();
+    await work.started;
+    expect((await shop.pay({ headers: { 'x-hurry': '1' } })).status).toBe(500);
+    work.end();
+    await Promise.all([first, bothReleased.opened]);
+    expect(shop.runs).toBe(1);
+  });
+
+  test.each([0, 20_000])('200 equal requests at once run once (waitMs: %i)', async (waitMs) => {
+    const shop = await open({
+      route: { waitMs },
+      handler: ({ run }) => sleep(100, { charge: run }),
+    });
+    const answers = await Promise.all(Array.from({ length: 200 }, () => shop.pay()));
+    const kinds = new Set(answers.map((answer) => answer.code ?? answer.text));
+    if (waitMs === 0) kinds.delete('IN_PROGRESS');
+    expect([...kinds]).toEqual(['{"charge":1}']);
+    expect(shop.runs).toBe(1);
+  });
+
+  test('a duplicate that has waited waitMs in vain gets 409', async () => {
+    const work = pausedWork();
+    const shop = await open({ route: { waitMs: 60 }, handler: work.run });
+    const first = shop.pay();
+    await work.started;
+    expect((await shop.pay()).code).toBe('IN_PROGRESS');
+    work.end();
+    await first;
+  });
+
+  test('a retry is replayed although a pipe would now reject it', async () => {
+    const transform = (value) =>
+      shop.runs > 0 ? Promise.reject(new BadRequestException('exists')) : value;
+    const shop = await open({ outer: [UsePipes({ transform })] });
+    await shop.pay();
+    expect((await shop.pay()).replayed).toBe(true);
+  });
+
+  test('a pipe that clones every value causes no second run', async () => {
+    const shop = await open({
+      configure: (app) =>
+        app.useGlobalPipes({ transform: (value) => JSON.parse(JSON.stringify(value)) }),
+      handler: ({ attempt }) => attempt.deriveKey('charge'),
+    });
+    const first = await shop.pay();
+    expect([first.text.length, (await shop.pay()).text, shop.runs]).toEqual([36, first.text, 1]);
+  });
+
+  test('work that outlasts its TTL stays in progress, and is then replayed until a new TTL ends', async () => {
+    const work = pausedWork();
+    const shop = await open({
+      route: { ttlMs: 1000 },
+      handler: ({ run }) => work.run().then(() => ({ run })),
+    });
+    const first = shop.pay();
+    await work.started;
+    for (const end = performance.now() + 1300; performance.now() < end; await sleep(50)) {
+      expect((await shop.pay()).code).toBe('IN_PROGRESS');
+    }
+    work.end();
+    await first;
+    expect(await shop.pay()).toMatchObject({ replayed: true, json: { run: 1 } });
+    await eventually(async () => expect((await shop.pay()).json).toEqual({ run: 2 }));
+  });
+
+  test('a webhook is keyed by its event id, after its signature is checked', async () => {
+    const canActivate = (context) => {
+      if (context.getArgs()[0].headers.signature !== 'good') throw new UnauthorizedException();
+      return true;
+    };
+    const shop = await open({
+      route: { key: (context) => context.switchToHttp().getRequest().body.id, payload: () => null },
+      outer: [UseGuards({ canActivate })],
+    });
+    const deliver = (signature, body) => shop.pay({ key: undefined, body, headers: { signature } });
+    expect([
+      await deliver('forged', { id: 'evt_1', delivery: 1 }),
+      await deliver('good', { id: 'evt_1', delivery: 1 }),
+      await deliver('good', { id: 'evt_1', delivery: 2 }),
+      await deliver('good', { delivery: 3 }),
+      await deliver('good', { id: { $ne: 1 } }),
+    ]).toMatchObject([
+      { status: 401 },
+      { status: 200, replayed: false },
+      { replayed: true },
+      { code: 'KEY_MISSING' },
+      { code: 'KEY_INVALID' },
+    ]);
+    expect(shop.runs).toBe(1);
+  });
+
+  test("refusals pass through the app's filters", async () => {
+    const filter = {
+      catch: (error, host) =>
+        host.getArgs()[1].status(error.getStatus()).send({ mine: error.code }),
+    };
+    const shop = await open({ configure: (app) => app.useGlobalFilters(filter) });
+    await shop.pay();
+    expect((await shop.pay({ body: {} })).json).toEqual({ mine: 'IDEMPOTENCY_PAYLOAD_MISMATCH' });
+  });
+}

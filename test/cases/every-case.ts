@@ -1,0 +1,26 @@
+import { describe } from '@jest/globals';
+import type { IdempotencyBackend } from 'nestjs-idempotency-keys';
+import { PLATFORMS } from '../support/app.js';
+import { startShop, type OpenShop } from '../support/shop.js';
+import { errorCases } from './errors.js';
+import { keyCases } from './keys.js';
+import { operatorCases } from './operators.js';
+import { replyCases } from './replies.js';
+import { serviceCases } from './service.js';
+import { uploadCases } from './uploads.js';
+
+/** The one suite that every backend passes. Each call of `newBackend` gives an empty one. */
+export function everyCase(newBackend: () => IdempotencyBackend) {
+  describe.each(PLATFORMS)('on %s', (platform) => {
+    const open: OpenShop = (setup = {}) =>
+      startShop({ ...setup, platform, options: { backend: newBackend(), ...setup.options } });
+
+    describe('keys, payloads and callers', () =>
+      keyCases(open, () => ({ platform, options: { backend: newBackend() } })));
+    describe('uploads', () => uploadCases(open, platform));
+    describe('replies', () => replyCases(open, platform));
+    describe('errors and time', () => errorCases(open, platform));
+    describe('the service', () => serviceCases(open));
+    describe('operators', () => operatorCases(open));
+  });
+}

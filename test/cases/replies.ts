@@ -1,0 +1,321 @@
+import { randomUUID } from 'node:crypto';
+import { Readable } from 'node:stream';
+import { gunzipSync } from 'node:zlib';
+import compress from '@fastify/compress';
+import { expect, test } from '@jest/globals';
+import {
+  ClassSerializerInterceptor,
+  ConflictException,
+  Header,
+  HttpCode,
+  Redirect,
+  Res,
+  StreamableFile,
+  UseInterceptors,
+} from '@nestjs/common';
+import { APP_INTERCEPTOR } from '@nestjs/core';
+import { Exclude } from 'class-transformer';
+import compression from 'compression';
+import { delay, map, of } from 'rxjs';
+import type { Platform } from '../support/app.js';
+import type { Answer } from '../support/client.js';
+import { eventually } from '../support/eventually.js';
+import { piping } from '../support/interceptors.js';
+import type { OpenShop, Shop, ShopSetup } from '../support/shop.js';
+
+class Card {
+  last4 = '4242';
+  @Exclude() pan = '4000000000004242';
+}
+
+const BINARY = Buffer.from([0, 255, 10, 128, 13]);
+const raw = (response) => response.raw ?? response;
+const savedBy = async (shop: Shop) =>
+  (await shop.service.inspect({ kind: 'http', scope: '', key: 'k1' }))!.result as any;
+
+function comparable({ status, headers, bytes }: Answer) {
+  const transmission = ['date', 'content-length', 'transfer-encoding', 'idempotent-replayed'];
+  return {
+    status,
+    bytes,
+    headers: Object.entries(headers)
+      .filter(([name]) => !transmission.includes(name))
+      .sort(([a], [b]) => a.localeCompare(b)),
+  };
+}
+
+async function expectReplay(shop: Shop) {
+  const [first, retry] = [await shop.pay(), await shop.pay()];
+  expect(comparable(retry)).toEqual(comparable(first));
+  expect([first.replayed, retry.replayed, shop.runs]).toEqual([false, true, 1]);
+  return first;
+}
+
+export const compressing = (platform: Platform) => (app) =>
+  platform === 'express' ? app.use(compression()) : app.register(compress);
+
+export function replyCases(open: OpenShop, platform: Platform) {
+  test.each<[string, ShopSetup]>([
+    ['global', { providers: [{ provide: APP_INTERCEPTOR, useClass: ClassSerializerInterceptor }] }],
+    ['outer', { outer: [UseInterceptors(ClassSerializerInterceptor)] }],
+    ['inner', { inner: [UseInterceptors(ClassSerializerInterceptor)] }],
+  ])(
+    'a field that a %s serializer hides is in neither reply nor the record',
+    async (_name, setup) => {
+      const shop = await open({ ...setup, handler: () => new Card() });
+      expect((await expectReplay(shop)).json).toEqual({ last4: '4242' });
+      expect((await savedBy(shop)).body.toString()).toBe('{"last4":"4242"}');
+    },
+  );
+
+  const envelope = (app) =>
+    app.useGlobalInterceptors(piping(map((data) => ({ data, at: randomUUID() }))));
+  const stampErrors = (app) =>
+    app.useGlobalFilters({
+      catch: (error, host) =>
+        host.switchToHttp().getResponse().status(error.getStatus()).send({ at: randomUUID() }),
+    });
+  const passthrough = Res({ passthrough: true });
+
+  test.each<[string, ShopSetup, Record<string, unknown>]>([
+    ['an envelope with a timestamp', { configure: envelope }, { json: { data: { charge: 1 } } }],
+    [
+      'a filter with a timestamp',
+      { configure: stampErrors, handler: () => Promise.reject(new ConflictException()) },
+      { status: 409, json: { at: expect.any(String) } },
+    ],
+    [
+      'an outer interceptor that reads into the value',
+      { outer: [UseInterceptors(piping(map((value) => ({ id: value.charge }))))] },
+      { json: { id: 1 } },
+    ],
+    [
+      'a status and a header set at run time',
+      {
+        response: passthrough,
+        handler: ({ response }) => (
+          response.status(202).header('X-Charge', randomUUID()),
+          { queued: true }
+        ),
+      },
+      { status: 202, headers: { 'x-charge': expect.any(String) } },
+    ],
+    [
+      'a header with two values',
+      {
+        response: passthrough,
+        handler: ({ response }) => void response.header('Link', ['<a>', '<b>']),
+      },
+      { headers: { link: '<a>, <b>' } },
+    ],
+    [
+      'a header that the handler removed',
+      {
+        outer: [Header('X-Default', 'yes')],
+        response: passthrough,
+        handler: ({ response }) => void response.removeHeader('X-Default'),
+      },
+      { headers: expect.not.objectContaining({ 'x-default': 'yes' }) },
+    ],
+    ['@HttpCode(204)', { inner: [HttpCode(204)] }, { status: 204, text: '' }],
+    [
+      '@Redirect()',
+      { outer: [Redirect('/default', 303)], handler: ({ run }) => ({ url: `/orders/${run}` }) },
+      { status: 303, headers: { location: '/orders/1' } },
+    ],
+    [
+      '@Header()',
+      { inner: [Header('Location', '/orders/1')] },
+      { headers: { location: '/orders/1' } },
+    ],
+    [
+      '@Res()',
+      { response: Res(), handler: ({ response }) => response.status(201).send({ sent: true }) },
+      { status: 201, json: { sent: true } },
+    ],
+    [
+      '@Res() from a callback',
+      {
+        response: Res(),
+        handler: ({ response }) => void setTimeout(() => response.status(201).send('late'), 20),
+      },
+      { status: 201, text: 'late' },
+    ],
+    [
+      '@Res() by a handler that waits for its reply to leave',
+      {
+        response: Res(),
+        handler: ({ response }) =>
+          new Promise((sent) => raw(response).writeHead(201).end('gone', sent)),
+      },
+      { status: 201, text: 'gone' },
+    ],
+    [
+      '@Res() by a handler that throws afterwards',
+      {
+        response: Res(),
+        handler: ({ response }) => {
+          response.send('paid');
+          throw new Error('the receipt failed');
+        },
+      },
+      { status: 200, text: 'paid' },
+    ],
+    [
+      'raw writes',
+      {
+        response: Res(),
+        handler: async ({ response }) => {
+          response.hijack?.();
+          raw(response).writeHead(201, 'Made', ['X-Raw', 'a', 'X-Raw', 'b']).flushHeaders();
+          const reused = Buffer.from('é1');
+          await new Promise((written) => raw(response).write(reused, written));
+          raw(response).write(reused.fill('x'));
+          raw(response).end('21', 'hex');
+        },
+      },
+      { status: 201, text: 'é1xxx!', headers: { 'x-raw': 'a, b' } },
+    ],
+    [
+      'a stream piped by hand',
+      {
+        response: Res(),
+        handler: ({ response }) => void Readable.from(['a', 'b']).pipe(raw(response)),
+      },
+      { text: 'ab' },
+    ],
+    [
+      'a StreamableFile of a stream',
+      { handler: () => new StreamableFile(Readable.from([BINARY, BINARY]), { type: 'image/png' }) },
+      { bytes: Buffer.concat([BINARY, BINARY]), headers: { 'content-type': 'image/png' } },
+    ],
+    ['a StreamableFile of bytes', { handler: () => new StreamableFile(BINARY) }, { bytes: BINARY }],
+    [
+      'a Buffer',
+      { handler: () => BINARY },
+      platform === 'express' ? { json: BINARY.toJSON() } : { bytes: BINARY },
+    ],
+    ['a string', { handler: () => 'payé\n' }, { text: 'payé\n' }],
+    ['nothing', { handler: () => undefined }, { status: 200, text: '' }],
+    ['an Observable', { handler: () => of({ n: 1 }, { n: 2 }).pipe(delay(1)) }, { json: { n: 2 } }],
+  ])(
+    'the retry gets the same status, headers and bytes with %s',
+    async (_name, setup, expected) => {
+      expect(await expectReplay(await open(setup))).toMatchObject(expected);
+    },
+  );
+
+  test('behind compression, each retry gets a body that it can read', async () => {
+    const order = { items: 'noodles '.repeat(1000) };
+    const shop = await open({ configure: compressing(platform), handler: () => order });
+    const gzip = { headers: { 'accept-encoding': 'gzip' } };
+    const first = await shop.pay(gzip);
+    expect(JSON.parse(gunzipSync(first.bytes).toString())).toEqual(order);
+    expect(await shop.pay()).toMatchObject({ replayed: true, json: order });
+    expect((await shop.pay({ headers: { 'accept-encoding': 'gzip;q=0, identity' } })).json).toEqual(
+      order,
+    );
+    expect(await shop.pay(gzip)).toMatchObject({ replayed: true, bytes: first.bytes });
+    expect(shop.runs).toBe(1);
+  });
+
+  test("a replay carries the retry's own CORS and request-id headers, once", async () => {
+    const shop = await open({
+      configure: (app) => {
+        app.enableCors({ origin: true });
+        app.use((request, response, next) => {
+          response.setHeader('X-Edge', request.headers['x-id']);
+          next();
+        });
+        app.useGlobalInterceptors({
+          intercept: (context, next) => {
+            const [request, response] = context.getArgs();
+            const stamp = (value) => (
+              response.header('X-Request-Id', request.headers['x-id']),
+              value
+            );
+            return next.handle().pipe(map(stamp));
+          },
+        });
+      },
+    });
+    await shop.pay({ headers: { origin: 'https://a.example', 'x-id': '1' } });
+    expect(await shop.pay({ headers: { origin: 'https://b.example', 'x-id': '2' } })).toMatchObject(
+      {
+        replayed: true,
+        headers: {
+          'access-control-allow-origin': 'https://b.example',
+          'x-edge': '2',
+          'x-request-id': '2',
+          vary: 'Origin',
+        },
+      },
+    );
+  });
+
+  test('a cookie is sent the first time and never stored', async () => {
+    const shop = await open({
+      response: passthrough,
+      handler: ({ response }) => void response.header('Set-Cookie', 'session=secret'),
+    });
+    expect((await shop.pay()).headers['set-cookie']).toEqual(['session=secret']);
+    expect((await shop.pay()).headers).not.toHaveProperty('set-cookie');
+    expect(JSON.stringify(await savedBy(shop))).not.toContain('secret');
+  });
+
+  test.each<[string, (text: string) => unknown]>([
+    ['value', (text) => text],
+    ['file', (text) => new StreamableFile(Readable.from(text.match(/.{1,300}/g)!))],
+  ])('a %s past maxResponseBytes is delivered whole but not kept', async (_name, wrap) => {
+    const handler = ({ body }) => wrap('x'.repeat(body.size));
+    const shop = await open({ handler, route: { maxResponseBytes: 1000 } });
+    for (const size of [1001, 100_000]) {
+      const pay = () => shop.pay({ key: `k${size}`, body: { size } });
+      expect((await pay()).text).toHaveLength(size);
+      await eventually(async () =>
+        expect(await pay()).toMatchObject({ status: 410, code: 'RESPONSE_NOT_KEPT' }),
+      );
+    }
+    await shop.pay({ body: { size: 1000 } });
+    expect((await shop.pay({ body: { size: 1000 } })).replayed).toBe(true);
+    expect(shop.runs).toBe(3);
+  });
+
+  async function* breaking() {
+    yield 'half';
+    throw new Error('disk gone');
+  }
+
+  test.each<[string, ShopSetup, string]>([
+    [
+      'a file that breaks',
+      { handler: () => new StreamableFile(Readable.from(breaking())) },
+      'RESPONSE_NOT_KEPT',
+    ],
+    [
+      'a body shorter than its Content-Length',
+      {
+        response: Res(),
+        handler: ({ response }) =>
+          void raw(response).writeHead(200, { 'Content-Length': 9 }).end('half'),
+      },
+      'RESPONSE_NOT_KEPT',
+    ],
+    [
+      'a handler that throws after its first write',
+      {
+        response: Res(),
+        handler: ({ response }) => {
+          raw(response).write('half');
+          throw new Error('query failed');
+        },
+      },
+      'OUTCOME_UNKNOWN',
+    ],
+  ])('a reply cut short by %s is never replayed', async (_name, setup, code) => {
+    const shop = await open(setup);
+    await shop.pay().catch(() => 'the connection was cut');
+    await eventually(async () => expect((await shop.pay()).code).toBe(code));
+    expect(shop.runs).toBe(1);
+  });
+}

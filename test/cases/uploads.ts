@@ -1,0 +1,80 @@
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import multipart from '@fastify/multipart';
+import { afterAll, describe, expect, test } from '@jest/globals';
+import { BadRequestException, UseInterceptors, UsePipes } from '@nestjs/common';
+import * as express from '@nestjs/platform-express';
+import * as fastify from '@nestjs/platform-fastify';
+import type { Platform } from '../support/app.js';
+import type { OpenShop, ShopSetup } from '../support/shop.js';
+
+function form(boundary: string, content: string, note = 'lunch') {
+  const part = (disposition, text) =>
+    `--${boundary}\r\nContent-Disposition: form-data; ${disposition}\r\n\r\n${text}\r\n`;
+  return {
+    body: `${part('name="note"', note)}${part('name="receipt"; filename="a.txt"', content)}--${boundary}--\r\n`,
+    headers: { 'content-type': `multipart/form-data; boundary=${boundary}` },
+  };
+}
+
+export function uploadCases(open: OpenShop, platform: Platform) {
+  const dest = mkdtempSync(join(tmpdir(), 'uploads-'));
+  afterAll(() => rmSync(dest, { recursive: true }));
+
+  const ways: [string, ShopSetup][] = [];
+  // Fastify has upload interceptors from Nest 12 on.
+  const { FileInterceptor, FileFieldsInterceptor } = (
+    platform === 'express' ? express : fastify
+  ) as any;
+  for (const side of FileInterceptor ? ['inner', 'outer'] : []) {
+    const using = (interceptor) => ({ [side]: [UseInterceptors(interceptor)] });
+    ways.push(
+      [`an ${side} interceptor, in memory`, using(FileInterceptor('receipt'))],
+      [
+        `an ${side} interceptor, on disk`,
+        using(FileFieldsInterceptor([{ name: 'receipt' }], { dest })),
+      ],
+    );
+  }
+  for (const attachFieldsToBody of platform === 'fastify' ? [true, 'keyValues'] : []) {
+    const configure = (app) => app.register(multipart, { attachFieldsToBody });
+    ways.push([`attachFieldsToBody: ${attachFieldsToBody}`, { configure }]);
+  }
+
+  describe.each(ways)('an upload read by %s', (_name, way) => {
+    test('is compared by its fields and bytes, not its boundary', async () => {
+      const shop = await open(way);
+      expect((await shop.pay(form('one', 'AAAA'))).status).toBe(200);
+      expect((await shop.pay(form('one', 'AAAB'))).status).toBe(422);
+      expect((await shop.pay(form('one', 'AAAA', 'dinner'))).status).toBe(422);
+      expect((await shop.pay(form('two', 'AAAA'))).replayed).toBe(true);
+      expect(shop.runs).toBe(1);
+    });
+
+    test('is replayed although a pipe would now reject it', async () => {
+      const transform = (value) => {
+        if (shop.runs > 0) throw new BadRequestException('uploaded before');
+        return value;
+      };
+      const shop = await open({ ...way, outer: [...(way.outer ?? []), UsePipes({ transform })] });
+      await shop.pay(form('one', 'AAAA'));
+      expect(await shop.pay(form('two', 'AAAA'))).toMatchObject({
+        replayed: true,
+        json: { charge: 1 },
+      });
+    });
+  });
+
+  test('an upload that nothing has read gets 415, also behind another interceptor', async () => {
+    const shop = await open({
+      inner: [UseInterceptors({ intercept: (_context, next) => next.handle() })],
+      configure: (app) => app.register?.(multipart),
+    });
+    expect(await shop.pay(form('one', 'AAAA'))).toMatchObject({
+      status: 415,
+      code: 'PAYLOAD_UNSUPPORTED',
+    });
+    expect(shop.runs).toBe(0);
+  });
+}

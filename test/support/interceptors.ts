@@ -1,0 +1,25 @@
+import { RequestTimeoutException, UseInterceptors } from '@nestjs/common';
+import {
+  from,
+  raceWith,
+  switchMap,
+  throwError,
+  type Observable,
+  type OperatorFunction,
+} from 'rxjs';
+
+export function piping(operator: OperatorFunction<any, unknown>) {
+  return { intercept: (_context, next) => (next.handle() as Observable<unknown>).pipe(operator) };
+}
+
+/** Acts on the first request as `timeout()` does, but on a signal, so that a busy machine does not matter. */
+export function timeoutOn(
+  signal: Promise<void>,
+  answer: () => Observable<unknown> = () => throwError(() => new RequestTimeoutException()),
+) {
+  let requests = 0;
+  const late = from(signal).pipe(switchMap(answer));
+  return UseInterceptors(
+    piping((handled) => (requests++ === 0 ? handled.pipe(raceWith(late)) : handled)),
+  );
+}
