@@ -1,5 +1,5 @@
 import { HTTPError } from 'ky';
-import type { Order } from '../src/resources.js';
+import type { Order, OrderRequest } from '../src/resources.js';
 import type { Cart } from './cart.js';
 import { announce, byId, dollars, type Tone } from './dom.js';
 import type { Ledger } from './ledger.js';
@@ -12,12 +12,6 @@ const REFUSALS: Record<number, string> = {
 };
 const UNCONFIRMED = 'We are confirming your payment. Please do not order again.';
 
-interface PayOptions {
-  /** The request's name on the timeline, if no tap caused it. */
-  as?: string;
-  loseFirstReply?: boolean;
-}
-
 /** Short, to be easy to compare by eye. A real client uses `crypto.randomUUID()`. */
 function newKey(): string {
   const [number] = crypto.getRandomValues(new Uint32Array(1));
@@ -29,6 +23,7 @@ export class Checkout {
   readonly key = newKey();
   private readonly left = new AbortController();
   private taps = 0;
+  private firstBody: OrderRequest | undefined;
   private answered = false;
 
   constructor(
@@ -51,9 +46,19 @@ export class Checkout {
     this.left.abort();
   }
 
-  async pay({ as, loseFirstReply = false }: PayOptions = {}): Promise<void> {
+  pay({ loseFirstReply = false } = {}): Promise<void> {
+    const body = { ...this.cart.order, reference: this.key };
+    this.firstBody ??= body;
+    return this.post(`Tap ${++this.taps}`, body, loseFirstReply);
+  }
+
+  /** Repeats the first tap now, without waiting for its `Retry-After`. */
+  async askAgain(): Promise<void> {
+    if (this.firstBody) await this.post('Asking again', this.firstBody, false);
+  }
+
+  private async post(tap: string, body: OrderRequest, loseFirstReply: boolean): Promise<void> {
     if (!this.isOpen) return;
-    const tap = as ?? `Tap ${++this.taps}`;
     let sent = 0;
     const fetch = (request: RequestInfo | URL): Promise<Response> =>
       sent++ === 0
@@ -63,7 +68,6 @@ export class Checkout {
     this.answered = false;
     this.tell('waiting', 'Paying…');
     try {
-      const body = { ...this.cart.order, reference: this.key };
       const options = { fetch, signal: this.left.signal };
       const order = await postOnce<Order>(this.url, this.key, body, options).json();
       this.answered = true;

@@ -11,8 +11,7 @@ const protection = byId<HTMLInputElement>('protection');
 const cart = new Cart(menu);
 const ledger = new Ledger((key) => {
   byId('pay').focus({ preventScroll: true });
-  // The customer's page would get there by itself, after its `Retry-After`.
-  if (key === checkout.key) void checkout.pay({ as: 'After resolving' });
+  if (key === checkout.key) void checkout.askAgain();
 });
 let checkout = openCheckout();
 

@@ -5,7 +5,16 @@ import { AppModule } from './app.module.js';
 import { HOST, PORT } from './settings.js';
 import { openStorage } from './storage.js';
 
-const storage = await openStorage();
+function giveUp(remedy: string): (error: NodeJS.ErrnoException) => never {
+  return ({ message, code }) => {
+    console.error(`The sample app cannot start (${message || code}). ${remedy}`);
+    process.exit(1);
+  };
+}
+
+const storage = await openStorage().catch(
+  giveUp('Check REDIS_URL or DATABASE_URL, or unset them to run in memory.'),
+);
 const app = await NestFactory.create<NestExpressApplication>(AppModule.on(storage), {
   logger: ['warn', 'error', 'fatal'],
 });
@@ -13,8 +22,6 @@ app.useStaticAssets(fileURLToPath(new URL('../public', import.meta.url)));
 // Lets a payment under way save its reply before the process ends.
 app.enableShutdownHooks();
 
-await app.listen(PORT, HOST).catch((error: Error) => {
-  console.error(`The sample app cannot listen (${error.message}). Set another PORT or HOST.`);
-  process.exit(1);
-});
+await app.init();
+await app.listen(PORT, HOST).catch(giveUp('Set another PORT or HOST.'));
 console.log(`The sample app is at ${await app.getUrl()} and keeps its records in ${storage.name}.`);

@@ -135,6 +135,7 @@ describeWith(CHROMIUM, 'apt-get install chromium')("the sample app's page", () =
     await shows('message', 'Please do not order again');
     await shows('unknown', await textOf('key'));
 
+    await button('Add Gyoza').click();
     await button('Resolve as paid').click();
     await shows('message', 'Paid $14.00');
     expect((await outcomes()).at(-1)).toBe('201 Paid, Replay');
