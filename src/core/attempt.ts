@@ -12,9 +12,9 @@ export interface Attempt<Tx = unknown> {
   /** The open transaction. Reading it without `transaction: true` throws. */
   readonly tx: Tx;
   /** Says that nothing has happened, so that the key is freed if the work now fails. */
-  allowRetry(): void;
+  readonly allowRetry: () => void;
   /** A UUID to hand to a provider as its idempotency key. Every attempt on a key derives the same. */
-  deriveKey(label: string): string;
+  readonly deriveKey: (label: string) => string;
 }
 
 /** The module's side of an attempt. */
