@@ -96,6 +96,13 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('the sample app with DATABASE_URL', () 
     expect(await app.get('/operator/payments')).toEqual([]);
   });
 
+  it('frees the key of a declined card', async () => {
+    const app = await start({ DATABASE_URL: postgres.url });
+    expect((await app.order('declined', { ...RAMEN, card: 'declined' })).status).toBe(402);
+    expect(await app.order('declined', RAMEN)).toMatchObject({ status: 201, replayed: false });
+    expect(await app.get('/charges')).toHaveLength(1);
+  });
+
   it('keeps no order whose transaction did not commit', async () => {
     const app = await start({ DATABASE_URL: postgres.url, CARD_DELAY_MS: '2000' });
     const answer = app.order('cut', RAMEN);
