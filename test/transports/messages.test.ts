@@ -116,13 +116,13 @@ describe('a message over TCP', () => {
     @Controller()
     class Listeners {
       @Idempotent()
-      @EventPattern('paid')
+      @EventPattern<string>('paid')
       mail() {
         runs.push('mail');
         return { secret: 'hunter2' };
       }
 
-      @EventPattern('paid')
+      @EventPattern<string>('paid')
       audit() {
         runs.push('audit');
       }
@@ -146,7 +146,7 @@ describe('a message over TCP', () => {
     @Controller()
     class Listeners {
       @Idempotent()
-      @EventPattern('paid')
+      @EventPattern<string>('paid')
       mail() {
         throw new RpcException('The mail server hung up.');
       }
@@ -184,7 +184,7 @@ describe('a message over TCP', () => {
     @Idempotent({ scope: () => 'tenant' })
     @Controller()
     class Listeners {
-      @EventPattern('paid') mail() {}
+      @EventPattern<string>('paid') mail() {}
       @EventPattern(['refunded', 'paid']) book() {}
     }
     await expect(start(Listeners)).rejects.toThrow(

@@ -19,8 +19,11 @@ import {
   type IdempotentOptions,
 } from 'nestjs-idempotency-keys';
 import { catchError, defer, map, retry, Subject, takeUntil, throwError, throwIfEmpty } from 'rxjs';
+import { describeWith } from '../support/describe-with.js';
 import { eventually } from '../support/eventually.js';
 import { pausedWork } from '../support/latch.js';
+import { HAS_POSTGRES, INSTALL_POSTGRES } from '../support/postgres-server.js';
+import { ledger } from './ledger.js';
 import type { Setup, Wire } from './wires.js';
 
 class Receipt {
@@ -313,6 +316,27 @@ export function sharedSuite(wire: Wire) {
     const value = { id: 1, amount: 45, at: `${wire.kind === 'graphql' ? 4 : 1} arguments` };
     expect([await pay(ORDER), await pay(ORDER)]).toEqual([{ value }, { value }]);
     expect(runs).toBe(1);
+  });
+
+  describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('in a transaction', () => {
+    it('answers only what was committed, and runs again after a rollback', async () => {
+      const { backend, insert, rows } = await ledger();
+      const { pay } = await shop(
+        async (attempt, id) => {
+          await insert(attempt, id, { doomed: id === 2 });
+          if (id === 1) throw wire.decline();
+          return { id };
+        },
+        { route: { transaction: true }, options: { backend } },
+      );
+      expect((await pay(ORDER)).code).toBe('DECLINED');
+      expect((await pay(ORDER)).code).toBe('STORE_UNAVAILABLE');
+      expect([await pay(ORDER), await pay(ORDER)]).toEqual([
+        { value: { id: 3 } },
+        { value: { id: 3 } },
+      ]);
+      expect(await rows()).toEqual([3]);
+    });
   });
 
   it('replays after the class and its method were renamed', async () => {

@@ -114,6 +114,11 @@ afterEach(async () => {
   for (const part of running.splice(0).reverse()) await part.close();
 });
 
+/** Closes the part after the test, once what was started later has been closed. */
+export function closeLater(part: { close(): unknown }) {
+  running.push(part);
+}
+
 export async function tcp() {
   return { transport: Transport.TCP, options: { host: '127.0.0.1', port: await freePort() } };
 }

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { ExecutionContext } from '@nestjs/common';
+import type * as Microservices from '@nestjs/microservices';
 import { lastValueFrom, throwError } from 'rxjs';
 import { decodeValue, encodeValue } from '../../../core/stored-form.js';
 import type { IdempotencyException } from '../../exceptions.js';
@@ -8,7 +9,7 @@ import type { Acknowledger, Answer, Dialect, Incoming, Kept } from '../value/dia
 import { ValueRoute } from '../value/value-route.js';
 import { headersOf, patternText, subjectOf, type MessageContext } from './message-context.js';
 import { rabbitAcknowledger } from './rabbit-acks.js';
-import { loadServers, type Servers } from './servers.js';
+import { serverOf, watchServers } from './servers.js';
 
 // The metadata of @nestjs/microservices, which the root import must not load.
 const PATTERNS = 'microservices:pattern';
@@ -29,13 +30,15 @@ class MessageDialect implements Dialect {
   readonly kind = 'message';
   readonly keyField = "the message's idempotencyKey field";
   readonly defaultParameters = { [`${PAYLOAD_PARAMETER}:0`]: { index: 0, pipes: [] } };
-  readonly ready = loadServers().then((servers) => (this.servers = servers));
-  private servers!: Servers;
+  readonly ready: Promise<unknown>;
+  private nest!: typeof Microservices;
 
   constructor(
     private readonly patterns: readonly string[],
     readonly oneWay: boolean,
-  ) {}
+  ) {
+    this.ready = watchServers(patterns).then((nest) => (this.nest = nest));
+  }
 
   /** The context will not do: all handlers of an event share it, and a custom server may omit it. */
   markCall(args: unknown[]): void {
@@ -45,6 +48,7 @@ class MessageDialect implements Dialect {
   read(context: ExecutionContext): Incoming {
     const [payload, given] = context.getArgs<[unknown, MessageContext | undefined]>();
     const message = given ?? {};
+    const { queue, consumer } = serverOf(given).options ?? {};
     const subject = subjectOf(message);
     const operation =
       this.patterns.find((pattern) => pattern === subject) ?? this.patterns.toSorted().join(' ');
@@ -52,7 +56,9 @@ class MessageDialect implements Dialect {
       operation,
       route: `${this.oneWay ? 'event' : 'message'} ${operation}`,
       payload,
-      address: subject ?? operation,
+      // Another service that gets the same event and shares the backend has not handled it. A
+      // mismatch tells it so, where a replay would drop the event without a word.
+      address: [subject ?? operation, this.oneWay ? (queue ?? consumer?.groupId) : undefined],
       caller: { user: message.user, headers: headersOf(message) },
     };
   }
@@ -63,7 +69,7 @@ class MessageDialect implements Dialect {
 
   refuse(refusal: IdempotencyException): unknown {
     const { retryAfterSeconds } = refusal;
-    return new this.servers.nest.RpcException({
+    return new this.nest.RpcException({
       ...(refusal.getResponse() as object),
       ...(retryAfterSeconds && { retryAfterSeconds }),
     });
@@ -71,7 +77,7 @@ class MessageDialect implements Dialect {
 
   /** Never for an event: a saved error counts as done, and nobody would have seen it. */
   isDeliberate(error: unknown): boolean {
-    if (this.oneWay || !(error instanceof this.servers.nest.RpcException)) return false;
+    if (this.oneWay || !(error instanceof this.nest.RpcException)) return false;
     const body = error.getError();
     const { status, statusCode, retryAfterSeconds } = Object(body) as Record<string, unknown>;
     const isServerError = Number(statusCode) >= 500 || Number(status) >= 500;
@@ -79,7 +85,7 @@ class MessageDialect implements Dialect {
   }
 
   async unfiltered(error: unknown, context: ExecutionContext): Promise<Answer> {
-    const filter = new this.servers.nest.BaseRpcExceptionFilter();
+    const filter = new this.nest.BaseRpcExceptionFilter();
     return { values: [await lastValueFrom(filter.catch(error, context))] };
   }
 
@@ -87,7 +93,7 @@ class MessageDialect implements Dialect {
     return throwError(() => error);
   }
 
-  async keep(answer: Answer): Promise<Kept> {
+  async keep(answer: Answer, context: ExecutionContext): Promise<Kept> {
     if (this.oneWay) return { kind: 'value', text: 'null', answer };
     let data: unknown;
     if ('error' in answer) data = answer.error;
@@ -96,7 +102,7 @@ class MessageDialect implements Dialect {
 
     const text = encodeValue(data);
     // A server's own serializer comes after us, and may hide the fields of a class.
-    const isSerialized = this.patterns.some((pattern) => this.servers.serialized.has(pattern));
+    const isSerialized = serverOf(context.getArgByIndex(1)).options?.serializer;
     if (isSerialized && !isDeepStrictEqual(data, decodeValue(text))) {
       throw new Error('The serializer could treat the stored value differently.');
     }

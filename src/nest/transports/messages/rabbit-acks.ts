@@ -1,5 +1,6 @@
 import type { IdempotencyException } from '../../exceptions.js';
 import type { Acknowledger } from '../value/dialect.js';
+import { serverOf } from './servers.js';
 
 interface Message {
   readonly fields: { readonly deliveryTag: number };
@@ -9,7 +10,7 @@ interface Message {
 type Verb = 'ack' | 'nack' | 'reject';
 
 /** The part of an amqplib channel that settles a message. */
-export type Channel = Record<Verb, (message: Message, ...flags: boolean[]) => void>;
+type Channel = Record<Verb, (message: Message, ...flags: boolean[]) => void>;
 
 interface Delivery {
   settled: boolean;
@@ -24,7 +25,7 @@ const deliveries = new WeakMap<Message, Delivery>();
  * For a channel on which the app acknowledges by hand. Its interceptors and filters may settle a
  * duplicate too, and RabbitMQ closes a channel on which a message is settled twice.
  */
-export function watchChannel(channel: Channel): void {
+function watchChannel(channel: Channel): void {
   if (watchedChannels.has(channel)) return;
   watchedChannels.add(channel);
   let settledUpTo = 0;
@@ -95,6 +96,7 @@ function unlessClosed(settle: () => void): void {
 export function rabbitAcknowledger(context: unknown): Acknowledger | undefined {
   const rabbit = Object(context) as { getChannelRef?(): Channel; getMessage(): Message };
   const channel = rabbit.getChannelRef?.();
-  if (!channel || !watchedChannels.has(channel)) return undefined;
+  if (!channel || (serverOf(context).noAck ?? true)) return undefined;
+  watchChannel(channel);
   return new RabbitAcknowledger(channel, rabbit.getMessage());
 }

@@ -1,44 +1,59 @@
 import type * as Microservices from '@nestjs/microservices';
 import { patternText } from './message-context.js';
-import { watchChannel, type Channel } from './rabbit-acks.js';
 
-/** What is read of a Nest server, whose options no message's context shows. */
-interface ServerInside {
+type Handler = (payload: unknown, context: unknown) => unknown;
+
+/** What is read of a Nest server. No message's context shows it. */
+export interface ServerInside {
   readonly noAck?: boolean;
-  readonly options?: { readonly serializer?: unknown };
-  addHandler(this: ServerInside, pattern: unknown, ...rest: unknown[]): unknown;
-  setupChannel(this: ServerInside, channel: Channel, ...rest: unknown[]): unknown;
+  readonly options?: {
+    readonly serializer?: unknown;
+    /** RabbitMQ and NATS. */
+    readonly queue?: string;
+    /** Kafka. */
+    readonly consumer?: { readonly groupId?: string };
+  };
 }
 
-export interface Servers {
-  readonly nest: typeof Microservices;
-  /** The patterns of the servers that have a `serializer` option. */
-  readonly serialized: ReadonlySet<string>;
+type AddHandler = (
+  this: ServerInside,
+  pattern: unknown,
+  handler: Handler,
+  ...rest: never[]
+) => void;
+
+const guardedPatterns = new Set<string>();
+const serversByContext = new WeakMap<object, ServerInside>();
+let loading: Promise<typeof Microservices> | undefined;
+
+/** A proxy, because Nest links the handlers of one event through properties of these functions. */
+function noting(server: ServerInside, handler: Handler): Handler {
+  return new Proxy(handler, {
+    apply(target, self, args: Parameters<Handler>) {
+      serversByContext.set(Object(args[1]) as object, server);
+      return target.apply(self, args);
+    },
+  });
 }
 
-let loading: Promise<Servers> | undefined;
-
-async function load(): Promise<Servers> {
+async function load(): Promise<typeof Microservices> {
   const nest = await import('@nestjs/microservices');
-  const serialized = new Set<string>();
-
-  const server = nest.Server.prototype as unknown as ServerInside;
-  const addHandler = Reflect.get(server, 'addHandler');
-  server.addHandler = function (pattern, ...rest) {
-    if (this.options?.serializer) serialized.add(patternText(pattern));
-    return addHandler.call(this, pattern, ...rest);
+  const prototype = nest.Server.prototype as unknown as { addHandler: AddHandler };
+  const { addHandler } = prototype;
+  prototype.addHandler = function (pattern, handler, ...rest) {
+    const isGuarded = guardedPatterns.has(patternText(pattern));
+    addHandler.call(this, pattern, isGuarded ? noting(this, handler) : handler, ...rest);
   };
-
-  const rabbit = nest.ServerRMQ.prototype as unknown as ServerInside;
-  const setupChannel = Reflect.get(rabbit, 'setupChannel');
-  rabbit.setupChannel = function (channel, ...rest) {
-    if (!this.noAck) watchChannel(channel);
-    return setupChannel.call(this, channel, ...rest);
-  };
-  return { nest, serialized };
+  return nest;
 }
 
 /** Only an app with a guarded message handler loads the package. Await it before a server starts. */
-export function loadServers(): Promise<Servers> {
+export function watchServers(patterns: readonly string[]): Promise<typeof Microservices> {
+  for (const pattern of patterns) guardedPatterns.add(pattern);
   return (loading ??= load());
+}
+
+/** The server that delivered a message, by the message's context. */
+export function serverOf(context: unknown): ServerInside {
+  return serversByContext.get(context as object) ?? {};
 }

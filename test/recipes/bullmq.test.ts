@@ -1,0 +1,128 @@
+import { randomUUID } from 'node:crypto';
+import { afterAll, afterEach, beforeAll, expect, it } from '@jest/globals';
+import { BadRequestException } from '@nestjs/common';
+import { Queue, Worker, type Job } from 'bullmq';
+import { Redis } from 'ioredis';
+import type { Attempt, IdempotencyModuleOptions } from 'nestjs-idempotency-keys';
+import { startApp } from '../support/app.js';
+import { describeWith } from '../support/describe-with.js';
+import { eventually } from '../support/eventually.js';
+import { pausedWork } from '../support/latch.js';
+import { recipe } from '../support/recipe.js';
+import { HAS_REDIS, INSTALL_REDIS, sharedRedis } from '../support/redis-server.js';
+
+describeWith(HAS_REDIS, INSTALL_REDIS)('the BullMQ recipe', () => {
+  let redis: Awaited<ReturnType<typeof sharedRedis>>;
+  let connection: Redis;
+  const open: { close(): Promise<void> }[] = [];
+
+  beforeAll(async () => {
+    redis = await sharedRedis();
+    connection = new Redis(redis.url, { maxRetriesPerRequest: null });
+  });
+  afterEach(async () => {
+    for (const part of open.splice(0)) await part.close();
+  });
+  afterAll(async () => {
+    await connection.quit();
+    await redis.stop();
+  });
+
+  async function mailer(
+    work: (run: number, attempt: Attempt) => unknown,
+    options?: IdempotencyModuleOptions,
+  ) {
+    const { once } = await recipe('jobs.md', 'function once');
+    const { service } = await startApp({ options });
+    const queue = new Queue(randomUUID(), { connection });
+    let runs = 0;
+    const processor = once(service, (_, attempt) => work(++runs, attempt));
+    open.push(new Worker(queue.name, processor, { connection }), queue);
+    return {
+      service,
+      queue,
+      runs: () => runs,
+      add: (attempts = 5) => queue.add('receipt', { order: 42 }, { jobId: 'r-42', attempts }),
+      until: (state: string) =>
+        eventually(async () => {
+          expect(await queue.getJobState('r-42')).toBe(state);
+          return (await queue.getJob('r-42')) as Job;
+        }),
+    };
+  }
+
+  it.each([
+    ['the saved result', 'sent', 'sent'],
+    ['nothing, if the result was not kept', () => 'unstorable', null],
+  ])('completes a job that is added again with %s', async (_, result, returnvalue) => {
+    const { add, until, runs } = await mailer(() => result);
+    await add();
+    await (await until('completed')).remove();
+    await add();
+    expect((await until('completed')).returnvalue).toBe(returnvalue);
+    expect(runs()).toBe(1);
+  });
+
+  it('stops retrying a job that failed unexpectedly, until an operator frees it', async () => {
+    const { add, until, runs, service } = await mailer((run) =>
+      run === 1 ? Promise.reject(new Error('The mail server hung up.')) : 'sent',
+    );
+    await add();
+    const job = await until('failed');
+    expect(job).toMatchObject({ failedReason: 'IDEMPOTENCY_OUTCOME_UNKNOWN', attemptsMade: 2 });
+    expect(runs()).toBe(1);
+
+    await service.resolve((await service.listUnknown()).records[0]!, { free: true });
+    await job.retry();
+    expect([(await until('completed')).returnvalue, runs()]).toEqual(['sent', 2]);
+  });
+
+  it('runs a job again after a failure that it calls safe', async () => {
+    const { add, until } = await mailer((run, attempt) => {
+      if (run === 3) return run;
+      attempt.allowRetry();
+      throw new Error('The mail server refused the connection.');
+    });
+    await add();
+    expect((await until('completed')).returnvalue).toBe(3);
+  });
+
+  it("runs a failed job again with the same derived key under onUnknown: 'rerun'", async () => {
+    const keys: string[] = [];
+    const { add, until } = await mailer(
+      (run, attempt) => {
+        keys.push(attempt.deriveKey('send'));
+        if (run < 3) throw new Error('The mail server hung up.');
+      },
+      { onUnknown: 'rerun' },
+    );
+    await add();
+    await until('completed');
+    expect(keys).toEqual([keys[0], keys[0], keys[0]]);
+  });
+
+  it('fails every attempt with a saved 4xx error', async () => {
+    const { add, until, runs } = await mailer(() =>
+      Promise.reject(new BadRequestException('No such address')),
+    );
+    await add();
+    expect(await until('failed')).toMatchObject({
+      failedReason: 'No such address',
+      attemptsMade: 5,
+    });
+    expect(runs()).toBe(1);
+  });
+
+  it('delays a job whose first attempt is still running, and spends no attempt on it', async () => {
+    const { add, until, runs, service, queue } = await mailer(() => 'sent again');
+    const work = pausedWork();
+    const call = { scope: `${queue.name}/receipt`, key: 'r-42', payload: { order: 42 } };
+    const stalled = service.run(call, () => work.run().then(() => 'sent'));
+    await work.started;
+    await add(1);
+    await until('delayed');
+    work.end();
+    await stalled;
+    expect([(await until('completed')).returnvalue, runs()]).toEqual(['sent', 0]);
+  });
+});

@@ -1,0 +1,33 @@
+import { randomUUID } from 'node:crypto';
+import { afterAll } from '@jest/globals';
+import type { Attempt } from 'nestjs-idempotency-keys';
+import { PostgresBackend } from 'nestjs-idempotency-keys/postgres';
+import pg from 'pg';
+import { sharedPostgres } from '../support/postgres-server.js';
+
+let database: { pool: pg.Pool; stop: () => Promise<void> } | undefined;
+
+afterAll(async () => {
+  await database?.pool.end();
+  await database?.stop();
+});
+
+/** A PostgreSQL backend, and a table for handlers to write to in its transactions. */
+export async function ledger() {
+  if (!database) {
+    const { url, stop } = await sharedPostgres();
+    database = { pool: new pg.Pool({ connectionString: url }), stop };
+  }
+  const { pool } = database;
+  const schema = `s${randomUUID().replaceAll('-', '')}`;
+  await pool.query(`CREATE SCHEMA ${schema}; CREATE TABLE ${schema}.ledger (run int)`);
+  return {
+    backend: new PostgresBackend({ pool, schema }),
+    /** A swallowed SQL error dooms the transaction, which then fails at its commit. */
+    insert: async ({ tx }: Attempt, run: number, { doomed }: { doomed: boolean }) => {
+      await tx.query(`INSERT INTO ${schema}.ledger VALUES ($1)`, [run]);
+      if (doomed) await tx.query('SELECT 1 / 0').catch(() => undefined);
+    },
+    rows: async () => (await pool.query(`TABLE ${schema}.ledger`)).rows.map(({ run }) => run),
+  };
+}
