@@ -5,6 +5,7 @@ import { startShop, type OpenShop } from '../support/shop.js';
 import { errorCases } from './errors.js';
 import { keyCases } from './keys.js';
 import { operatorCases } from './operators.js';
+import { randomTrafficCases } from './random-traffic.js';
 import { replyCases } from './replies.js';
 import { serviceCases } from './service.js';
 import { uploadCases } from './uploads.js';
@@ -20,6 +21,7 @@ export function everyCase(newBackend: () => IdempotencyBackend) {
     describe('uploads', () => uploadCases(open, platform));
     describe('replies', () => replyCases(open, platform));
     describe('errors and time', () => errorCases(open, platform));
+    describe('random traffic', () => randomTrafficCases(open));
     describe('the service', () => serviceCases(open));
     describe('operators', () => operatorCases(open));
   });

@@ -1,0 +1,76 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
+import { describe, expect, test } from '@jest/globals';
+import { MemoryBackend } from 'nestjs-idempotency-keys';
+import { PLATFORMS } from '../support/app.js';
+import { eventually } from '../support/eventually.js';
+import { startShop } from '../support/shop.js';
+
+test('after a million short-lived keys the heap shrinks back by itself', async () => {
+  const { stdout } = await promisify(execFile)(process.execPath, [
+    '--expose-gc',
+    '--import',
+    'tsx',
+    'test/backends/million-keys.ts',
+  ]);
+  const { runs, heldAtMost, grewByBytes } = JSON.parse(stdout);
+  expect(runs).toBe(1_000_000);
+  expect(heldAtMost).toBeGreaterThan(1000);
+  expect(grewByBytes).toBeLessThan(5_000_000);
+}, 240_000);
+
+describe.each(PLATFORMS)('on %s', (platform) => {
+  test('expired records go without being asked for', async () => {
+    const backend = new MemoryBackend();
+    const shop = await startShop({ platform, options: { backend }, route: { ttlMs: 1 } });
+    await shop.service.run({ scope: 'lasting', key: 1 }, () => 1);
+    for (let key = 0; key < 20; key++) await shop.pay({ key: String(key) });
+    await eventually(() => expect(backend.size).toBe(1));
+  });
+
+  test('a full backend refuses new keys and drops no live record', async () => {
+    const shop = await startShop({
+      platform,
+      options: { backend: new MemoryBackend({ maxBytes: 5000 }) },
+    });
+    const running: any = await shop.service.begin({ scope: 'slow', key: 1 });
+    const payAll = async () => {
+      const answers: any[] = [];
+      for (let key = 0; key < 30; key++) answers.push(await shop.pay({ key: String(key) }));
+      return answers;
+    };
+    const first = await payAll();
+    const accepted = first.filter((answer) => answer.status === 200).length;
+    expect(accepted).toBeGreaterThan(3);
+    expect(first.at(-1)).toMatchObject({
+      status: 503,
+      code: 'STORE_UNAVAILABLE',
+      headers: { 'retry-after': '1' },
+    });
+    expect(shop.logged).toEqual([expect.stringContaining('Raise maxBytes')]);
+
+    await shop.service.finish(running.attempt, 'x'.repeat(9000));
+    expect(await shop.service.run({ scope: 'slow', key: 1 }, () => '')).toHaveLength(9000);
+    expect((await payAll()).map((answer) => answer.text)).toEqual(
+      first.map((answer) => answer.text),
+    );
+    expect(shop.runs).toBe(accepted);
+  });
+
+  test('a full backend takes new keys again once records expire', async () => {
+    const shop = await startShop({
+      platform,
+      options: { backend: new MemoryBackend({ maxBytes: 1 }), ttlMs: 1 },
+    });
+    const { attempt } = (await shop.service.begin({ scope: 'slow', key: 1 })) as any;
+    expect((await shop.pay()).status).toBe(503);
+    await shop.service.finish(attempt);
+    await eventually(async () => expect((await shop.pay()).status).toBe(200));
+  });
+});
+
+test('a wrong option is named', () => {
+  expect(() => new MemoryBackend({ maxBytes: '1gb' as any })).toThrow(
+    /maxBytes must be a whole number of bytes/,
+  );
+});

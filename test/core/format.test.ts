@@ -1,0 +1,79 @@
+// These values are stored format. A change here orphans live records, and so repeats their work.
+import { describe, expect, test } from '@jest/globals';
+import { MemoryBackend } from 'nestjs-idempotency-keys';
+import { fingerprint } from '../../src/core/fingerprint.js';
+import { deriveKey, nameRecord } from '../../src/core/identity.js';
+import { encodeValue } from '../../src/core/stored-form.js';
+import { PLATFORMS } from '../support/app.js';
+import { startShop } from '../support/shop.js';
+
+const everyType = {
+  text: ['pay', 'é'],
+  numbers: [45, -0.5, Number.NaN, 10n ** 20n],
+  flags: [true, false, null, undefined],
+  $at: new Date(1_800_000_000_000),
+  bytes: Buffer.from([0, 255]),
+  map: new Map([['a', new Set([2, 1])]]),
+};
+
+test('ids and derived keys keep their values', () => {
+  const { id } = nameRecord({
+    kind: 'http',
+    operation: '',
+    scope: 'acme/42',
+    key: 'a1',
+    route: '',
+  });
+  expect([id, deriveKey(id, 'charge')]).toEqual([
+    'a2o_Fl0ObX76I50_Z1S53STY2N_g5KHC4P8cIUdR4LE',
+    '0f3d3792-6c24-422e-8836-6576a13a783c',
+  ]);
+});
+
+test('fingerprints keep their values', () => {
+  expect(fingerprint(everyType)).toBe('OJ-Bmn6_OJIp8jiw8oHZB6iHyMH5DtW643tTM_xQDS4');
+});
+
+test('stored values keep their text', () => {
+  expect(encodeValue(everyType)).toBe(
+    '{"text":["pay","é"],"numbers":[45,-0.5,{"$number":"NaN"},{"$bigint":"100000000000000000000"}],"flags":[true,false,null,{"$undefined":0}],"$$at":{"$date":1800000000000},"bytes":{"$bytes":"AP8="},"map":{"$map":[["a",{"$set":[2,1]}]]}}',
+  );
+});
+
+describe.each(PLATFORMS)('on %s', (platform) => {
+  test('a request keeps its id and its fingerprint', async () => {
+    const claims: string[][] = [];
+    class Recording extends MemoryBackend {
+      override claim(claim) {
+        claims.push([claim.id, claim.fingerprint]);
+        return super.claim(claim);
+      }
+    }
+    const signIn = (request, _response, next) => {
+      if (!request.headers.authorization) request.user = { tenantId: 'acme', id: 42 };
+      next();
+    };
+    const shop = await startShop({
+      platform,
+      options: { backend: new Recording() },
+      configure: (app) => app.use(signIn),
+    });
+    await shop.pay({ key: 'a1', headers: { host: 'shop.example' } }, '/pay?tip=1');
+    await shop.pay({ key: 'a1', body: undefined, headers: { authorization: 'Bearer t' } });
+    await shop.service.run({ scope: 'mail', key: 'a1', payload: { to: 'a' } }, () => 1);
+    expect(claims).toEqual([
+      [
+        'a2o_Fl0ObX76I50_Z1S53STY2N_g5KHC4P8cIUdR4LE',
+        'b2zkClSDX4i1FEGSV-jB6tKpk4jdD7Wv-8tEevJDVY4',
+      ],
+      [
+        'OWRHWLIosL8Z6YoRE9Fe8aIpDAMmnZ95IwhSEB5kjBs',
+        '8veqxnu3fIvn-4sohgS1g90kcvjKTPguubYD6FJ0HMU',
+      ],
+      [
+        'oFhqWSR6ILgOXyCm1XhXfitv3df8s_iVKugMkmgBjpw',
+        'Jekc9k4maVfpIrn6BId_57v3b4UbuWigvZY_CZbV_zE',
+      ],
+    ]);
+  });
+});

@@ -1,0 +1,21 @@
+import { expect, test } from '@jest/globals';
+import fc from 'fast-check';
+import { decodeValue, encodeValue } from '../../src/core/stored-form.js';
+import { plainData } from '../support/plain-data.js';
+
+test('plain data comes back as it went in', () => {
+  fc.assert(
+    fc.property(plainData, (value) => void expect(decodeValue(encodeValue(value))).toEqual(value)),
+    { seed: 2, numRuns: 3000 },
+  );
+});
+
+test("data that looks like a tag or a prototype stays the user's data", () => {
+  const text = '{"__proto__":{"admin":true},"a":{"$date":5},"b":{"$$set":[]}}';
+  const value = decodeValue(encodeValue(JSON.parse(text))) as any;
+  expect([JSON.stringify(value), value.admin]).toEqual([text, undefined]);
+});
+
+test('an invalid date stays one', () => {
+  expect((decodeValue(encodeValue(new Date(Number.NaN))) as Date).getTime()).toBeNaN();
+});

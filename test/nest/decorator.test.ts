@@ -1,0 +1,207 @@
+import { connect } from 'node:http2';
+import { describe, expect, test } from '@jest/globals';
+import { All, Body, Controller, Get, Inject, Injectable, Post, Put, Scope, SetMetadata, Sse, UseInterceptors } from '@nestjs/common';
+import { APP_INTERCEPTOR, REQUEST } from '@nestjs/core';
+import { FastifyAdapter } from '@nestjs/platform-fastify';
+import { Test } from '@nestjs/testing';
+import { CurrentAttempt, IdempotencyInterceptor, IdempotencyModule, Idempotent, type Attempt } from 'nestjs-idempotency-keys';
+import { fakeAttempt } from 'nestjs-idempotency-keys/testing';
+import { PLATFORMS, startApp } from '../support/app.js';
+
+/** Replaces the method, as tracing and transaction decorators do. */
+const Wrapping = (copiesMetadata: boolean) => (_target, _name, descriptor) => {
+  const method = descriptor.value;
+  descriptor.value = async function (this: unknown, ...args) {
+    return method.apply(this, args);
+  };
+  for (const key of copiesMetadata ? Reflect.getOwnMetadataKeys(method) : []) {
+    Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, method), descriptor.value);
+  }
+};
+
+describe.each(PLATFORMS)('on %s', (platform) => {
+  let runs = 0;
+  /** Whether the second of two equal requests is kept from running. */
+  async function guards(app, path, method = 'POST') {
+    const before = runs;
+    for (let tap = 0; tap < 2; tap++) await app.send(path, { key: `${method} ${path}`, method });
+    return { 1: true, 2: false }[runs - before];
+  }
+
+  test('on a class it guards own and inherited writes, and skips reads', async () => {
+    class Base {
+      @Put('inherited') inherited() { runs++; }
+    }
+    @Controller()
+    @Idempotent()
+    class Orders extends Base {
+      @Post('own') own() { runs++; }
+      @Get('read') read() { runs++; }
+      @All('any') any() { runs++; }
+      @Get('asked') @Idempotent() asked() { runs++; }
+    }
+    @Controller('plain')
+    class Plain extends Base {}
+
+    const app = await startApp({ platform, controllers: [Orders, Plain] });
+    expect([
+      await guards(app, '/own'),
+      await guards(app, '/inherited', 'PUT'),
+      await guards(app, '/any', 'DELETE'),
+      await guards(app, '/asked', 'GET'),
+      await guards(app, '/read', 'GET'),
+      await guards(app, '/any', 'OPTIONS'),
+      await guards(app, '/plain/inherited', 'PUT'),
+    ]).toEqual([true, true, true, true, false, false, false]);
+    expect((await app.send('/any', { method: 'GET' })).status).toBe(200);
+  });
+
+  test("a method's options go before its class's, and those before the module's", async () => {
+    class Base {
+      @Post('inherited') @Idempotent({ ttlMs: 5000 }) inherited() {}
+    }
+    @Controller()
+    @Idempotent({ header: 'X-Class', required: false })
+    class Orders extends Base {
+      @Post('strict') @Idempotent({ required: true, header: undefined }) strict() {}
+      @Post('loose') loose() {}
+    }
+    @Controller('plain')
+    class Plain extends Base {}
+
+    const app = await startApp({ platform, options: { header: 'X-Module' }, controllers: [Orders, Plain] });
+    expect((await app.send('/strict')).json.message).toContain('X-Class');
+    expect([(await app.send('/loose')).status, (await app.send('/inherited')).status]).toEqual([201, 201]);
+    expect((await app.send('/plain/inherited')).json.message).toContain('X-Module');
+  });
+
+  test('it works in any order of decorators, on request-scoped controllers, and through direct calls', async () => {
+    @Controller({ scope: Scope.REQUEST })
+    class Orders {
+      constructor(@Inject(REQUEST) readonly request) {}
+      @Idempotent() @Post('above') above() { runs++; }
+      @Wrapping(true) @Post('wrapped') @Idempotent() wrapped() { runs++; }
+      @Post('wrapping') @Idempotent() @Wrapping(false) wrapping() { runs++; }
+      @Post('delegating') @Idempotent() delegating() { return this.above(); }
+      @Post('twice') @Idempotent() @Idempotent() twice() { runs++; }
+    }
+    const app = await startApp({ platform, controllers: [Orders] });
+    for (const path of ['/above', '/wrapped', '/wrapping', '/delegating', '/twice']) {
+      expect([path, await guards(app, path)]).toEqual([path, true]);
+    }
+  });
+
+  test('the handler gets its own arguments and no more', async () => {
+    @Controller()
+    class Orders {
+      @Post() @Idempotent() pay(@CurrentAttempt() attempt: Attempt, @Body('n') n, tip = 'none') {
+        return [attempt.key, attempt.recovering, n, tip, arguments.length];
+      }
+    }
+    const app = await startApp({ platform, controllers: [Orders] });
+    expect((await app.send('/', { key: 'k', body: { n: 1 } })).json).toEqual(['k', false, 1, 'none', 3]);
+  });
+});
+
+test('a unit test calls the handler directly, with a fake attempt', () => {
+  class Orders {
+    @Idempotent()
+    @SetMetadata('role', 'cook')
+    @Post()
+    pay(@Body() amount, @CurrentAttempt() attempt: Attempt) {
+      if (amount > 100) attempt.allowRetry();
+      return attempt.deriveKey('charge');
+    }
+  }
+  const [small, large] = [fakeAttempt(), fakeAttempt({ key: 'other' })];
+  expect(new Orders().pay(45, small)).toBe(fakeAttempt().deriveKey('charge'));
+  expect(new Orders().pay(450, large)).not.toBe(small.deriveKey('charge'));
+  expect([small.retryAllowed, large.retryAllowed]).toEqual([false, true]);
+  const method = Reflect.get(Orders.prototype, 'pay');
+  expect([method.name, Reflect.getMetadata('role', method)]).toEqual(['pay', 'cook']);
+});
+
+describe('the start-up fails where a handler would run unprotected', () => {
+  @Injectable()
+  class Billing {
+    @Idempotent() charge() {}
+  }
+  @Controller()
+  class Replaced {
+    @Post() @Wrapping(false) @Idempotent() pay() {}
+  }
+  @Idempotent()
+  class GuardedBase {}
+  @Controller()
+  class Heir extends GuardedBase {
+    @Post() pay() {}
+  }
+  @Controller()
+  class Forgetful {
+    @Post() pay(@CurrentAttempt() _attempt) {}
+  }
+  @Controller()
+  class Streaming {
+    @Sse() @Idempotent() events() {}
+  }
+  @Controller()
+  class InMemory {
+    @Post() @Idempotent({ transaction: true }) pay() {}
+  }
+
+  test.each<[string, any]>([
+    ['Billing.charge has @Idempotent() but handles no route', { providers: [Billing] }],
+    ['Replaced.pay would run unprotected', { controllers: [Replaced] }],
+    ['Heir.pay would run unprotected', { controllers: [Heir] }],
+    ['Forgetful.pay takes @CurrentAttempt()', { controllers: [Forgetful] }],
+    ['Streaming.events streams events', { controllers: [Streaming] }],
+    ['InMemory.pay asks for a transaction', { controllers: [InMemory] }],
+  ])('%s', (message, setup) => expect(startApp(setup)).rejects.toThrow(message));
+});
+
+test('the interceptor without the decorator refuses to pretend', async () => {
+  let runs = 0;
+  @Controller()
+  class Orders {
+    @Post('local') @UseInterceptors(IdempotencyInterceptor) pay() { runs++; }
+    @Post('global') refund() { runs++; }
+  }
+  const providers = [{ provide: APP_INTERCEPTOR, useClass: IdempotencyInterceptor }];
+  for (const [path, setup] of [['/local', {}], ['/global', { providers }]] as const) {
+    const app = await startApp({ controllers: [Orders], ...setup });
+    expect((await app.send(path, { key: 'k' })).status).toBe(500);
+    expect(app.logged.join()).toContain('Put @Idempotent() on Orders.');
+  }
+  expect(runs).toBe(0);
+});
+
+describe("Fastify's other ways in", () => {
+  async function boot(options) {
+    let runs = 0;
+    @Controller()
+    class Orders {
+      @Post() @Idempotent() pay() { return `charge ${++runs} ${'.'.repeat(100_000)}`; }
+    }
+    const module = await Test.createTestingModule({ imports: [IdempotencyModule.forRoot()], controllers: [Orders] }).compile();
+    return module.createNestApplication(new FastifyAdapter(options)).init() as Promise<any>;
+  }
+
+  test('inject() gets replays', async () => {
+    const app = await boot({});
+    const pay = () => app.inject({ method: 'POST', url: '/', payload: { n: 1 }, headers: { 'idempotency-key': 'k' } });
+    const [first, retry] = [await pay(), await pay()];
+    await app.close();
+    expect([retry.body.slice(0, 8), retry.body === first.body, retry.headers['idempotent-replayed']]).toEqual(['charge 1', true, 'true']);
+  });
+
+  test('HTTP/2 gets replays', async () => {
+    const app = await boot({ http2: true });
+    await app.listen(0, '127.0.0.1');
+    const session = connect(await app.getUrl());
+    const pay = async () => (await session.request({ ':method': 'POST', 'idempotency-key': 'k' }, { endStream: true }).toArray()).join('');
+    const [first, retry] = [await pay(), await pay()];
+    session.close();
+    await app.close();
+    expect([retry.slice(0, 8), retry.length, retry === first]).toEqual(['charge 1', 100_009, true]);
+  });
+});
