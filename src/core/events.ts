@@ -1,5 +1,5 @@
 import type { Subject } from './identity.js';
-import { A_FUNCTION, checkOptions, oneOf } from './option-checks.js';
+import { A_FUNCTION, checkOptions, oneOf, show } from './option-checks.js';
 
 const EVENT_TYPES = [
   'ran',
@@ -49,7 +49,7 @@ const OUTAGE_LOG_EVERY_MS = 5000;
 export function messageOf(error: unknown): string {
   const { message, code } = Object(error) as { message?: string; code?: string };
   // A refused connection to a host with two addresses has a code and an empty message.
-  return message || code || String(error);
+  return message || code || (typeof error === 'string' ? error : show(error));
 }
 
 export class Events {
