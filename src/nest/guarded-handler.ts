@@ -29,13 +29,14 @@ export type ParameterMetadata = Record<string, { index: number; pipes?: unknown[
 export class GuardedHandler {
   /** Stands in for the method. Called directly, as in a unit test, it only passes the call on. */
   readonly wrapper: Method;
+  /** Those of each `@Idempotent()` on the method itself. A later one overrides an earlier one. */
+  readonly options: IdempotentOptions[] = [];
   private carrierPosition: number | undefined;
 
   constructor(
     readonly prototype: object,
     readonly name: string | symbol,
     private readonly method: Method,
-    public options: IdempotentOptions,
     /** Set when only the class is decorated. */
     readonly skipsReads: boolean,
     readonly interceptor: Type<NestInterceptor>,

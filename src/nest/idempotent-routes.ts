@@ -2,15 +2,15 @@ import { Inject, Injectable, type ExecutionContext } from '@nestjs/common';
 import { DiscoveryService, MetadataScanner } from '@nestjs/core';
 import { ATTEMPT_POSITIONS, HANDLER, type GuardedHandler, type Method } from './guarded-handler.js';
 import { IdempotencyContext } from './idempotency.context.js';
-import { override } from './options.js';
+import { override, type IdempotentOptions, type RouteSettings } from './options.js';
 import { graphqlTransport } from './transports/graphql/graphql-transport.js';
 import { httpTransport } from './transports/http/http-transport.js';
 import { messageTransport } from './transports/messages/message-transport.js';
 import { documentRoute } from './transports/openapi.js';
 import type { Route, Transport } from './transports/transport.js';
 
-/** Metadata on a class under `@Idempotent()`, which its subclasses inherit. */
-export const GUARDED_CLASS = Symbol('idempotent class');
+/** Metadata on a class: the options of each `@Idempotent()` on its base classes and on itself. */
+export const CLASS_OPTIONS = Symbol('idempotent class');
 
 const TRANSPORTS: readonly Transport[] = [httpTransport, graphqlTransport, messageTransport];
 
@@ -34,8 +34,9 @@ export function methodsOf(prototype: object): [string, Method][] {
  */
 @Injectable()
 export class IdempotentRoutes {
-  private readonly routes = new Map<GuardedHandler, Route>();
-  private readonly routesByMethod = new WeakMap<object, Route>();
+  /** By handler and then by class, since subclasses share a handler but not their options. */
+  private readonly routes = new Map<GuardedHandler, Map<object, Route>>();
+  private readonly handlers = new WeakMap<object, GuardedHandler>();
   private readonly titlesByPattern = new Map<string, string>();
 
   constructor(
@@ -51,31 +52,33 @@ export class IdempotentRoutes {
 
   /** Resolves once every route can take calls. */
   async ready(): Promise<void> {
-    for (const route of this.routes.values()) await route.ready;
+    for (const byClass of this.routes.values()) {
+      for (const route of byClass.values()) await route.ready;
+    }
   }
 
   of(context: ExecutionContext): Route {
     const method = context.getHandler();
-    let route = this.routesByMethod.get(method);
-    if (route) return route;
-    route = this.routes.get(Reflect.getMetadata(HANDLER, method) as GuardedHandler);
+    let handler = this.handlers.get(method);
+    if (!handler)
+      this.handlers.set(method, (handler = Reflect.getMetadata(HANDLER, method) as GuardedHandler));
+    const route = this.routes.get(handler)?.get(context.getClass().prototype as object);
     if (!route) {
       throw new Error(
         `IdempotencyInterceptor does not work alone. Put @Idempotent() on ${context.getClass().name}.${method.name} or its class instead.`,
       );
     }
-    this.routesByMethod.set(method, route);
     return route;
   }
 
   private examine(prototype: object, name: string, method: Method): void {
     const title = `${prototype.constructor.name}.${name}`;
     const handler = Reflect.getMetadata(HANDLER, method) as GuardedHandler | undefined;
-    if (handler) return this.add(title, handler, method);
+    if (handler) return this.add(title, prototype, handler, method);
 
     const declared = (key: symbol): boolean => Reflect.hasMetadata(key, prototype, name);
     const inheritsGuard =
-      Reflect.hasMetadata(GUARDED_CLASS, prototype.constructor) && writes(method);
+      Reflect.hasMetadata(CLASS_OPTIONS, prototype.constructor) && writes(method);
     if (inheritsGuard || (declared(HANDLER) && transportOf(method))) {
       throw new Error(
         `${title} would run unprotected: @Idempotent() is on its base class, or under a decorator that replaces the method. Put @Idempotent() on it, above its other decorators.`,
@@ -86,7 +89,7 @@ export class IdempotentRoutes {
     }
   }
 
-  private add(title: string, handler: GuardedHandler, method: Method): void {
+  private add(title: string, prototype: object, handler: GuardedHandler, method: Method): void {
     const transport = transportOf(method);
     if (!transport) {
       throw new Error(
@@ -99,13 +102,21 @@ export class IdempotentRoutes {
       );
     }
     const { engine, routeSettings } = this.context;
-    const settings = override(routeSettings, handler.options);
+    const ofClass = (Reflect.getMetadata(CLASS_OPTIONS, prototype.constructor) ??
+      []) as IdempotentOptions[];
+    const settings = [...ofClass, ...handler.options].reduce<RouteSettings>(
+      override,
+      routeSettings,
+    );
     if (settings.transaction) this.context.checkTransactions(title);
     const definition = { title, handler, method, settings, engine };
     const route = transport.prepare(definition);
     if (transport === httpTransport) documentRoute(definition);
     for (const pattern of route.exclusiveTo ?? []) this.reserve(pattern, title);
-    this.routes.set(handler, route);
+    this.routes.set(
+      handler,
+      (this.routes.get(handler) ?? new Map<object, Route>()).set(prototype, route),
+    );
   }
 
   /** Two scope functions may well return the same, so a scope would not make this safe. */

@@ -1,57 +1,37 @@
 import { checkOptions } from '../core/option-checks.js';
 import { GuardedHandler, HANDLER, type Method } from './guarded-handler.js';
 import { IdempotencyInterceptor } from './idempotency.interceptor.js';
-import { GUARDED_CLASS, methodsOf, writes } from './idempotent-routes.js';
+import { CLASS_OPTIONS, methodsOf, writes } from './idempotent-routes.js';
 import { ROUTE_CHECKS, type IdempotentOptions } from './options.js';
-
-function withDefaults(options: IdempotentOptions, defaults: IdempotentOptions): IdempotentOptions {
-  const given = Object.entries(options).filter(([, value]) => value !== undefined);
-  return { ...defaults, ...Object.fromEntries(given) };
-}
 
 function guardMethod(
   prototype: object,
   name: string | symbol,
   descriptor: PropertyDescriptor,
-  options: IdempotentOptions,
-): void {
-  const handler = Reflect.getOwnMetadata(HANDLER, prototype, name) as GuardedHandler | undefined;
-  if (handler) {
-    handler.options = withDefaults(handler.options, options);
-    return;
-  }
-  const method = descriptor.value as Method;
-  descriptor.value = new GuardedHandler(
+): GuardedHandler {
+  const earlier = Reflect.getOwnMetadata(HANDLER, prototype, name) as GuardedHandler | undefined;
+  if (earlier) return earlier;
+  const handler = new GuardedHandler(
     prototype,
     name,
-    method,
-    options,
+    descriptor.value as Method,
     false,
     IdempotencyInterceptor,
-  ).wrapper;
+  );
+  descriptor.value = handler.wrapper;
+  return handler;
 }
 
 function guardClass(target: { prototype: object }, options: IdempotentOptions): void {
   const { prototype } = target;
-  Reflect.defineMetadata(GUARDED_CLASS, true, target);
+  const inherited = (Reflect.getMetadata(CLASS_OPTIONS, target) ?? []) as IdempotentOptions[];
+  Reflect.defineMetadata(CLASS_OPTIONS, [...inherited, options], target);
   for (const [name, method] of methodsOf(prototype)) {
-    if (Reflect.hasOwnMetadata(HANDLER, prototype, name)) {
-      guardMethod(prototype, name, { value: method }, options);
-    } else if (!Reflect.hasMetadata(HANDLER, method) && writes(method)) {
-      const { wrapper } = new GuardedHandler(
-        prototype,
-        name,
-        method,
-        options,
-        true,
-        IdempotencyInterceptor,
-      );
-      Object.defineProperty(prototype, name, {
-        value: wrapper,
-        writable: true,
-        configurable: true,
-      });
-    }
+    const guarded =
+      Reflect.hasMetadata(HANDLER, method) || Reflect.hasOwnMetadata(HANDLER, prototype, name);
+    if (guarded || !writes(method)) continue;
+    const { wrapper } = new GuardedHandler(prototype, name, method, true, IdempotencyInterceptor);
+    Object.defineProperty(prototype, name, { value: wrapper, writable: true, configurable: true });
   }
 }
 
@@ -69,6 +49,6 @@ export function Idempotent(options: IdempotentOptions = {}): MethodDecorator & C
         `@Idempotent() goes on a method or a class, and ${String(name)} is neither.`,
       );
     }
-    guardMethod(target, name, descriptor, options);
+    guardMethod(target, name, descriptor).options.push(options);
   };
 }

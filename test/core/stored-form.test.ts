@@ -5,7 +5,7 @@ import { plainData } from '../support/plain-data.js';
 
 test('plain data comes back as it went in', () => {
   fc.assert(
-    fc.property(plainData, (value) => void expect(decodeValue(encodeValue(value))).toEqual(value)),
+    fc.property(plainData, (value) => expect(decodeValue(encodeValue(value))).toEqual(value)),
     { seed: 2, numRuns: 3000 },
   );
 });

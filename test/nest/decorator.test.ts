@@ -1,10 +1,29 @@
 import { connect } from 'node:http2';
 import { describe, expect, test } from '@jest/globals';
-import { All, Body, Controller, Get, Inject, Injectable, Post, Put, Scope, SetMetadata, Sse, UseInterceptors } from '@nestjs/common';
+import {
+  All,
+  Body,
+  Controller,
+  Get,
+  Inject,
+  Injectable,
+  Post,
+  Put,
+  Scope,
+  SetMetadata,
+  Sse,
+  UseInterceptors,
+} from '@nestjs/common';
 import { APP_INTERCEPTOR, REQUEST } from '@nestjs/core';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Test } from '@nestjs/testing';
-import { CurrentAttempt, IdempotencyInterceptor, IdempotencyModule, Idempotent, type Attempt } from 'nestjs-idempotency-keys';
+import {
+  CurrentAttempt,
+  IdempotencyInterceptor,
+  IdempotencyModule,
+  Idempotent,
+  type Attempt,
+} from 'nestjs-idempotency-keys';
 import { fakeAttempt } from 'nestjs-idempotency-keys/testing';
 import { PLATFORMS, startApp } from '../support/app.js';
 
@@ -30,15 +49,25 @@ describe.each(PLATFORMS)('on %s', (platform) => {
 
   test('on a class it guards own and inherited writes, and skips reads', async () => {
     class Base {
-      @Put('inherited') inherited() { runs++; }
+      @Put('inherited') inherited() {
+        runs++;
+      }
     }
     @Controller()
     @Idempotent()
     class Orders extends Base {
-      @Post('own') own() { runs++; }
-      @Get('read') read() { runs++; }
-      @All('any') any() { runs++; }
-      @Get('asked') @Idempotent() asked() { runs++; }
+      @Post('own') own() {
+        runs++;
+      }
+      @Get('read') read() {
+        runs++;
+      }
+      @All('any') any() {
+        runs++;
+      }
+      @Get('asked') @Idempotent() asked() {
+        runs++;
+      }
     }
     @Controller('plain')
     class Plain extends Base {}
@@ -69,9 +98,15 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     @Controller('plain')
     class Plain extends Base {}
 
-    const app = await startApp({ platform, options: { header: 'X-Module' }, controllers: [Orders, Plain] });
+    const app = await startApp({
+      platform,
+      options: { header: 'X-Module' },
+      controllers: [Orders, Plain],
+    });
     expect((await app.send('/strict')).json.message).toContain('X-Class');
-    expect([(await app.send('/loose')).status, (await app.send('/inherited')).status]).toEqual([201, 201]);
+    expect([(await app.send('/loose')).status, (await app.send('/inherited')).status]).toEqual([
+      201, 201,
+    ]);
     expect((await app.send('/plain/inherited')).json.message).toContain('X-Module');
   });
 
@@ -79,11 +114,21 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     @Controller({ scope: Scope.REQUEST })
     class Orders {
       constructor(@Inject(REQUEST) readonly request) {}
-      @Idempotent() @Post('above') above() { runs++; }
-      @Wrapping(true) @Post('wrapped') @Idempotent() wrapped() { runs++; }
-      @Post('wrapping') @Idempotent() @Wrapping(false) wrapping() { runs++; }
-      @Post('delegating') @Idempotent() delegating() { return this.above(); }
-      @Post('twice') @Idempotent() @Idempotent() twice() { runs++; }
+      @Idempotent() @Post('above') above() {
+        runs++;
+      }
+      @Wrapping(true) @Post('wrapped') @Idempotent() wrapped() {
+        runs++;
+      }
+      @Post('wrapping') @Idempotent() @Wrapping(false) wrapping() {
+        runs++;
+      }
+      @Post('delegating') @Idempotent() delegating() {
+        return this.above();
+      }
+      @Post('twice') @Idempotent() @Idempotent() twice() {
+        runs++;
+      }
     }
     const app = await startApp({ platform, controllers: [Orders] });
     for (const path of ['/above', '/wrapped', '/wrapping', '/delegating', '/twice']) {
@@ -99,7 +144,13 @@ describe.each(PLATFORMS)('on %s', (platform) => {
       }
     }
     const app = await startApp({ platform, controllers: [Orders] });
-    expect((await app.send('/', { key: 'k', body: { n: 1 } })).json).toEqual(['k', false, 1, 'none', 3]);
+    expect((await app.send('/', { key: 'k', body: { n: 1 } })).json).toEqual([
+      'k',
+      false,
+      1,
+      'none',
+      3,
+    ]);
   });
 });
 
@@ -163,11 +214,18 @@ test('the interceptor without the decorator refuses to pretend', async () => {
   let runs = 0;
   @Controller()
   class Orders {
-    @Post('local') @UseInterceptors(IdempotencyInterceptor) pay() { runs++; }
-    @Post('global') refund() { runs++; }
+    @Post('local') @UseInterceptors(IdempotencyInterceptor) pay() {
+      runs++;
+    }
+    @Post('global') refund() {
+      runs++;
+    }
   }
   const providers = [{ provide: APP_INTERCEPTOR, useClass: IdempotencyInterceptor }];
-  for (const [path, setup] of [['/local', {}], ['/global', { providers }]] as const) {
+  for (const [path, setup] of [
+    ['/local', {}],
+    ['/global', { providers }],
+  ] as const) {
     const app = await startApp({ controllers: [Orders], ...setup });
     expect((await app.send(path, { key: 'k' })).status).toBe(500);
     expect(app.logged.join()).toContain('Put @Idempotent() on Orders.');
@@ -180,25 +238,45 @@ describe("Fastify's other ways in", () => {
     let runs = 0;
     @Controller()
     class Orders {
-      @Post() @Idempotent() pay() { return `charge ${++runs} ${'.'.repeat(100_000)}`; }
+      @Post() @Idempotent() pay() {
+        return `charge ${++runs} ${'.'.repeat(100_000)}`;
+      }
     }
-    const module = await Test.createTestingModule({ imports: [IdempotencyModule.forRoot()], controllers: [Orders] }).compile();
+    const module = await Test.createTestingModule({
+      imports: [IdempotencyModule.forRoot()],
+      controllers: [Orders],
+    }).compile();
     return module.createNestApplication(new FastifyAdapter(options)).init() as Promise<any>;
   }
 
   test('inject() gets replays', async () => {
     const app = await boot({});
-    const pay = () => app.inject({ method: 'POST', url: '/', payload: { n: 1 }, headers: { 'idempotency-key': 'k' } });
+    const pay = () =>
+      app.inject({
+        method: 'POST',
+        url: '/',
+        payload: { n: 1 },
+        headers: { 'idempotency-key': 'k' },
+      });
     const [first, retry] = [await pay(), await pay()];
     await app.close();
-    expect([retry.body.slice(0, 8), retry.body === first.body, retry.headers['idempotent-replayed']]).toEqual(['charge 1', true, 'true']);
+    expect([
+      retry.body.slice(0, 8),
+      retry.body === first.body,
+      retry.headers['idempotent-replayed'],
+    ]).toEqual(['charge 1', true, 'true']);
   });
 
   test('HTTP/2 gets replays', async () => {
     const app = await boot({ http2: true });
     await app.listen(0, '127.0.0.1');
     const session = connect(await app.getUrl());
-    const pay = async () => (await session.request({ ':method': 'POST', 'idempotency-key': 'k' }, { endStream: true }).toArray()).join('');
+    const pay = async () =>
+      (
+        await session
+          .request({ ':method': 'POST', 'idempotency-key': 'k' }, { endStream: true })
+          .toArray()
+      ).join('');
     const [first, retry] = [await pay(), await pay()];
     session.close();
     await app.close();

@@ -16,7 +16,15 @@ test('an event names the call and its duration, and holds no payload or result',
   const shop = await listening();
   await shop.pay();
   expect(shop.events).toEqual([
-    { type: 'ran', kind: 'http', operation: '', scope: '', key: 'k1', route: 'POST /pay', durationMs: expect.any(Number) },
+    {
+      type: 'ran',
+      kind: 'http',
+      operation: '',
+      scope: '',
+      key: 'k1',
+      route: 'POST /pay',
+      durationMs: expect.any(Number),
+    },
   ]);
   shop.stop();
   await shop.pay();
@@ -34,10 +42,20 @@ test('each outcome has its event, and the troubling ones are logged', async () =
   await begin();
   await service.run({ ...call, key: 'large', maxResponseBytes: 0 }, () => 1);
   await begin({ key: 'large' });
-  expect(types()).toEqual(['released', 'inProgress', 'mismatch', 'ran', 'replayed', 'ran', 'notKept']);
+  expect(types()).toEqual([
+    'released',
+    'inProgress',
+    'mismatch',
+    'ran',
+    'replayed',
+    'ran',
+    'notKept',
+  ]);
   expect(logged).toEqual([]);
 
-  await service.run({ ...call, key: 'a\nforged line' }, () => Promise.reject(new Error())).catch(() => undefined);
+  await service
+    .run({ ...call, key: 'a\nforged line' }, () => Promise.reject(new Error()))
+    .catch(() => undefined);
   expect(types()).toEqual(['unknown']);
   expect(logged).toEqual([expect.stringContaining(String.raw`"key":"a\nforged line"`)]);
 
@@ -74,5 +92,7 @@ test('a listener that throws or rejects harms no request and no other listener',
 
 test('a misspelt event type is named', async () => {
   const { service } = await startShop({});
-  expect(() => service.on('replay' as any, () => 1)).toThrow(/type must be one of 'ran', 'replayed'/);
+  expect(() => service.on('replay' as any, () => 1)).toThrow(
+    /type must be one of 'ran', 'replayed'/,
+  );
 });

@@ -1,13 +1,20 @@
 import { afterEach, expect, test } from '@jest/globals';
 import { Injectable, Module } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
-import { IdempotencyModule, IdempotencyService, Idempotent, MemoryBackend } from 'nestjs-idempotency-keys';
+import {
+  IdempotencyModule,
+  IdempotencyService,
+  Idempotent,
+  MemoryBackend,
+} from 'nestjs-idempotency-keys';
 import { eventually } from '../support/eventually.js';
 
 async function boot(...imports) {
   const lines: string[] = [];
   const log = (line, context) => context === 'Idempotency' && lines.push(line);
-  const module = await Test.createTestingModule({ imports }).setLogger({ log, warn: log, error: log }).compile();
+  const module = await Test.createTestingModule({ imports })
+    .setLogger({ log, warn: log, error: log })
+    .compile();
   return { lines, module: await module.init() };
 }
 
@@ -44,12 +51,15 @@ test('forRootAsync takes its options from other providers', async () => {
   expect([backend.size, lines]).toEqual([1, []]);
 });
 
-test.each([0, -1, Number.NaN, '60000', 1.5, Infinity])('a ttlMs of %p fails the start-up', async (ttlMs: any) => {
-  const named = /ttlMs must be a whole number of milliseconds/;
-  await expect(boot(IdempotencyModule.forRoot(ttlMs))).rejects.toThrow(named);
-  await expect(boot(IdempotencyModule.forRoot({ ttlMs }))).rejects.toThrow(named);
-  expect(() => Idempotent({ ttlMs })).toThrow(named);
-});
+test.each([0, -1, Number.NaN, '60000', 1.5, Infinity])(
+  'a ttlMs of %p fails the start-up',
+  async (ttlMs: any) => {
+    const named = /ttlMs must be a whole number of milliseconds/;
+    await expect(boot(IdempotencyModule.forRoot(ttlMs))).rejects.toThrow(named);
+    await expect(boot(IdempotencyModule.forRoot({ ttlMs }))).rejects.toThrow(named);
+    expect(() => Idempotent({ ttlMs })).toThrow(named);
+  },
+);
 
 test.each<[any, RegExp]>([
   [{ ttl: 5 }, /no option 'ttl'. Its options are ttlMs/],
@@ -75,7 +85,9 @@ test('an async factory that is missing or returns nothing is an error', async ()
 
 test('a route names its wrong option as soon as it is declared', () => {
   expect(() => Idempotent({ backend: new MemoryBackend() } as any)).toThrow(/no option 'backend'/);
-  expect(() => Idempotent({ transaction: { isolation: 'snapshot' as any } })).toThrow(/transaction must be/);
+  expect(() => Idempotent({ transaction: { isolation: 'snapshot' as any } })).toThrow(
+    /transaction must be/,
+  );
 });
 
 test('production needs its backend named, and the error shows how', async () => {
