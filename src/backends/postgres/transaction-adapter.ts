@@ -2,7 +2,7 @@
 export interface TransactionAdapter<Tx = unknown> {
   /** Calls `body` once in a new transaction. Commits if it resolves, and rolls back if it rejects. */
   transaction(body: (tx: Tx) => Promise<void>): Promise<unknown>;
-  /** Runs SQL with the parameters `$1`, `$2`… in the transaction, and resolves to its rows. */
+  /** Runs SQL with the parameters `$1`, `$2`…, each once and in order, in the transaction, and resolves to its rows. */
   query(tx: Tx, sql: string, parameters: unknown[]): Promise<unknown>;
 }
 

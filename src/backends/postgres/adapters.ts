@@ -1,0 +1,114 @@
+import { transactionEnded, type TransactionAdapter } from './transaction-adapter.js';
+
+// The types here describe only what is called, so that an app needs just the library that it uses.
+
+type Body<Tx> = (tx: Tx) => Promise<void>;
+type SqlTag<Query> = (strings: TemplateStringsArray, ...values: unknown[]) => Query;
+type Rows = PromiseLike<{ rows: unknown[] }>;
+
+/** Prisma would end a transaction after 5 s. Leases and `storeTimeoutMs` set the limits here. */
+const NO_PRISMA_LIMITS = { maxWait: 2 ** 31 - 1, timeout: 2 ** 31 - 1 };
+
+/** `attempt.tx` is an `EntityManager`. */
+export function typeOrmAdapter<
+  Manager extends { query(sql: string, parameters: unknown[]): Promise<unknown> },
+>(dataSource: {
+  manager: Manager;
+  transaction(body: Body<NoInfer<Manager>>): Promise<unknown>;
+}): TransactionAdapter<Manager> {
+  return {
+    transaction: (body) => dataSource.transaction(body),
+    query: (manager, sql, parameters) => manager.query(sql, parameters),
+  };
+}
+
+/** `attempt.tx` is a `Prisma.TransactionClient`. */
+export function prismaAdapter<
+  Tx extends { $queryRawUnsafe(sql: string, ...parameters: unknown[]): Promise<unknown> },
+>(prisma: {
+  $transaction(body: Body<Tx>, options: typeof NO_PRISMA_LIMITS): Promise<unknown>;
+}): TransactionAdapter<Tx> {
+  return {
+    transaction: (body) => prisma.$transaction(body, NO_PRISMA_LIMITS),
+    query: (tx, sql, parameters) => tx.$queryRawUnsafe(sql, ...parameters),
+  };
+}
+
+/** Takes a database from `drizzle-orm/node-postgres`, and `sql` from `drizzle-orm`. */
+export function drizzleAdapter<Query, Tx extends { execute(query: Query): Rows }>(
+  db: { transaction(body: Body<Tx>): Promise<unknown> },
+  sql: SqlTag<Query>,
+): TransactionAdapter<Tx> {
+  const build = builderFor('drizzleAdapter', sql);
+  return {
+    transaction: (body) => db.transaction(lentTo(body)),
+    query: async (tx, text, parameters) => (await tx.execute(build(text, parameters))).rows,
+  };
+}
+
+/** Takes a `Kysely`, and `sql` from `kysely`. `attempt.tx` is a `Transaction`. */
+export function kyselyAdapter<Tx extends object>(
+  db: { transaction(): { execute(body: Body<Tx>): Promise<unknown> } },
+  sql: SqlTag<{ execute(tx: NoInfer<Tx>): Rows }>,
+): TransactionAdapter<Tx> {
+  const build = builderFor('kyselyAdapter', sql);
+  return {
+    transaction: (body) => db.transaction().execute(lentTo(body)),
+    query: async (tx, text, parameters) => (await build(text, parameters).execute(tx)).rows,
+  };
+}
+
+/**
+ * Opens the transaction through the `TransactionHost` of `@nestjs-cls/transactional`, so that all
+ * who use that host join it. `library` is the adapter for the library behind the host.
+ */
+export function clsAdapter<Tx>(
+  host: {
+    tx: NoInfer<Tx>;
+    withTransaction(propagation: never, body: () => Promise<void>): Promise<unknown>;
+  },
+  library: TransactionAdapter<Tx>,
+): TransactionAdapter<Tx> {
+  if (typeof library?.query !== 'function') {
+    throw new TypeError('clsAdapter() takes two things: clsAdapter(host, typeOrmAdapter(source)).');
+  }
+  return {
+    // Joining a caller's transaction would let the reply out before its commit.
+    transaction: (body) => host.withTransaction('REQUIRES_NEW' as never, () => body(host.tx)),
+    query: (tx, sql, parameters) => library.query(tx, sql, parameters),
+  };
+}
+
+function builderFor<Query>(
+  adapter: string,
+  sql: SqlTag<Query>,
+): (text: string, parameters: unknown[]) => Query {
+  if (typeof sql !== 'function') {
+    throw new TypeError(`${adapter}() also takes the library's sql tag: ${adapter}(db, sql).`);
+  }
+  return (text, parameters) => {
+    const strings = text.split(/\$\d+/);
+    return sql(Object.assign(strings, { raw: strings }), ...parameters);
+  };
+}
+
+/** For libraries that would send a late query on a connection that somebody else now holds. */
+function lentTo<Tx extends object>(body: Body<Tx>): Body<Tx> {
+  return (tx) => {
+    let ended = false;
+    const method: ProxyHandler<() => unknown> = {
+      apply(target, _self, args): unknown {
+        if (ended) throw transactionEnded();
+        return Reflect.apply(target, tx, args);
+      },
+    };
+    const lent = new Proxy(tx, {
+      get(target, name): unknown {
+        const value: unknown = Reflect.get(target, name);
+        const isMethod = typeof value === 'function' && name !== 'constructor';
+        return isMethod ? new Proxy(value as () => unknown, method) : value;
+      },
+    });
+    return body(lent).finally(() => (ended = true));
+  };
+}

@@ -1,0 +1,236 @@
+import { describe, expect, test } from '@jest/globals';
+import { migrationSql, PostgresBackend } from 'nestjs-idempotency-keys/postgres';
+import pg from 'pg';
+import { describeWith } from '../../support/describe-with.js';
+import { eventually } from '../../support/eventually.js';
+import { pausedWork } from '../../support/latch.js';
+import { HAS_POSTGRES, INSTALL_POSTGRES } from '../../support/postgres-server.js';
+import { newClaim, useDatabase } from './database.js';
+
+const RESULT = Buffer.from('201 paid');
+
+test.each([
+  [{}, /needs a pool/],
+  [{ pool: new pg.Client() }, /pool must be a Pool/],
+  [{ pool: 'postgres://me:secret@db' }, /connection string\.$/],
+  [{ pool: new pg.Pool(), table: 'x'.repeat(51) }, /table must be a name of 1 to 50 bytes/],
+  [{ pool: new pg.Pool(), schema: '$$; DROP' }, /schema must be a name/],
+  [{ pool: new pg.Pool(), tableName: 'keys' }, /has no option 'tableName'/],
+  [{ pool: new pg.Pool(), adapter: {} }, /adapter must be a transaction adapter/],
+])('PostgresBackend names a wrong option (%#)', (options, message) => {
+  expect(() => new PostgresBackend(options as any)).toThrow(message);
+});
+
+describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('PostgresBackend', () => {
+  const database = useDatabase();
+  const records = () => `${database.schema}.idempotency_keys`;
+  const count = async (table: string) =>
+    Number((await database.query(`SELECT count(*) FROM ${table}`))[0].count);
+
+  describe('at start-up', () => {
+    test.each(['read\\ committed', 'serializable'])(
+      'migrates once when eight replicas start together, at %s',
+      async (level) => {
+        const options = `-c default_transaction_isolation=${level}`;
+        const backends = await Promise.all(
+          Array.from({ length: 8 }, (_, index) =>
+            database.start({ pool: database.pool({ options }), table: `keys${index % 2}` }),
+          ),
+        );
+        const claim = newClaim();
+        const answers = await Promise.all(
+          backends.map((backend) => backend.claim(newClaim({ id: claim.id }))),
+        );
+        expect(answers.filter((record) => !record)).toHaveLength(2);
+        expect(await database.query(`TABLE ${database.schema}.keys0_version`)).toEqual([
+          { version: 1 },
+        ]);
+      },
+    );
+
+    test('keeps the records of an earlier start', async () => {
+      const claim = newClaim();
+      await (await database.start()).claim(claim);
+      expect(await (await database.start()).read(claim.id)).toMatchObject({ owner: claim.owner });
+    });
+
+    test('refuses a newer schema', async () => {
+      await database.start();
+      await database.query(`UPDATE ${records()}_version SET version = 99`);
+      await expect(database.start()).rejects.toThrow(/version 99.*Upgrade/);
+    });
+
+    test("leaves another's table of the same name alone", async () => {
+      await database.query(
+        `CREATE SCHEMA ${database.schema}; CREATE TABLE ${records()} AS SELECT 7 n`,
+      );
+      await expect(database.start()).rejects.toThrow(/already exists. Choose another/);
+      expect(await database.query(`TABLE ${records()}`)).toEqual([{ n: 7 }]);
+    });
+
+    test('with migrate: false needs migrationSql(), and then no right to create', async () => {
+      const { schema } = database;
+      await expect(database.start({ migrate: false })).rejects.toThrow(
+        /Run the SQL of migrationSql/,
+      );
+      await database.query(`BEGIN; ${migrationSql({ schema })} ${migrationSql({ schema })} COMMIT`);
+      await database.query(`CREATE ROLE ${schema};
+        GRANT USAGE ON SCHEMA ${schema} TO ${schema};
+        GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA ${schema} TO ${schema}`);
+      try {
+        const pool = database.pool({ options: `-c role=${schema}` });
+        const backend = await database.start({ pool, migrate: false });
+        const claim = newClaim();
+        await backend.claim(claim);
+        expect(await backend.renew(claim.id, claim.owner, 1000)).toBe(true);
+        expect(await backend.finish(claim.id, claim.owner, RESULT)).toBe(true);
+      } finally {
+        await database.query(`DROP OWNED BY ${schema}; DROP ROLE ${schema}`);
+      }
+    });
+
+    test('accepts the longest table name', async () => {
+      const backend = await database.start({ table: 'x'.repeat(50) });
+      expect(await backend.claim(newClaim())).toBeUndefined();
+    });
+  });
+
+  describe('in batches', () => {
+    test('sends one statement for a turn, and writes nothing for a replay', async () => {
+      const pool = database.pool();
+      const backend = await database.start({ pool });
+      let statements = 0;
+      pool.on('acquire', () => statements++);
+      const claims = Array.from({ length: 100 }, () => newClaim());
+      await Promise.all(claims.map((claim) => backend.claim(claim)));
+      await Promise.all(claims.map(({ id, owner }) => backend.finish(id, owner, RESULT)));
+      expect(statements).toBe(2);
+
+      const rowVersions = () =>
+        database.query(`SELECT ctid, xmin, xmax FROM ${records()} ORDER BY id`);
+      const before = await rowVersions();
+      const replays = await Promise.all(claims.map(({ id }) => backend.claim(newClaim({ id }))));
+      expect(replays.map((record) => record?.result)).toEqual(claims.map(() => RESULT));
+      expect(statements).toBe(3);
+      expect(await rowVersions()).toEqual(before);
+    });
+
+    test('fails only the bad items', async () => {
+      const backend = await database.start();
+      const claims = Array.from({ length: 50 }, () => newClaim());
+      claims[7]!.version = 2 ** 40;
+      claims[20]!.ttlMs = NaN;
+      claims[33]!.owner = 'a,,,,,,,)","(release';
+      const answers = await Promise.allSettled(claims.map((claim) => backend.claim(claim)));
+      const failed = answers.flatMap(({ status }, index) => (status === 'rejected' ? [index] : []));
+      expect(failed).toEqual([7, 20, 33]);
+      expect(await count(records())).toBe(47);
+    });
+
+    test('grants each id once when replicas claim the same ids in opposite orders', async () => {
+      const [one, other] = [await database.start(), await database.start()];
+      for (let round = 0; round < 5; round++) {
+        const ids = Array.from({ length: 120 }, () => newClaim().id);
+        const answers = await Promise.all([
+          ...ids.map((id) => one.claim(newClaim({ id }))),
+          ...ids.toReversed().map((id) => other.claim(newClaim({ id }))),
+        ]);
+        expect(answers.filter((record) => !record)).toHaveLength(120);
+      }
+    });
+
+    test('is not held up by an owner that stalls between its save and COMMIT', async () => {
+      const backend = await database.start();
+      const [stalled, other] = [newClaim({ leaseMs: 0 }), newClaim()];
+      await backend.claim(stalled);
+      const paused = pausedWork();
+      const committed = backend.transactions.run(undefined, async (transaction) => {
+        await transaction.finish(stalled.id, stalled.owner, RESULT);
+        await paused.run();
+      });
+      await paused.started;
+
+      const released = backend.release(stalled.id, stalled.owner);
+      expect(
+        await Promise.all([
+          backend.claim(other),
+          backend.claim(newClaim({ id: stalled.id })),
+          backend.takeOver(stalled.id, stalled.owner, 'next', 1000),
+        ]),
+      ).toMatchObject([undefined, { owner: stalled.owner }, false]);
+      paused.end();
+      await committed;
+      expect(await released).toBe(false);
+      expect(await backend.read(stalled.id)).toMatchObject({ result: RESULT });
+    });
+
+    test('replays more bytes at once than one answer holds', async () => {
+      const backend = await database.start();
+      const result = Buffer.alloc(5 * 1024 * 1024, 'large');
+      const claim = newClaim();
+      await backend.claim(claim);
+      await backend.finish(claim.id, claim.owner, result);
+      const replays = await Promise.all(Array.from({ length: 7 }, () => backend.read(claim.id)));
+      expect(replays.map((record) => record?.result?.equals(result))).toEqual(Array(7).fill(true));
+    });
+
+    test('commits synchronously although the app does not', async () => {
+      const pool = database.pool({ options: '-c synchronous_commit=off' });
+      const backend = await database.start({ pool });
+      await database.query(
+        `ALTER TABLE ${records()} ADD setting text DEFAULT current_setting('synchronous_commit')`,
+      );
+      await backend.claim(newClaim());
+      expect(await database.query(`SELECT setting FROM ${records()}`)).toEqual([{ setting: 'on' }]);
+    });
+  });
+
+  test('goes on after the server has ended its idle connections', async () => {
+    const pool = database.pool({ application_name: database.schema });
+    const backend = await database.start({ pool });
+    await database.query(
+      'SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1',
+      [database.schema],
+    );
+    await eventually(() => expect(pool.totalCount).toBe(0));
+    expect(await backend.claim(newClaim())).toBeUndefined();
+  });
+
+  test('refuses a cursor that it did not give', async () => {
+    const backend = await database.start();
+    await expect(backend.listLapsed(10, "1'; --")).rejects.toThrow(/not the cursor/);
+  });
+
+  test('deletes expired rows by itself, over several batches, and keeps the live ones', async () => {
+    const backend = await database.start();
+    const brief = { ttlMs: 1, keepMs: 1 };
+    const [leased, unknown, finished] = [
+      newClaim(brief),
+      newClaim({ leaseMs: 0, ttlMs: 1 }),
+      newClaim(),
+    ];
+    for (const claim of [leased, unknown, finished]) await backend.claim(claim);
+    await backend.renew(leased.id, leased.owner, 600_000);
+    await backend.finish(finished.id, finished.owner, RESULT);
+    await Promise.all(
+      Array.from({ length: 3000 }, async (_, index) => {
+        const { id, owner } = newClaim();
+        await backend.claim(newClaim({ id, owner, ...brief }));
+        await (index % 2 ? backend.finish(id, owner, RESULT) : backend.renew(id, owner, 0));
+      }),
+    );
+    expect(await count(records())).toBe(3003);
+
+    await database.start({ cleanupIntervalMs: 20 });
+    await eventually(async () => expect(await count(records())).toBe(3));
+    expect(await count(`${records()}_renewals`)).toBe(1);
+    for (const { id } of [leased, unknown, finished]) expect(await backend.read(id)).toBeDefined();
+    expect(database.warnings).toEqual([]);
+  });
+
+  test('warns when the clean-up fails', async () => {
+    await database.start({ cleanupIntervalMs: 20 });
+    await database.query(`ALTER TABLE ${records()} RENAME TO gone`);
+    await eventually(() => expect(database.warnings[0]).toMatch(/Could not delete expired/));
+  });
+});

@@ -1,0 +1,319 @@
+import { fork } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
+import { HttpException, RequestTimeoutException } from '@nestjs/common';
+import pg from 'pg';
+import { from, race } from 'rxjs';
+import { describeWith } from '../../../support/describe-with.js';
+import { eventually } from '../../../support/eventually.js';
+import { latch, pausedWork } from '../../../support/latch.js';
+import {
+  INSTALL_POSTGRES,
+  POSTGRES,
+  startPostgres,
+  type PostgresServer,
+} from '../../../support/postgres-server.js';
+import { startProxy } from '../../../support/tcp-proxy.js';
+import { generatePrismaClient, LIBRARIES } from './libraries.js';
+import './nest-for-commonjs.js';
+import { ENTRIES, openShop, type Shop, type ShopSetup, type Visit } from './shop.js';
+
+const UNAVAILABLE = { status: 503, code: 'STORE_UNAVAILABLE' };
+const IN_PROGRESS = { status: 409, code: 'IN_PROGRESS' };
+const SERIALIZABLE = { isolation: 'serializable' } as const;
+/** The lease is never renewed, as if the process had stopped. */
+const SILENT = { leaseMs: 100, maxRunMs: 1 };
+
+describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
+  let server: PostgresServer;
+  let database: pg.Pool;
+  let key: string;
+  const opened: { close(): Promise<unknown> }[] = [];
+
+  beforeAll(async () => {
+    [server] = await Promise.all([startPostgres(), generatePrismaClient()]);
+    database = new pg.Pool({ connectionString: server.url });
+    await database.query('CREATE TABLE orders (id serial, key text)');
+  }, 120_000);
+  beforeEach(() => void (key = randomUUID()));
+  afterEach(async () => {
+    for (const each of opened.splice(0).reverse()) await each.close();
+  });
+  afterAll(async () => {
+    await database.end();
+    await server.stop();
+  });
+
+  async function rowsOf(orderKey: string) {
+    const { rows } = await database.query('SELECT id FROM orders WHERE key = $1', [orderKey]);
+    return rows.map((row) => row.id);
+  }
+
+  /** Retries until answered. There must be one row, which that reply and the next describe. */
+  async function expectOneOrder(shop: Shop, orderKey = key) {
+    const reply = await eventually(async () => {
+      const answer = await shop.order(orderKey);
+      expect(answer.status).toBe(201);
+      return answer;
+    });
+    expect(await rowsOf(orderKey)).toEqual([reply.id]);
+    expect(await shop.order(orderKey)).toEqual(reply);
+  }
+
+  describe.each(Object.keys(LIBRARIES))('of %s', (library) => {
+    async function openAt(entry: ShopSetup['entry'], setup: Partial<ShopSetup> = {}) {
+      const shop = await openShop({ url: server.url, library, entry, ...setup });
+      opened.push(shop);
+      return shop;
+    }
+
+    async function proxied() {
+      const proxy = await startProxy(server.port);
+      opened.push(proxy);
+      return { proxy, url: server.url.replace(`:${server.port}`, `:${proxy.port}`) };
+    }
+
+    test('leaves exactly one row when its process is killed at any point', async () => {
+      const script = fileURLToPath(new URL('doomed-process.ts', import.meta.url));
+      const child = fork(script, [server.url, library], {
+        execArgv: ['--import', 'tsx/esm'],
+        env: { ...process.env, TSX_TSCONFIG_PATH: 'test/tsconfig.json' },
+      });
+      opened.push({ close: async () => child.kill('SIGKILL') });
+      const [stalled] = await once(child, 'message');
+      child.kill('SIGKILL');
+      await once(child, 'exit');
+
+      expect(stalled).toHaveLength(12);
+      for (const entry of ENTRIES) {
+        const shop = await openAt(entry);
+        for (const each of stalled.filter((order) => order.entry === entry)) {
+          await expectOneOrder(shop, each.key);
+          expect(shop.runsOf(each.key)).toBe(each.point === 'after the commit' ? 0 : 1);
+        }
+        expect((await shop.service.listUnknown()).records).toEqual([]);
+      }
+    });
+
+    describe.each(ENTRIES)('through %s', (entry) => {
+      const open = (setup?: Partial<ShopSetup>) => openAt(entry, setup);
+
+      test.each([
+        [new Error('Out of stock.'), 500],
+        [new HttpException('Declined.', 402), 402],
+      ])('is rolled back by %p, and the retry runs', async (error, status) => {
+        const shop = await open();
+        const work = ({ insert }: Visit) => insert().then(() => Promise.reject(error));
+        expect(await shop.order(key, { work })).toMatchObject({ status });
+        expect(await rowsOf(key)).toEqual([]);
+        expect(await shop.order(key)).toMatchObject({ status: 201 });
+        await expectOneOrder(shop);
+        expect(shop.runsOf(key)).toBe(2);
+      });
+
+      test('answers 503 when the work swallows an SQL error, and the retry runs', async () => {
+        const shop = await open();
+        const work = async ({ insert, execute }: Visit) => {
+          const id = await insert();
+          await execute('SELECT 1 / 0').catch(() => undefined);
+          return id;
+        };
+        expect(await shop.order(key, { work })).toMatchObject(UNAVAILABLE);
+        expect(await rowsOf(key)).toEqual([]);
+        expect(await shop.order(key)).toMatchObject({ status: 201 });
+        await expectOneOrder(shop);
+      });
+
+      test('commits at SERIALIZABLE after its lease was renewed several times', async () => {
+        const shop = await open({ transaction: SERIALIZABLE, options: { leaseMs: 60 } });
+        const work = async ({ insert }: Visit) => {
+          const id = await insert();
+          const ends = new Set();
+          await eventually(async () => {
+            const { rows } = await database.query(
+              `SELECT l.lease_ends_at FROM idempotency_keys_renewals l JOIN idempotency_keys USING (id)
+               WHERE position(convert_to($1, 'UTF8') IN label) > 0`,
+              [key],
+            );
+            expect(ends.add(rows[0].lease_ends_at).size).toBeGreaterThan(2);
+          });
+          return id;
+        };
+        expect(await shop.order(key, { work })).toMatchObject({ status: 201 });
+        await expectOneOrder(shop);
+        expect(shop.runsOf(key)).toBe(1);
+      });
+
+      test('answers 503 for a serialization failure at COMMIT, and the retry runs', async () => {
+        const shop = await open({ transaction: SERIALIZABLE });
+        const rival = await database.connect();
+        await rival.query(`BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT count(*) FROM orders`);
+        const answer = await shop.order(key, {
+          work: ({ insert, execute }) => execute('SELECT count(*) FROM orders').then(insert),
+          beforeCommit: () => rival.query(`INSERT INTO orders (key) VALUES ('rival'); COMMIT`),
+        });
+        rival.release();
+        expect(answer).toMatchObject(UNAVAILABLE);
+        expect(await rowsOf('rival')).toHaveLength(1);
+        await database.query(`DELETE FROM orders WHERE key = 'rival'`);
+        expect(await rowsOf(key)).toEqual([]);
+        expect(await shop.order(key)).toMatchObject({ status: 201 });
+        await expectOneOrder(shop);
+      });
+
+      test('serves 100 keys on 2 connections, and refuses duplicates before any commit', async () => {
+        const shop = await open({ poolSize: 2, options: { storeTimeoutMs: 30_000 } });
+        const first = pausedWork();
+        const keys = Array.from({ length: 100 }, (_, index) => `${key}-${index}`);
+        const unfinished = async () =>
+          (await database.query('SELECT FROM idempotency_keys WHERE result IS NULL')).rowCount!;
+        const before = await unfinished();
+        const replies = [shop.order(keys[0]!, { beforeCommit: first.run })];
+        await first.started;
+        replies.push(...keys.slice(1).map((each) => shop.order(each)));
+        await eventually(async () => expect(await unfinished()).toBe(before + 100));
+
+        const duplicates = await Promise.all(keys.map((each) => shop.order(each)));
+        first.end();
+        expect(duplicates).toMatchObject(keys.map(() => IN_PROGRESS));
+        const ids = (await Promise.all(replies)).map(({ id }) => id);
+        const { rows } = await database.query('SELECT id, key FROM orders WHERE key = ANY ($1)', [
+          keys,
+        ]);
+        expect(new Set(rows)).toEqual(new Set(keys.map((each, i) => ({ id: ids[i], key: each }))));
+      });
+
+      test('answers 503 when the answer to COMMIT is lost, and the retry gets the reply', async () => {
+        const { proxy, url } = await proxied();
+        const shop = await open({ url });
+        const beforeCommit = () => void proxy.dropAnswer((sent) => /commit/i.test(String(sent)));
+        expect(await shop.order(key, { beforeCommit })).toMatchObject(UNAVAILABLE);
+        await expectOneOrder(shop);
+        expect(shop.runsOf(key)).toBe(1);
+      });
+
+      test('answers 503 when COMMIT itself is lost, and the retry runs', async () => {
+        const { proxy, url } = await proxied();
+        const shop = await open({ url });
+        expect(await shop.order(key, { beforeCommit: proxy.cut })).toMatchObject(UNAVAILABLE);
+        await expectOneOrder(shop);
+        expect(shop.runsOf(key)).toBe(2);
+      });
+
+      test('is rolled back when its owner wakes after a takeover', async () => {
+        const [silent, shop] = [await open({ options: SILENT }), await open()];
+        const paused = pausedWork();
+        const late = silent.order(key, { work: ({ insert }) => insert().then(paused.run) });
+        await paused.started;
+        await expectOneOrder(shop);
+        paused.end();
+        expect(await late).toMatchObject(UNAVAILABLE);
+        await expectOneOrder(silent);
+      });
+    });
+
+    test('is ended by the server when its owner stalls between save and COMMIT', async () => {
+      const options = { ...SILENT, storeTimeoutMs: 1000 };
+      const [silent, shop] = [await openAt('run()', { options }), await openAt('run()')];
+      const paused = pausedWork();
+      const late = silent.order(key, { beforeCommit: paused.run });
+      await paused.started;
+      await expectOneOrder(shop);
+      paused.end();
+      expect(await late).toMatchObject(UNAVAILABLE);
+      await expectOneOrder(silent);
+    });
+
+    test('at SERIALIZABLE does not conflict with those of other keys', async () => {
+      const shop = await openAt('run()', { transaction: SERIALIZABLE });
+      const allSaved = latch();
+      let saved = 0;
+      const beforeCommit = () => (++saved === 8 ? allSaved.open() : allSaved.opened);
+      const replies = await Promise.all(
+        Array.from({ length: 8 }, (_, index) => shop.order(key + index, { beforeCommit })),
+      );
+      expect(replies.map(({ status }) => status)).toEqual(Array(8).fill(201));
+    });
+
+    test.each(['COMMIT', 'ROLLBACK'])('saves nothing if the work sends %s itself', async (sql) => {
+      const shop = await openAt('run()');
+      const work = ({ insert, execute }: Visit) => insert().then(() => execute(sql).catch(String));
+      expect(await shop.order(key, { work })).toMatchObject(UNAVAILABLE);
+      expect(await rowsOf(key)).toEqual([]);
+      await expectOneOrder(shop);
+    });
+
+    test('never answers 201 when a stray query fails between save and COMMIT', async () => {
+      const shop = await openAt('run()');
+      const beforeCommit = ({ execute }: Visit) => execute('SELECT 1 / 0').catch(String);
+      // With pg the stray query is refused before it is sent.
+      const committed = library === 'pg';
+      expect(await shop.order(key, { beforeCommit })).toMatchObject({
+        status: committed ? 201 : 503,
+      });
+      expect(await rowsOf(key)).toHaveLength(committed ? 1 : 0);
+      await expectOneOrder(shop);
+    });
+
+    test('refuses attempt.tx once it has ended', async () => {
+      const shop = await openAt('run()');
+      let tx;
+      await shop.order(key, { work: ({ attempt, insert }) => ((tx = attempt.tx), insert()) });
+      const late = async () =>
+        library.startsWith('@') ? tx.query('SELECT') : shop.insert(tx, key);
+      await expect(late()).rejects.toThrow(/ended|released|committed/);
+      expect(await rowsOf(key)).toHaveLength(1);
+    });
+
+    test('survives the end of its connection while the work waits', async () => {
+      const { proxy, url } = await proxied();
+      const shop = await openAt('run()', { url });
+      const work = async ({ insert }: Visit) => {
+        await insert();
+        proxy.cut();
+        await sleep(50);
+      };
+      expect(await shop.order(key, { work })).toMatchObject(UNAVAILABLE);
+      await expectOneOrder(shop);
+    });
+
+    test('answers 503 in time when BEGIN hangs, and never starts the work', async () => {
+      const { proxy, url } = await proxied();
+      const shop = await openAt('run()', { url, options: { storeTimeoutMs: 1000 } });
+      await expectOneOrder(shop, `${key}-warm-up`);
+      const answer = await shop.order(key, { beforeBegin: () => proxy.hang() });
+      proxy.restore();
+      expect(answer).toMatchObject(UNAVAILABLE);
+      expect(shop.runsOf(key)).toBe(0);
+      await expectOneOrder(shop);
+      expect(shop.runsOf(key)).toBe(1);
+    });
+
+    test.each(['express', 'fastify'] as const)(
+      'is rolled back when a timeout has answered on %s, and the retry runs',
+      async (entry) => {
+        const deadline = latch();
+        let timeouts = 1;
+        const giveUp = () =>
+          from(deadline.opened.then(() => Promise.reject(new RequestTimeoutException())));
+        const interceptor = {
+          intercept: (_context, next) =>
+            timeouts-- > 0 ? race(next.handle(), giveUp()) : next.handle(),
+        };
+        const shop = await openAt(entry, { interceptors: [interceptor] });
+        const paused = pausedWork();
+        const first = shop.order(key, { work: ({ insert }) => insert().then(paused.run) });
+        await paused.started;
+        deadline.open();
+        expect(await first).toMatchObject({ status: 408 });
+        expect(await shop.order(key)).toMatchObject(IN_PROGRESS);
+        paused.end();
+        await expectOneOrder(shop);
+        expect(shop.runsOf(key)).toBe(2);
+      },
+    );
+  });
+});

@@ -1,0 +1,122 @@
+import { execFile } from 'node:child_process';
+import { createRequire } from 'node:module';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+import {
+  clsAdapter,
+  drizzleAdapter,
+  kyselyAdapter,
+  prismaAdapter,
+  typeOrmAdapter,
+  type TransactionAdapter,
+} from 'nestjs-idempotency-keys/postgres';
+import type pg from 'pg';
+
+export interface Library {
+  adapter?: TransactionAdapter<any>;
+  /** Adds an order in the library's own way, and gives its id. */
+  insert: (tx: any, key: string) => Promise<number>;
+  execute(tx: any, sql: string): Promise<unknown>;
+  close?(): Promise<unknown>;
+}
+
+export function generatePrismaClient() {
+  const cli = createRequire(import.meta.url).resolve('prisma/build/index.js');
+  const schema = fileURLToPath(new URL('schema.prisma', import.meta.url));
+  // Generating needs no schema engine. Naming one keeps the command from downloading it.
+  const env = { PRISMA_SCHEMA_ENGINE_BINARY: process.execPath, CHECKPOINT_DISABLE: '1' };
+  return promisify(execFile)(process.execPath, [cli, 'generate', '--schema', schema], {
+    env: { ...process.env, ...env },
+  });
+}
+
+/** TypeORM always makes a pool of its own. */
+async function typeOrmOn(pool: pg.Pool) {
+  const { DataSource, EntitySchema } = await import('typeorm');
+  const orders = new EntitySchema<{ id: number; key: string }>({
+    name: 'orders',
+    columns: { id: { type: Number, primary: true, generated: true }, key: { type: String } },
+  });
+  const { connectionString: url, max: poolSize } = pool.options;
+  const source = new DataSource({ type: 'postgres', url, poolSize, entities: [orders] });
+  return { source: await source.initialize(), orders };
+}
+
+export const LIBRARIES: Record<string, (pool: pg.Pool) => Promise<Library>> = {
+  pg: async () => ({
+    insert: async (tx, key) =>
+      (await tx.query('INSERT INTO orders (key) VALUES ($1) RETURNING id', [key])).rows[0].id,
+    execute: (tx, sql) => tx.query(sql),
+  }),
+
+  async TypeORM(pool) {
+    const { source, orders } = await typeOrmOn(pool);
+    return {
+      adapter: typeOrmAdapter(source),
+      insert: async (tx, key) => (await tx.getRepository(orders).save({ key })).id,
+      execute: (tx, sql) => tx.query(sql),
+      close: () => source.destroy(),
+    };
+  },
+
+  async Prisma(pool) {
+    const { PrismaPg } = await import('@prisma/adapter-pg');
+    const { PrismaClient } = await import('./prisma-client/client.js');
+    const prisma = new PrismaClient({ adapter: new PrismaPg(pool) });
+    return {
+      adapter: prismaAdapter(prisma),
+      insert: async (tx, key) => (await tx.orders.create({ data: { key } })).id,
+      execute: async (tx, sql) => tx.$executeRawUnsafe(sql),
+      close: () => prisma.$disconnect(),
+    };
+  },
+
+  async Drizzle(pool) {
+    const { sql } = await import('drizzle-orm');
+    const { drizzle } = await import('drizzle-orm/node-postgres');
+    const { pgTable, serial, text } = await import('drizzle-orm/pg-core');
+    const orders = pgTable('orders', { id: serial(), key: text() });
+    return {
+      adapter: drizzleAdapter(drizzle(pool), sql),
+      insert: async (tx, key) => (await tx.insert(orders).values({ key }).returning())[0].id,
+      execute: async (tx, statement) => tx.execute(statement),
+    };
+  },
+
+  async Kysely(pool) {
+    const { Kysely, PostgresDialect, sql } = await import('kysely');
+    return {
+      adapter: kyselyAdapter(new Kysely({ dialect: new PostgresDialect({ pool }) }), sql),
+      insert: async (tx, key) =>
+        (await tx.insertInto('orders').values({ key }).returning('id').executeTakeFirst()).id,
+      execute: async (tx, statement) => sql.raw(statement).execute(tx),
+    };
+  },
+
+  async '@nestjs-cls/transactional'(pool) {
+    const { NestFactory } = await import('@nestjs/core');
+    const { ClsModule } = await import('nestjs-cls');
+    const { ClsPluginTransactional, TransactionHost } = await import('@nestjs-cls/transactional');
+    const { TransactionalAdapterTypeOrm } =
+      await import('@nestjs-cls/transactional-adapter-typeorm');
+    const { source, orders } = await typeOrmOn(pool);
+    const providers = [{ provide: 'source', useValue: source }];
+    const plugin = new ClsPluginTransactional({
+      imports: [{ module: class Database {}, providers, exports: providers }],
+      adapter: new TransactionalAdapterTypeOrm({ dataSourceToken: 'source' }),
+    });
+    const context = await NestFactory.createApplicationContext(
+      { module: class Root {}, imports: [ClsModule.forRoot({ plugins: [plugin] })] },
+      { logger: false, abortOnError: false },
+    );
+    const host: any = context.get(TransactionHost);
+    return {
+      adapter: clsAdapter(host, typeOrmAdapter(source)),
+      // Neither is passed the transaction. This is what @Transactional() does.
+      insert: (_tx, key) =>
+        host.withTransaction(async () => (await host.tx.getRepository(orders).save({ key })).id),
+      execute: (_tx, sql) => host.tx.query(sql),
+      close: () => source.destroy(),
+    };
+  },
+};
