@@ -95,8 +95,8 @@ const POLICY_CHECKS = {
   waitMs: wholeNumber('milliseconds', 0, 2 ** 31 - 1),
   onUnknown: oneOf('refuse', 'rerun'),
   allowRetry: A_FUNCTION,
-  // Redis takes no larger value.
-  maxResponseBytes: wholeNumber('bytes', 0, 500 * 1024 * 1024),
+  // PostgreSQL answers in base64, and a string in Node holds 512 MiB at most.
+  maxResponseBytes: wholeNumber('bytes', 0, 256 * 1024 * 1024),
 };
 
 const REQUEST_CHECKS = {
