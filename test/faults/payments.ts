@@ -1,0 +1,133 @@
+import { fork, type ChildProcess } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { expect } from '@jest/globals';
+import { buildSync } from 'esbuild';
+import type { IdempotencyModuleOptions } from 'nestjs-idempotency-keys';
+import { send, type Answer, type Sent } from '../support/client.js';
+import { eventually } from '../support/eventually.js';
+import type { Store } from './stores.js';
+
+/** The lease of the routes `leased` and `rerun`. A process may stall for two thirds of it. */
+export const LEASE_MS = 2400;
+
+export interface ProcessSetup {
+  store: Store;
+  options?: IdempotencyModuleOptions;
+  clockOffsetMs?: number;
+}
+
+export interface Entry {
+  event: 'charged' | 'aborted';
+  key: string;
+  recovering: boolean;
+  derived: string;
+  pid: number;
+}
+
+export type Route = 'default' | 'leased' | 'rerun' | 'waiting';
+export type Fleet = ReturnType<typeof newFleet>;
+export type Payments = Awaited<ReturnType<Fleet['start']>>[number];
+
+const pathTo = (name: string) => fileURLToPath(new URL(name, import.meta.url));
+
+/** Built once for all processes, which then start in less than half the time that tsx needs. */
+function buildApp(folder: string) {
+  const outfile = join(folder, 'app.mjs');
+  buildSync({
+    entryPoints: [pathTo('payments-process.ts')],
+    outfile,
+    bundle: true,
+    format: 'esm',
+    platform: 'node',
+    packages: 'external',
+  });
+  symlinkSync(pathTo('../../node_modules'), join(folder, 'node_modules'));
+  return outfile;
+}
+
+/** A reply in a word: `ran`, `replayed`, or the code of the refusal. */
+export function gist({ status, replayed, code }: Answer) {
+  return status === 201 ? (replayed ? 'replayed' : 'ran') : `${status} ${code}`;
+}
+
+function nextMessage(child: ChildProcess) {
+  return new Promise<string>((resolve, reject) => {
+    child.once('message', resolve);
+    child.once('exit', (code, signal) => reject(new Error(`The app ended: ${code ?? signal}`)));
+  });
+}
+
+/** App processes that write their side effects to one ledger. */
+export function newFleet() {
+  const folder = mkdtempSync(join(tmpdir(), 'idempotency-ledger-'));
+  const ledger = join(folder, 'ledger');
+  const script = buildApp(folder);
+  const children: ChildProcess[] = [];
+  writeFileSync(ledger, '');
+
+  function entries(event: Entry['event'], key: string) {
+    const lines = readFileSync(ledger, 'utf8').split('\n').slice(0, -1);
+    return lines
+      .map((line): Entry => JSON.parse(line))
+      .filter((entry) => entry.event === event && entry.key === key);
+  }
+
+  async function listen(child: ChildProcess) {
+    child.send('start');
+    const url = await nextMessage(child);
+    const pay = (route: Route, key: string, sent?: Sent) =>
+      send(`${url}/${route}`, { key, body: { amount: 45 }, ...sent });
+    const finish = (key: string) => void child.send(`finish ${key}`);
+    return {
+      child,
+      pay,
+      finish,
+      /** Retries until the reply is as wanted. */
+      payUntil: (wanted: string, route: Route, key: string) =>
+        eventually(async () => {
+          const answer = await pay(route, key);
+          expect(gist(answer)).toBe(wanted);
+          return answer;
+        }),
+      /** Starts a payment that charges and then waits for `finish`. */
+      async hold(route: Route, { key = randomUUID() as string, ...sent }: Sent = {}) {
+        const reply = pay(route, key as string, { headers: { 'x-hold': 'yes' }, ...sent });
+        reply.catch(() => undefined);
+        await eventually(() => expect(entries('charged', key as string)).not.toEqual([]));
+        return { key: key as string, reply };
+      },
+      /** Resolves once Nest has begun to shut down. */
+      terminate() {
+        child.kill('SIGTERM');
+        return nextMessage(child);
+      },
+    };
+  }
+
+  return {
+    charges: (key: string) => entries('charged', key),
+    aborts: (key: string) => entries('aborted', key),
+    /** Loads the processes, and then has them all start their backends in the same moment. */
+    async start(...setups: ProcessSetup[]) {
+      const started = setups.map((setup) =>
+        fork(script, [JSON.stringify({ ...setup, ledger, leaseMs: LEASE_MS })], {
+          execArgv: [],
+        }),
+      );
+      children.push(...started);
+      await Promise.all(started.map(nextMessage));
+      return Promise.all(started.map(listen));
+    },
+    async stop() {
+      await Promise.all(
+        children.map(async (child) => child.kill('SIGKILL') && once(child, 'exit')),
+      );
+      rmSync(folder, { recursive: true });
+    },
+  };
+}
