@@ -11,7 +11,6 @@ import {
 } from '../../core/backend.js';
 import { A_BOOLEAN, checkOptions, show, type OptionChecks } from '../../core/option-checks.js';
 import { connectionOver, isRedisClient, type Connection, type RedisClient } from './connection.js';
-import { checkDurability } from './durability.js';
 import { BUCKETS, nameBuckets, type BucketKeys } from './key-names.js';
 import {
   decodeRecord,
@@ -32,6 +31,7 @@ import {
   TAKE_OVER,
   type Step,
 } from './script.js';
+import { checkServer } from './server-check.js';
 import { StepQueue, type Reader } from './step-queue.js';
 
 export interface RedisBackendOptions {
@@ -39,7 +39,7 @@ export interface RedisBackendOptions {
   client: RedisClient;
   /** Goes before every key, after the client's own prefix. Default: `idempotency:`. */
   keyPrefix?: string | undefined;
-  /** Skips the start-up check that the server neither evicts nor forgets. Default: `false`. */
+  /** Starts even on a server that may evict or forget records. Default: `false`. */
   acceptDataLoss?: boolean | undefined;
 }
 
@@ -90,15 +90,13 @@ export class RedisBackend implements IdempotencyBackend {
     this.acceptDataLoss = options.acceptDataLoss ?? false;
   }
 
-  async start(context: BackendContext): Promise<void> {
-    if (this.acceptDataLoss) return;
-    await checkDurability(this.connection, {
-      ...context,
-      warn: (message) => {
-        if (!this.warned) context.warn(message);
-        this.warned = true;
-      },
-    });
+  async start({ production, storeTimeoutMs, warn }: BackendContext): Promise<void> {
+    const risk = await checkServer(this.connection, storeTimeoutMs);
+    if (!risk || this.acceptDataLoss) return;
+    const message = `RedisBackend: ${risk} A lost record lets the work run twice. To take that risk, pass acceptDataLoss: true.`;
+    if (production) throw new Error(message);
+    if (!this.warned) warn(`${message} With NODE_ENV=production, this stops the start-up.`);
+    this.warned = true;
   }
 
   claim(claim: Claim): Promise<StoredRecord | undefined> {

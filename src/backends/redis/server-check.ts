@@ -1,23 +1,32 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { BackendContext } from '../../core/backend.js';
+import { messageOf } from '../../core/events.js';
 import type { Connection, MasterInfo } from './connection.js';
 
 /** The first connection takes longer than a call: name lookup, TLS, finding the masters. */
 const MIN_WAIT_MS = 5000;
 const RETRY_MS = 100;
 
+function fieldOf(info: string, name: string): string | undefined {
+  return new RegExp(`^${name}:(\\S+)`, 'm').exec(info)?.[1];
+}
+
+function checkVersion({ info }: MasterInfo): void {
+  const version = fieldOf(info, 'redis_version') ?? '';
+  if (Number.parseInt(version) < 7) {
+    throw new Error(`RedisBackend needs Redis 7 or later, or Valkey. Upgrade Redis ${version}.`);
+  }
+}
+
 function risksOf({ address, info }: MasterInfo): string[] {
-  const field = (name: string): string | undefined =>
-    new RegExp(`^${name}:(\\S+)`, 'm').exec(info)?.[1];
   const server = address ? `The master at ${address}` : 'The server';
-  const policy = field('maxmemory_policy') ?? 'not reported';
+  const policy = fieldOf(info, 'maxmemory_policy') ?? 'not reported';
   const risks: string[] = [];
   if (policy !== 'noeviction') {
     risks.push(
       `${server} may evict live records: its maxmemory-policy is ${policy}. Set it to noeviction.`,
     );
   }
-  if (field('aof_enabled') !== '1' && !Number(field('connected_slaves'))) {
+  if (fieldOf(info, 'aof_enabled') !== '1' && !Number(fieldOf(info, 'connected_slaves'))) {
     risks.push(
       `${server} forgets records when it restarts: it has neither AOF nor a replica. Set appendonly to yes, or add a replica.`,
     );
@@ -44,18 +53,17 @@ async function describeMasters(connection: Connection, waitMs: number): Promise<
   }
 }
 
-/** Throws in production, and warns elsewhere, unless every master is set to keep its records. */
-export async function checkDurability(
+/** Throws for a server that cannot work. Otherwise describes how it may lose records, if it may. */
+export async function checkServer(
   connection: Connection,
-  context: BackendContext,
-): Promise<void> {
-  const risks = await describeMasters(connection, Math.max(context.storeTimeoutMs, MIN_WAIT_MS))
-    .then((masters) => masters.flatMap(risksOf))
-    .catch((error: Error) => [
-      `INFO failed (${error.message}), so nothing shows that Redis keeps its records. Connect the client before the app starts, and allow it INFO.`,
-    ]);
-  if (risks.length === 0) return;
-  const message = `RedisBackend: ${risks.join(' ')} A lost record lets the work run twice. To take that risk, pass acceptDataLoss: true.`;
-  if (context.production) throw new Error(message);
-  context.warn(`${message} With NODE_ENV=production, this stops the start-up.`);
+  storeTimeoutMs: number,
+): Promise<string | undefined> {
+  let masters: MasterInfo[];
+  try {
+    masters = await describeMasters(connection, Math.max(storeTimeoutMs, MIN_WAIT_MS));
+  } catch (error) {
+    return `INFO failed (${messageOf(error)}), so nothing shows that Redis keeps its records. Connect the client before the app starts, and allow it INFO.`;
+  }
+  masters.forEach(checkVersion);
+  return masters.flatMap(risksOf).join(' ') || undefined;
 }
