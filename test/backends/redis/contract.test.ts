@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { readFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { RedisBackend } from 'nestjs-idempotency-keys/redis';
 import { backendContract } from 'nestjs-idempotency-keys/testing';
@@ -16,6 +17,7 @@ import {
   startRedis,
   startSentinel,
   VALKEY_SERVER,
+  type RedisServer,
 } from '../../support/redis-server.js';
 import { newClaim, PRODUCTION } from './claims.js';
 
@@ -67,6 +69,22 @@ describeWith(HAS_REDIS, INSTALL_REDIS)('RedisBackend on a single server', () => 
   });
 });
 
+describeWith(REDIS_SERVER, INSTALL_REDIS)('RedisBackend as a restricted user', () => {
+  const server = during(startRedis);
+
+  test('keeps the contract with the rights that the manual lists', async () => {
+    const page = readFileSync(new URL('../../../docs/redis.md', import.meta.url), 'utf8');
+    const [command, ...rules] = /^ACL SETUSER .*/m.exec(page)![0].split(' ');
+    await server.command(command!, ...rules);
+    const client = await DRIVERS['ioredis 6'].single(server.url.replace('//', '//app:PASSWORD@'), {
+      keyPrefix: 'idempotency:',
+    });
+    await expect(client.dbsize()).rejects.toThrow('NOPERM');
+    await new RedisBackend({ client }).start(PRODUCTION);
+    expect(await breaches(client)).toEqual([]);
+  });
+});
+
 describeWith(VALKEY_SERVER, INSTALL_VALKEY)('RedisBackend on Valkey', () => {
   const server = during(() => startRedis({ program: VALKEY_SERVER }));
 
@@ -93,6 +111,37 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('RedisBackend on a Cluster of three ma
     for (const node of cluster.nodes) {
       expect((await node.command('KEYS', 'spread:*')).length).toBeGreaterThan(850);
     }
+  });
+
+  test('never takes a record for absent while its slot moves', async () => {
+    const [from, to] = cluster.nodes as [RedisServer, RedisServer];
+    const client = await DRIVERS['ioredis 6'].cluster(from.port, { retryDelayOnTryAgain: 1 });
+    const backend = new RedisBackend({ client, keyPrefix: 'moving:' });
+    const claims = [0, 1].map(() => newClaim({ id: `A${newClaim().id.slice(1)}` }));
+    for (const claim of claims) await backend.claim(claim);
+    const [key] = await from.command('KEYS', `moving:*${claims[0]!.id}`);
+    const slot = await from.command('CLUSTER', 'KEYSLOT', key);
+    const [fromId, toId] = await Promise.all([from, to].map((n) => n.command('CLUSTER', 'MYID')));
+    const move = (keys: string[]) =>
+      from.command('MIGRATE', '127.0.0.1', to.port, '', 0, 20_000, 'KEYS', ...keys);
+    const ownersSeen = () =>
+      Promise.all(
+        claims.map(({ id }) =>
+          backend.claim(newClaim({ id })).then(
+            (record) => record?.owner,
+            () => 'refused',
+          ),
+        ),
+      );
+
+    await to.command('CLUSTER', 'SETSLOT', slot, 'IMPORTING', fromId);
+    await from.command('CLUSTER', 'SETSLOT', slot, 'MIGRATING', toId);
+    await move([key]);
+    expect(await ownersSeen()).toEqual(['refused', 'refused']);
+
+    await move(await from.command('CLUSTER', 'GETKEYSINSLOT', slot, 100_000));
+    for (const node of [to, from]) await node.command('CLUSTER', 'SETSLOT', slot, 'NODE', toId);
+    expect(await ownersSeen()).toEqual(claims.map(({ owner }) => owner));
   });
 
   test.each(EACH_DRIVER)('names the one master that may evict, with %s', async (_, driver) => {
