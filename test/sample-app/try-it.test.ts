@@ -9,7 +9,7 @@ import { findProgram } from '../support/programs.js';
 import { startSampleApp, type SampleApp } from './sample-app.js';
 
 /** The page whose first sh block under "Try it" is run. */
-const PAGE = 'sample-app/README.md';
+const PAGE = 'README.md';
 
 const CHECKOUT = [
   'package.json',
