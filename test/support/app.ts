@@ -15,7 +15,9 @@ export type Platform = (typeof PLATFORMS)[number];
 
 export interface AppSetup extends ModuleMetadata {
   platform?: Platform;
-  options?: IdempotencyModuleOptions | number;
+  /** With `false`, one of the imports brings the module. */
+  options?: IdempotencyModuleOptions | number | false;
+  rawBody?: boolean;
   /** Called before the app starts. */
   configure?: (app: any) => unknown;
 }
@@ -33,6 +35,7 @@ afterEach(async () => {
 export async function startApp({
   platform,
   options,
+  rawBody,
   configure,
   imports = [],
   ...metadata
@@ -42,12 +45,12 @@ export async function startApp({
   const logger = { log: () => undefined, warn: log, error: log };
   const module = await Test.createTestingModule({
     ...metadata,
-    imports: [IdempotencyModule.forRoot(options), ...imports],
+    imports: options === false ? imports : [IdempotencyModule.forRoot(options), ...imports],
   })
     .setLogger(logger)
     .compile();
   const adapter = platform === 'fastify' ? new FastifyAdapter() : new ExpressAdapter();
-  const app = module.createNestApplication(adapter, { logger });
+  const app = module.createNestApplication(adapter, { logger, rawBody });
   await configure?.(app);
   await app.listen(0, '127.0.0.1');
   running.push(app);
