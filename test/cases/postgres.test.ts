@@ -15,7 +15,9 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('every case on PostgreSQL', () => {
     pool = new pg.Pool({ connectionString: server.url });
   });
   afterAll(async () => {
-    for (const schema of schemas) await pool.query(`DROP SCHEMA IF EXISTS ${schema} CASCADE`);
+    // A server of our own goes with its data.
+    for (const schema of process.env.DATABASE_URL ? schemas : [])
+      await pool.query(`DROP SCHEMA IF EXISTS ${schema} CASCADE`);
     await pool.end();
     await server.stop();
   });
