@@ -124,17 +124,20 @@ describeWith(HAS_RABBITMQ, INSTALL_RABBITMQ)('a message over RabbitMQ', () => {
     expect([first.runs(), second.runs(), await second.deadLetters()]).toEqual([1, 0, 0]);
   });
 
-  it('leaves an event whose outcome is unknown in the queue', async () => {
-    const { emit, events, app, queue, runs, deadLetters } = await consumer((context) => {
+  it('requeues an event whose outcome is unknown until an operator frees it', async () => {
+    const { emit, events, service, runs, settled } = await consumer((context) => {
+      if (runs() > 1) return acknowledge(context);
       // After the error has been recorded.
       setImmediate(() => context.getChannelRef().nack(context.getMessage()));
       throw new Error('The provider hung up.');
     });
     emit();
     await eventually(() => expect(events).toEqual(['unknown', 'unknown']));
-    await app.close();
-    await eventually(async () => expect((await channel.checkQueue(queue)).messageCount).toBe(1));
-    expect([runs(), await deadLetters()]).toEqual([1, 0]);
+    expect(runs()).toBe(1);
+    await service.resolve((await service.listUnknown()).records[0]!, { free: true });
+    await eventually(() => expect(events.at(-1)).toBe('ran'), 45_000);
+    await settled();
+    expect(runs()).toBe(2);
   });
 
   it.each([false, true])('settles a duplicate event once, with noAck: %s', async (noAck) => {
