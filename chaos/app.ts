@@ -1,0 +1,138 @@
+// A payments API, as each of the app processes runs it.
+import { randomUUID } from 'node:crypto';
+import { EventEmitter, once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
+import {
+  Body,
+  Controller,
+  Headers,
+  HttpException,
+  Inject,
+  Module,
+  Post,
+  Res,
+} from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import {
+  CurrentAttempt,
+  IdempotencyModule,
+  IdempotencyService,
+  Idempotent,
+  type Attempt,
+} from 'nestjs-idempotency-keys';
+import { openStore } from '../test/faults/stores.js';
+import { insertRow, openLedgerFile } from './ledger.js';
+import {
+  LEASE_MS,
+  spell,
+  STORE_TIMEOUT_MS,
+  type AppSetup,
+  type Inspection,
+  type Mishap,
+  type Order,
+  type Ruling,
+  type UnknownPage,
+} from './protocol.js';
+import { SABOTAGES } from './sabotage.js';
+
+const setup = JSON.parse(process.argv[2]!) as AppSetup;
+const appendLine = openLedgerFile(setup.ledger);
+const letGo = new EventEmitter();
+process.on('message', (key: string) => letGo.emit(key));
+process.on('disconnect', () => process.exit(1));
+
+async function hold(key: string): Promise<void> {
+  process.send!({ holding: key });
+  await once(letGo, key);
+}
+
+@Controller()
+class Payments {
+  @Post('payments')
+  @Idempotent({ transaction: setup.transaction })
+  async pay(
+    @Body() { workMs, declined }: Order,
+    @Headers('x-mishap') mishap: Mishap | undefined,
+    @CurrentAttempt() attempt: Attempt,
+    @Res({ passthrough: true }) response: { header(name: string, value: string): unknown },
+  ): Promise<object> {
+    const { key } = attempt;
+    if (mishap === 'hold-busy') await hold(key);
+    if (mishap === 'busy' || mishap === 'hold-busy') {
+      attempt.allowRetry();
+      throw new HttpException({ code: 'PROVIDER_BUSY' }, 503);
+    }
+
+    const effect = { key, id: randomUUID(), declined };
+    if (setup.transaction) await insertRow(attempt.tx, effect);
+    else appendLine(effect);
+
+    if (mishap === 'hold') await hold(key);
+    if (workMs > 0) await sleep(workMs);
+    if (mishap === 'error') throw new HttpException({ code: 'PROVIDER_ERROR' }, 502);
+    response.header('location', `/charges/${effect.id}`);
+    const receipt = { key, charge: effect.id };
+    if (declined) throw new HttpException(receipt, 402);
+    return receipt;
+  }
+}
+
+const ANONYMOUS = { kind: 'http', scope: '' } as const;
+
+@Controller()
+class Operations {
+  constructor(@Inject(IdempotencyService) private readonly service: IdempotencyService) {}
+
+  @Post('inspect')
+  inspect(@Body() keys: string[]): Promise<Inspection[]> {
+    return Promise.all(
+      keys.map(async (key): Promise<Inspection> => {
+        const report = await this.service.inspect({ ...ANONYMOUS, key });
+        if (!report) return { state: 'absent' };
+        const { state, revision, result } = report;
+        if (!result || !('status' in result)) return { state, revision };
+        const location = result.headers.location?.toString();
+        return { state, saved: spell({ ...result, location, body: result.body.toString() }) };
+      }),
+    );
+  }
+
+  @Post('unknown')
+  unknown(@Body() { cursor }: { cursor?: string }): Promise<UnknownPage> {
+    return this.service.listUnknown({ cursor });
+  }
+
+  @Post('resolve')
+  async resolve(@Body() { reply, ...record }: Ruling): Promise<object> {
+    await this.service.resolve(
+      { ...ANONYMOUS, ...record },
+      reply
+        ? {
+            status: reply.status,
+            headers: { location: reply.location! },
+            body: JSON.parse(reply.body),
+          }
+        : { free: true },
+    );
+    return {};
+  }
+}
+
+const { backend } = await openStore(setup.store);
+if (setup.sabotage) SABOTAGES[setup.sabotage](backend);
+
+@Module({
+  imports: [
+    IdempotencyModule.forRoot({ backend, leaseMs: LEASE_MS, storeTimeoutMs: STORE_TIMEOUT_MS }),
+  ],
+  controllers: [Payments, Operations],
+})
+class App {}
+
+const adapter =
+  setup.platform === 'express'
+    ? new (await import('@nestjs/platform-express')).ExpressAdapter()
+    : new (await import('@nestjs/platform-fastify')).FastifyAdapter();
+const app = await NestFactory.create(App, adapter, { logger: false, abortOnError: false });
+await app.listen(0, '127.0.0.1');
+process.send!({ listening: await app.getUrl() });

@@ -1,0 +1,39 @@
+import { openSync, readFileSync, writeFileSync, writeSync } from 'node:fs';
+import type { ClientBase } from 'pg';
+import type { Effect } from './protocol.js';
+
+/** Reads every effect so far. */
+export type Ledger = () => Promise<Effect[]>;
+
+/** Each line is one `write` in append mode. The kernel has it before the handler goes on. */
+export function openLedgerFile(path: string): (effect: Effect) => void {
+  const file = openSync(path, 'a');
+  return (effect) => writeSync(file, `${JSON.stringify(effect)}\n`);
+}
+
+/** Effects outside the backend, which nothing can roll back. */
+export function createLedgerFile(path: string): Ledger {
+  const effects: Effect[] = [];
+  let parsed = 0;
+  writeFileSync(path, '');
+  return async () => {
+    const bytes = readFileSync(path);
+    const end = bytes.lastIndexOf('\n') + 1;
+    const lines = bytes.toString('utf8', parsed, end).split('\n').slice(0, -1);
+    for (const line of lines) effects.push(JSON.parse(line) as Effect);
+    parsed = end;
+    return effects;
+  };
+}
+
+export function insertRow(tx: ClientBase, { key, id, declined }: Effect): Promise<unknown> {
+  return tx.query('INSERT INTO charges VALUES ($1, $2, $3)', [key, id, declined]);
+}
+
+/** The table has no unique constraint, so only the module keeps a second row out. */
+export async function createLedgerTable(
+  query: (sql: string) => Promise<Effect[]>,
+): Promise<Ledger> {
+  await query('CREATE TABLE charges (key text, id text, declined boolean)');
+  return () => query('SELECT key, id, declined FROM charges');
+}

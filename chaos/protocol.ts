@@ -1,0 +1,74 @@
+// What the run and its app processes agree on.
+import type { RecordReport } from 'nestjs-idempotency-keys';
+import type { Store } from '../test/faults/stores.js';
+import type { Sabotage } from './sabotage.js';
+
+/** Both are far below the defaults, so that a fault of a second outlasts them. */
+export const LEASE_MS = 800;
+export const STORE_TIMEOUT_MS = 500;
+
+export interface AppSetup {
+  readonly platform: 'express' | 'fastify';
+  readonly store: Store;
+  readonly ledger: string;
+  readonly transaction: boolean;
+  readonly sabotage: Sabotage | undefined;
+}
+
+export interface Order {
+  readonly workMs: number;
+  /** The charge is tried and the card is refused, which is a result like any other. */
+  readonly declined: boolean;
+}
+
+/**
+ * What befalls one attempt. It travels in a header, so it is no part of the payload.
+ * - `busy`: fails before its effect, and allows a retry.
+ * - `error`: fails after its effect.
+ * - `hold`: has its effect, then waits to be let go.
+ * - `hold-busy`: waits to be let go, then fails like `busy`.
+ */
+export type Mishap = 'busy' | 'error' | 'hold' | 'hold-busy';
+
+/** One charge: a line of the ledger, or a row of the table. No two share an id. */
+export interface Effect {
+  readonly key: string;
+  readonly id: string;
+  readonly declined: boolean;
+}
+
+export interface Reply {
+  readonly status: number;
+  readonly location: string | undefined;
+  readonly body: string;
+}
+
+/** The one reply that describes an effect. */
+export function replyTo({ key, id, declined }: Effect): Reply {
+  const body = JSON.stringify({ key, charge: id });
+  return { status: declined ? 402 : 201, location: `/charges/${id}`, body };
+}
+
+/** Equal replies give equal text. */
+export function spell({ status, location, body }: Reply): string {
+  return `${status} ${location} ${body}`;
+}
+
+export interface Inspection {
+  readonly state: RecordReport['state'] | 'absent';
+  readonly revision?: string | undefined;
+  /** The saved reply, spelled. */
+  readonly saved?: string | undefined;
+}
+
+export interface UnknownPage {
+  readonly records: { key: string; revision: string }[];
+  readonly cursor?: string | undefined;
+}
+
+/** Without a reply, it frees the key. */
+export interface Ruling {
+  readonly key: string;
+  readonly revision: string;
+  readonly reply?: Reply | undefined;
+}

@@ -1,0 +1,113 @@
+import { once, setMaxListeners } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { eventually } from '../test/support/eventually.js';
+import { audit, type Evidence, type Findings } from './audit.js';
+import { Clients } from './clients.js';
+import { Faults } from './faults.js';
+import { Desk, settleUnknown } from './operator.js';
+import { LEASE_MS, type Inspection } from './protocol.js';
+import { timeLimitMs, type Settings } from './settings.js';
+import { buildStage, type Stage } from './stage.js';
+import type { Tally } from './tally.js';
+
+const INSPECT_BATCH = 250;
+
+export interface Report extends Findings {
+  readonly keys: number;
+  readonly effects: number;
+  readonly requests: Tally;
+  readonly faults: Tally;
+  readonly settledByOperator: number;
+}
+
+/** One run of one mode. However it ends, it leaves no process and no file behind. */
+export async function runChaos(
+  settings: Settings,
+  interrupted: AbortSignal,
+  log: (line: string) => void,
+): Promise<Report> {
+  const stop = new AbortController();
+  const signal = AbortSignal.any([stop.signal, interrupted]);
+  setMaxListeners(0, signal);
+  const limitMs = timeLimitMs(settings);
+  const overdue = new Error(`The run did not end within ${Math.round(limitMs / 1000)} s.`);
+  const timer = setTimeout(() => stop.abort(overdue), limitMs);
+  const teardown: (() => Promise<unknown>)[] = [];
+  try {
+    const stage = await buildStage(settings, teardown, (crash) => stop.abort(crash));
+    signal.throwIfAborted();
+    const stopped = once(signal, 'abort').then(() => Promise.reject(signal.reason));
+    return await Promise.race([stopped, play(stage, settings, signal, log)]);
+  } catch (error) {
+    throw signal.aborted ? signal.reason : error;
+  } finally {
+    clearTimeout(timer);
+    stop.abort();
+    for (const step of teardown.reverse()) await step();
+  }
+}
+
+async function play(
+  stage: Stage,
+  settings: Settings,
+  signal: AbortSignal,
+  log: (line: string) => void,
+): Promise<Report> {
+  await Promise.all(stage.apps.map((app) => app.start()));
+  log(`${stage.apps.length} app processes are up, on ${stage.server.url}`);
+  const transaction = settings.mode === 'transaction';
+  const clients = new Clients(stage.apps, settings, signal);
+  const faults = new Faults(stage, clients, settings, signal);
+
+  let faultsAreOver = false;
+  const faultsAreDue = (): boolean => !faultsAreOver && !signal.aborted;
+  const [settledByOperator] = await Promise.all([
+    transaction ? 0 : settleUnknown(stage.apps, stage.ledger, settings.seed, faultsAreDue),
+    clients.run(faultsAreDue),
+    faults
+      .run((done, total) => log(`cycle ${done} of ${total}, ${clients.payments.length} keys`))
+      .finally(() => (faultsAreOver = true)),
+  ]);
+  await clients.drain();
+
+  const { payments } = clients;
+  const keys = payments.map(({ key }) => key);
+  const finalState = await readFinalState(new Desk(stage.apps[1]!), keys);
+  const effects = await stage.ledger();
+  return {
+    ...audit({ transaction, payments, effects, ...finalState }),
+    keys: keys.length,
+    effects: effects.length,
+    requests: clients.outcomes,
+    faults: faults.made,
+    settledByOperator,
+  };
+}
+
+/**
+ * Leases of dead owners still run out, and saves that an outage held up still land. So the keys
+ * that have not ended are read again, until the records and the list agree or the tries are spent.
+ */
+async function readFinalState(
+  desk: Desk,
+  keys: string[],
+): Promise<Pick<Evidence, 'records' | 'listed'>> {
+  const records = new Map<string, Inspection>();
+  let listed = new Set<string>();
+  let open = keys;
+  for (let tries = 0; tries < 20; tries++) {
+    await sleep(LEASE_MS);
+    for (let at = 0; at < open.length; at += INSPECT_BATCH) {
+      const batch = open.slice(at, at + INSPECT_BATCH);
+      const found = await eventually(() => desk.inspect(batch));
+      batch.forEach((key, index) => records.set(key, found[index]!));
+    }
+    listed = new Set((await eventually(() => desk.listUnknown())).map(({ key }) => key));
+    open = keys.filter((key) => {
+      const { state } = records.get(key)!;
+      return state === 'in-progress' || (state === 'unknown') !== listed.has(key);
+    });
+    if (open.length === 0) break;
+  }
+  return { records, listed };
+}

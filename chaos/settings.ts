@@ -1,0 +1,68 @@
+import { randomInt } from 'node:crypto';
+import { parseArgs } from 'node:util';
+import { SABOTAGES, type Sabotage } from './sabotage.js';
+
+/** Each mode's full size. A cycle of faults has four kills. */
+export const MODES = {
+  redis: { keys: 100_000, keysPerCycle: 10_000 },
+  postgres: { keys: 100_000, keysPerCycle: 10_000 },
+  transaction: { keys: 20_000, keysPerCycle: 1500 },
+};
+
+/** The run holds every key's replies in memory. */
+const MAX_KEYS = 1_000_000;
+
+export interface Settings {
+  readonly mode: keyof typeof MODES;
+  readonly keys: number;
+  readonly seed: number;
+  readonly sabotage: Sabotage | undefined;
+}
+
+export const USAGE = `Usage: npm run chaos -- [options]
+  --mode <name>      ${Object.keys(MODES).join(', ')}. Default: each in turn.
+  --keys <number>    The least number of keys. Default: ${MODES.redis.keys}, or ${MODES.transaction.keys} in transactions.
+  --seed <number>    Repeats the keys and faults of an earlier run. Default: a random one.
+  --sabotage <name>  ${Object.keys(SABOTAGES).join(', ')}. Takes that part out of the backend.
+  --help`;
+
+/** Several times what a busy two-core machine needs. */
+export function timeLimitMs({ mode, keys }: Settings): number {
+  return 240_000 * (1 + Math.ceil(keys / MODES[mode].keysPerCycle));
+}
+
+function nameIn<Names extends object>(names: Names, flag: string, typed: string): keyof Names {
+  const name = typed.trim().toLowerCase();
+  if (Object.hasOwn(names, name)) return name as keyof Names;
+  const choices = Object.keys(names).join(', ');
+  throw new Error(`${flag} must be one of ${choices}, but is ${JSON.stringify(typed)}.`);
+}
+
+function wholeNumber(flag: string, typed: string, min: number, max: number): number {
+  const digits = typed.trim().replaceAll(/[,_](?=\d{3}(?!\d))/g, '');
+  if (/^\d+$/.test(digits) && +digits >= min && +digits <= max) return +digits;
+  throw new Error(
+    `${flag} must be a whole number from ${min} to ${max}, but is ${JSON.stringify(typed)}.`,
+  );
+}
+
+/** The runs that a command line asks for. */
+export function parseRuns(args: string[]): Settings[] | 'help' {
+  const text = { type: 'string' } as const;
+  const { values } = parseArgs({
+    args,
+    options: { mode: text, keys: text, seed: text, sabotage: text, help: { type: 'boolean' } },
+  });
+  if (values.help) return 'help';
+  const { mode, keys, seed = String(randomInt(2 ** 32)), sabotage } = values;
+  const modes =
+    mode === undefined
+      ? (Object.keys(MODES) as Settings['mode'][])
+      : [nameIn(MODES, '--mode', mode)];
+  return modes.map((each) => ({
+    mode: each,
+    keys: wholeNumber('--keys', keys ?? String(MODES[each].keys), 1, MAX_KEYS),
+    seed: wholeNumber('--seed', seed, 0, Number.MAX_SAFE_INTEGER),
+    sabotage: sabotage === undefined ? undefined : nameIn(SABOTAGES, '--sabotage', sabotage),
+  }));
+}

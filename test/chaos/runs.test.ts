@@ -1,0 +1,90 @@
+import { mkdtempSync, readdirSync, rmSync } from 'node:fs';
+import { connect } from 'node:net';
+import { once } from 'node:events';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { expect, test } from '@jest/globals';
+import { describeWith } from '../support/describe-with.js';
+import { eventually } from '../support/eventually.js';
+import { INSTALL_POSTGRES, POSTGRES } from '../support/postgres-server.js';
+import { INSTALL_REDIS, REDIS_SERVER } from '../support/redis-server.js';
+import { startChaos } from './command.js';
+
+/** Longer than the run's own limit, so that it always gets to clean up. */
+const TIMEOUT_MS = 540_000;
+const KEYS = 500;
+const EVERY_FAULT =
+  /backend crash: 1, cut: 1, handover: 1, hang: 1, kill -9: 4, lost answer: \d, pause: 1, refusal: 1/;
+
+const shortRun = (mode: string, ...flags: string[]) =>
+  startChaos(['--mode', mode, '--keys', String(KEYS), '--seed', '1', ...flags]).ended;
+
+const figure = (output: string, name: string) =>
+  Number(new RegExp(`${name}:? +([\\d,]+)`).exec(output)?.[1]?.replaceAll(',', ''));
+
+async function expectPass(mode: string) {
+  const { code, output } = await shortRun(mode);
+  expect(output).toMatch(/violations none/);
+  expect(output).toMatch(EVERY_FAULT);
+  expect(figure(output, '  keys')).toBeGreaterThanOrEqual(KEYS);
+  expect(figure(output, 'finished')).toBeGreaterThan(0);
+  expect(figure(output, '201 replayed')).toBeGreaterThan(0);
+  expect(code).toBe(0);
+  return output;
+}
+
+async function expectCaught(mode: string, sabotage: string) {
+  const { code, output } = await shortRun(mode, '--sabotage', sabotage);
+  expect(output).toMatch(/violations .*ran twice: \d/);
+  expect(code).toBe(1);
+}
+
+describeWith(REDIS_SERVER, INSTALL_REDIS)('a short chaos run on Redis', () => {
+  test('runs no key twice and gives each one reply', () => expectPass('redis'), TIMEOUT_MS);
+
+  test('fails without the owner check', () => expectCaught('redis', 'owner-check'), TIMEOUT_MS);
+
+  test('fails without the atomic claim', () => expectCaught('redis', 'atomic-claim'), TIMEOUT_MS);
+
+  test(
+    'leaves no process and no file when it is interrupted',
+    async () => {
+      const folder = mkdtempSync(join(tmpdir(), 'idempotency-interrupt-'));
+      const ownFiles = () => readdirSync(folder).filter((name) => name.startsWith('idempotency-'));
+      const run = startChaos(['--mode', 'redis'], { TMPDIR: folder });
+      try {
+        await eventually(() => expect(run.output()).toMatch(/are up, on .*\n/), 120_000);
+        expect(ownFiles()).toHaveLength(2);
+      } finally {
+        run.child.kill('SIGINT');
+      }
+
+      expect((await run.ended).code).toBe(130);
+      expect(ownFiles()).toEqual([]);
+      const port = Number(/127\.0\.0\.1:(\d+)/.exec(run.output())![1]);
+      await expect(once(connect(port, '127.0.0.1'), 'connect')).rejects.toThrow('ECONNREFUSED');
+      rmSync(folder, { recursive: true });
+    },
+    TIMEOUT_MS,
+  );
+});
+
+describeWith(POSTGRES, INSTALL_POSTGRES)('a short chaos run on PostgreSQL', () => {
+  test('runs no key twice and gives each one reply', () => expectPass('postgres'), TIMEOUT_MS);
+
+  test(
+    'gives every key exactly one row in transactions',
+    async () => {
+      const output = await expectPass('transaction');
+      expect(figure(output, 'effects')).toBe(figure(output, '  keys'));
+      expect(figure(output, 'finished')).toBe(figure(output, '  keys'));
+    },
+    TIMEOUT_MS,
+  );
+
+  test(
+    'fails in transactions without the owner check',
+    () => expectCaught('transaction', 'owner-check'),
+    TIMEOUT_MS,
+  );
+});
