@@ -1,4 +1,5 @@
 import { checkOptions, checkText, show, wholeNumber } from './option-checks.js';
+import { RecordMap } from './record-map.js';
 import { verdictOn } from './rules.js';
 
 const WORDS = ['run', 'wait', 'conflict'] as const;
@@ -17,12 +18,7 @@ interface Entry<Response> {
 
 /** The rules of a record in one synchronous object. The caller passes the time `t`, in milliseconds. */
 export class IdempotencyStore<Response = string> {
-  private readonly entries = new Map<string, Entry<Response> | undefined>();
-  /**
-   * Released keys stay in `entries`, empty, and are deleted in batches: in a large Map, deleting and
-   * adding one key over and over makes each lookup of it slower than the last.
-   */
-  private released: string[] = [];
+  private readonly entries = new RecordMap<Entry<Response>>();
   /** The ends of a list of the live records. With one TTL, they expire in the order they came. */
   private oldest: Entry<Response> | undefined;
   private newest: Entry<Response> | undefined;
@@ -60,10 +56,7 @@ export class IdempotencyStore<Response = string> {
   /** Deletes a live record in progress, and otherwise does nothing. */
   release(key: string, t: number): void {
     const entry = this.liveEntry(key, t);
-    if (entry?.state !== 'running') return;
-    this.unlink(entry);
-    this.entries.set(key, undefined);
-    this.released.push(key);
+    if (entry?.state === 'running') this.delete(entry);
   }
 
   private liveEntry(key: string, t: number): Entry<Response> | undefined {
@@ -74,18 +67,8 @@ export class IdempotencyStore<Response = string> {
       );
     }
     this.now = t;
-    this.sweep();
+    while (this.oldest && t - this.oldest.madeAt >= this.ttlMs) this.delete(this.oldest);
     return this.entries.get(key);
-  }
-
-  private sweep(): void {
-    while (this.oldest && this.now - this.oldest.madeAt >= this.ttlMs) {
-      this.entries.delete(this.oldest.key);
-      this.unlink(this.oldest);
-    }
-    if (this.released.length * 2 <= this.entries.size) return;
-    for (const key of this.released) if (!this.entries.get(key)) this.entries.delete(key);
-    this.released = [];
   }
 
   private add(key: string, fingerprint: string, madeAt: number): void {
@@ -104,7 +87,8 @@ export class IdempotencyStore<Response = string> {
     this.newest = entry;
   }
 
-  private unlink({ older, newer }: Entry<Response>): void {
+  private delete({ key, older, newer }: Entry<Response>): void {
+    this.entries.delete(key);
     if (older) older.newer = newer;
     else this.oldest = newer;
     if (newer) newer.older = older;

@@ -7,6 +7,7 @@ import type {
   UnfinishedRecord,
 } from '../../core/backend.js';
 import { checkOptions, wholeNumber } from '../../core/option-checks.js';
+import { RecordMap } from '../../core/record-map.js';
 import { ExpiryWheel } from './expiry-wheel.js';
 
 export interface MemoryBackendOptions {
@@ -65,7 +66,7 @@ function unfinished(entry: Entry, pending: Pending, now: number): UnfinishedReco
 export class MemoryBackend implements IdempotencyBackend {
   readonly inProcess = true;
   private readonly maxBytes: number;
-  private readonly entries = new Map<string, Entry>();
+  private readonly entries = new RecordMap<Entry>();
   private readonly wheel = new ExpiryWheel<Entry>();
   /** In order of claim. Settled ones stay until they are half of it. */
   private pending: Pending[] = [];
