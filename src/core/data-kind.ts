@@ -3,7 +3,8 @@ import { types } from 'node:util';
 /** Deep enough for any real document, and far from the end of the call stack. */
 export const MAX_DEPTH = 200;
 
-export type DataKind = 'object' | 'array' | 'date' | 'bytes' | 'map' | 'set' | 'toJSON';
+export type DataKind =
+  'object' | 'instance' | 'array' | 'date' | 'bytes' | 'map' | 'set' | 'toJSON';
 
 export interface HasToJSON {
   toJSON(): unknown;
@@ -13,6 +14,12 @@ export interface HasToJSON {
 export class UnsupportedData extends Error {
   static holding(what: string): UnsupportedData {
     return new UnsupportedData(`holds a value of type ${what}, which is not plain data`);
+  }
+
+  static hiding(instance: object): UnsupportedData {
+    return new UnsupportedData(
+      `holds an instance of ${instance.constructor.name}, whose state is private. Give that class a toJSON()`,
+    );
   }
 }
 
@@ -39,5 +46,25 @@ export function kindOf(value: object): DataKind {
   if (typeof (value as { pipe?: unknown }).pipe === 'function') {
     throw UnsupportedData.holding('Stream');
   }
-  return 'object';
+  const prototype = Object.getPrototypeOf(value) as object | null;
+  return prototype === null || Object.getPrototypeOf(prototype) === null ? 'object' : 'instance';
+}
+
+/** An instance with methods but no data to see keeps its state elsewhere. */
+export function showsNoData(instance: object): boolean {
+  const members = Object.getOwnPropertyNames(Object.getPrototypeOf(instance));
+  return members.length > 1 && Object.keys(instance).length === 0;
+}
+
+const privacyByClass = new WeakMap<object, boolean>();
+
+/** Only a class's source shows its `#fields`. */
+export function hasPrivateFields(instance: object): boolean {
+  const prototype = Object.getPrototypeOf(instance) as object | null;
+  if (prototype === null) return false;
+  if (!privacyByClass.has(prototype)) {
+    const ownClass = /\bthis\.#/.test(String(prototype.constructor));
+    privacyByClass.set(prototype, ownClass || hasPrivateFields(prototype));
+  }
+  return privacyByClass.get(prototype)!;
 }

@@ -1,5 +1,12 @@
 import { createHash, hash, type Hash } from 'node:crypto';
-import { checkDepth, kindOf, UnsupportedData, type HasToJSON } from './data-kind.js';
+import {
+  checkDepth,
+  hasPrivateFields,
+  kindOf,
+  showsNoData,
+  UnsupportedData,
+  type HasToJSON,
+} from './data-kind.js';
 
 // Stored format: a value is its tag, then its size or content. Changing a byte changes every fingerprint.
 const UNDEFINED = 0;
@@ -69,8 +76,13 @@ class Encoder {
 
   private composite(value: object, depth: number): void {
     checkDepth(++depth);
-    switch (kindOf(value)) {
+    const kind = kindOf(value);
+    // Two payloads that differ only there would pass for one.
+    if (kind === 'instance' && (hasPrivateFields(value) || showsNoData(value)))
+      throw UnsupportedData.hiding(value);
+    switch (kind) {
       case 'object':
+      case 'instance':
         this.tag(OBJECT);
         for (const key of sortedKeys(value)) {
           const member = (value as Record<string, unknown>)[key];

@@ -1,4 +1,4 @@
-import { checkDepth, kindOf, UnsupportedData, type HasToJSON } from './data-kind.js';
+import { checkDepth, kindOf, showsNoData, UnsupportedData, type HasToJSON } from './data-kind.js';
 
 /** What comes back when a value of type `T` has been stored: its data, without classes or methods. */
 export type StoredForm<T> = unknown extends T
@@ -60,8 +60,11 @@ function toJson(value: unknown, depth: number): unknown {
   if (typeof value !== 'object') throw UnsupportedData.holding(typeof value);
 
   checkDepth(++depth);
-  switch (kindOf(value)) {
-    case 'object': {
+  const kind = kindOf(value);
+  if (kind === 'instance' && showsNoData(value)) throw UnsupportedData.hiding(value);
+  switch (kind) {
+    case 'object':
+    case 'instance': {
       const json: Record<string, unknown> = {};
       for (const key of Object.keys(value)) {
         const member = toJson((value as Record<string, unknown>)[key], depth);

@@ -65,6 +65,15 @@ export function serviceCases(open: OpenShop) {
     ['a socket', new Socket()],
     ['an object that holds a function', { print: () => 1 }],
     ['a cycle', cyclic],
+    [
+      'an instance with private state',
+      new (class {
+        #id = 1;
+        get id() {
+          return this.#id;
+        }
+      })(),
+    ],
     ['more than maxResponseBytes', 'x'.repeat(100)],
   ])('%s reaches the first caller and is not kept', async (_name, result) => {
     const jobs = await counting({ maxResponseBytes: 100 });

@@ -97,6 +97,20 @@ test('a payload larger than the buffer is hashed as the format says', () => {
   expect(fingerprint(texts)).toBe(expected.digest('base64url'));
 });
 
+class Money {
+  currency = 'EUR';
+  readonly #cents = 45;
+  get cents() {
+    return this.#cents;
+  }
+}
+class Tip extends Money {}
+class Opaque {
+  get cents() {
+    return 45;
+  }
+}
+
 const cyclic = new Map();
 cyclic.set('self', cyclic);
 
@@ -108,6 +122,8 @@ test.each([
   ['Promise', Promise.resolve()],
   ['Float64Array', new Float64Array(1)],
   ['Stream', Readable.from([])],
+  ['Tip, whose state is private', new Tip()],
+  ['Opaque, whose state is private', new Opaque()],
   ['refers to itself', cyclic],
 ])('content that it cannot see is refused, not ignored: %s', (name, value) => {
   expect(() => fingerprint({ value })).toThrow(name);

@@ -38,7 +38,7 @@ export function flatten(root: unknown, findings: Findings): unknown {
     }
     if (positions.has(value)) return { [SAME_AS]: positions.get(value) };
     const kind = kindOf(value);
-    if (kind !== 'object' && kind !== 'toJSON') return value;
+    if (kind !== 'object' && kind !== 'instance' && kind !== 'toJSON') return value;
     const data = kind === 'toJSON' ? (value as HasToJSON).toJSON() : value;
     if (data !== value && (typeof data !== 'object' || !fields)) return copy(data, depth);
 
