@@ -156,8 +156,8 @@ function batch(names: Names): string {
   const { records } = names;
   const items = `${names.of('item')}[]`;
   return `
--- Answers each item, in order. Claims and finishes first try one statement for all. Only that
--- insert can wait for another session, and it goes in order of id, so batches cannot deadlock.
+-- Answers each item, in order. Claims and finishes first try one statement for all. Of several items
+-- only that insert can wait for another session, and it goes in order of id, so none deadlock.
 -- OFFSET 0 keeps each lookup on the primary key.
 CREATE FUNCTION ${names.of('apply')}(claims ${items}, finishes ${items}, others ${items}, bytes bytea)
 RETURNS text LANGUAGE plpgsql SET lock_timeout = '250ms' ${INDEXED_PLANS} AS $$
@@ -170,6 +170,21 @@ DECLARE
   answer text;
   room integer := 16 * 1024 * 1024;
 BEGIN
+  -- A lone call takes a plainer statement, which costs much less to start.
+  IF cardinality(claims) + cardinality(finishes) = 1 AND cardinality(others) = 0 THEN
+    item := coalesce(claims[1], finishes[1]);
+    IF item.action = 'finish' THEN
+      -- Only an unfinished record has a label. Asking for no result could pick the wrong index.
+      UPDATE ${records} r SET result = bytes, ${FINISH}
+      WHERE r.id = item.id AND r.owner = item.owner AND r.label IS NOT NULL AND now_ms < r.expires_at;
+    ELSIF NOT EXISTS (SELECT FROM ${records} WHERE id = item.id) THEN
+      INSERT INTO ${records} (${COLUMNS})
+      VALUES (${recordFor('item')})
+      ON CONFLICT DO NOTHING;
+    END IF;
+    RETURN CASE WHEN FOUND THEN 'yes' ELSE ${names.of('step')}(item, bytes) END;
+  END IF;
+
   IF cardinality(claims) > 0 THEN
     INSERT INTO ${records} (${COLUMNS})
     SELECT ${recordFor('c')}
