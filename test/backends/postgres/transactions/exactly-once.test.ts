@@ -228,14 +228,16 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
     });
 
     test('at SERIALIZABLE does not conflict with those of other keys', async () => {
-      const shop = await openAt('run()', { transaction: SERIALIZABLE });
-      const allSaved = latch();
-      let saved = 0;
-      const beforeCommit = () => (++saved === 8 ? allSaved.open() : allSaved.opened);
-      const replies = await Promise.all(
-        Array.from({ length: 8 }, (_, index) => shop.order(key + index, { beforeCommit })),
-      );
-      expect(replies.map(({ status }) => status)).toEqual(Array(8).fill(201));
+      const options = { storeTimeoutMs: 30_000 };
+      const shop = await openAt('run()', { transaction: SERIALIZABLE, options });
+      // Each saves before the next and commits after it, the order in which PostgreSQL is strictest.
+      const statuses: number[] = [];
+      const nest = async (depth: number) => {
+        const beforeCommit = () => depth < 4 && nest(depth + 1);
+        statuses.push((await shop.order(key + depth, { beforeCommit })).status);
+      };
+      await nest(1);
+      expect(statuses).toEqual([201, 201, 201, 201]);
     });
 
     test.each(['COMMIT', 'ROLLBACK'])('saves nothing if the work sends %s itself', async (sql) => {
