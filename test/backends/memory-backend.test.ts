@@ -74,3 +74,7 @@ test('a wrong option is named', () => {
     /maxBytes must be a whole number of bytes/,
   );
 });
+
+test('a cursor that it did not give is refused, not answered with an empty page', async () => {
+  await expect(new MemoryBackend().listLapsed(10, 'page 2')).rejects.toThrow('previous page');
+});

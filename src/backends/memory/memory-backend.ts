@@ -8,6 +8,7 @@ import type {
 } from '../../core/backend.js';
 import { checkOptions, wholeNumber } from '../../core/option-checks.js';
 import { RecordMap } from '../../core/record-map.js';
+import { parseCursor } from '../cursor.js';
 import { ExpiryWheel } from './expiry-wheel.js';
 
 export interface MemoryBackendOptions {
@@ -43,6 +44,8 @@ const PENDING_BYTES = 250;
 const SWEEP_EVERY_MS = 1000;
 /** A few milliseconds of work, so that a mass expiry does not stall requests. */
 const SWEEP_BATCH = 10_000;
+/** The sequence number of the last record seen. */
+const CURSOR = /^\d+$/;
 
 function bytesOf({ content }: Entry): number {
   return (
@@ -176,7 +179,8 @@ export class MemoryBackend implements IdempotencyBackend {
   async listLapsed(limit: number, cursor = '0'): Promise<LapsedPage> {
     const now = performance.now();
     const records: UnfinishedRecord[] = [];
-    for (let index = this.firstPendingAfter(Number(cursor)); index < this.pending.length; index++) {
+    const after = Number(parseCursor(cursor, CURSOR)[0]);
+    for (let index = this.firstPendingAfter(after); index < this.pending.length; index++) {
       const pending = this.pending[index]!;
       const { entry } = pending;
       if (!entry || now < pending.leaseEndsAt || now >= entry.expiresAt) continue;

@@ -7,6 +7,10 @@ export type Query = (text: string, values?: unknown[]) => Promise<string | undef
 /** Bypasses the parsers that the app has set. */
 const AS_TEXT = { getTypeParser: () => String } as CustomTypesConfig;
 
+export function isPool(value: unknown): boolean {
+  return typeof (value as Pool | undefined)?.totalCount === 'number';
+}
+
 function ignore(): void {}
 
 function absorbErrors(emitter: EventEmitter): void {

@@ -13,12 +13,12 @@ import { messageOf } from '../../core/events.js';
 import {
   A_BOOLEAN,
   checkOptions,
-  show,
   wholeNumber,
   type OptionCheck,
 } from '../../core/option-checks.js';
+import { parseCursor } from '../cursor.js';
 import { BatchQueue } from './batch-queue.js';
-import { surviveBrokenConnections } from './connection.js';
+import { isPool, surviveBrokenConnections } from './connection.js';
 import { decodeRecord, type Item } from './items.js';
 import { LOCATION_CHECKS, Names, type Location } from './names.js';
 import { prepareSchema } from './schema.js';
@@ -43,7 +43,7 @@ const TIMER_MS = wholeNumber('milliseconds', 1, 2 ** 31 - 1);
 const CHECKS: Record<keyof PostgresBackendOptions, OptionCheck> = {
   pool: {
     expected: "a Pool of the package 'pg', not a Client or a connection string",
-    accepts: (value) => typeof (value as Pool | null)?.totalCount === 'number',
+    accepts: isPool,
     secret: true,
   },
   ...LOCATION_CHECKS,
@@ -76,6 +76,12 @@ export class PostgresBackend implements IdempotencyBackend {
   private cleaning: Promise<void> | undefined;
 
   constructor(private readonly options: PostgresBackendOptions) {
+    // The usual check would print the password of a URL, and name a field of a pool.
+    if (typeof options === 'string' || isPool(options)) {
+      throw new TypeError(
+        'PostgresBackend takes a pool as an option: new PostgresBackend({ pool }).',
+      );
+    }
     checkOptions('PostgresBackend', options, CHECKS);
     const { pool, adapter, transactionStallMs = 30_000 } = options;
     if (!pool) throw new TypeError('PostgresBackend needs a pool: { pool: new Pool() }.');
@@ -159,8 +165,7 @@ export class PostgresBackend implements IdempotencyBackend {
   }
 
   async listLapsed(wanted: number, cursor = '0.0'): Promise<LapsedPage> {
-    const [, expiresAt, id] = CURSOR.exec(cursor) ?? [];
-    if (!id) throw new TypeError(`${show(cursor)} is not the cursor of an earlier page.`);
+    const [, expiresAt, id = ''] = parseCursor(cursor, CURSOR);
     const limit = Math.min(wanted, MAX_PAGE);
     const answer = await this.queue.ask({ action: 'list', id, detail: expiresAt, limit });
     const rows = answer === '' ? [] : answer.split('|').map((row) => row.split(' '));
