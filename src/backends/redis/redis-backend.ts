@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import {
   FORMAT_VERSION,
   type BackendContext,
@@ -9,7 +8,8 @@ import {
   type StoredRecord,
   type UnfinishedRecord,
 } from '../../core/backend.js';
-import { A_BOOLEAN, checkOptions, show, type OptionChecks } from '../../core/option-checks.js';
+import { A_BOOLEAN, checkOptions, type OptionChecks } from '../../core/option-checks.js';
+import { parseCursor } from '../cursor.js';
 import { connectionOver, isRedisClient, type Connection, type RedisClient } from './connection.js';
 import { BUCKETS, nameBuckets, type BucketKeys } from './key-names.js';
 import {
@@ -59,7 +59,7 @@ const CHECKS: OptionChecks = {
 
 const ENTRY_BYTES = TIME_BYTES + 43;
 /** A bucket, and the last entry seen in its index. */
-const CURSOR = new RegExp(`^[\\w-]([\\da-f]{${2 * ENTRY_BYTES}})?$`);
+const CURSOR = new RegExp(`^([\\w-])([\\da-f]{${2 * ENTRY_BYTES}})?$`);
 /** How many index entries one page examines. */
 const MIN_SCAN = 64;
 const MAX_SCAN = 1000;
@@ -137,13 +137,10 @@ export class RedisBackend implements IdempotencyBackend {
 
   /** A page covers part of one bucket's index, and never looks at finished records. */
   async listLapsed(limit: number, cursor = BUCKETS[0]!): Promise<LapsedPage> {
-    if (!CURSOR.test(cursor)) {
-      throw new TypeError(`The cursor must come from the previous page, but is ${show(cursor)}.`);
-    }
-    const bucket = cursor[0]!;
+    const [, bucket = '', lastEntry = ''] = parseCursor(cursor, CURSOR);
     const { index } = this.buckets[bucket]!;
     const count = Math.min(Math.max(limit, MIN_SCAN), MAX_SCAN);
-    const after = Buffer.from(cursor.slice(1), 'hex');
+    const after = Buffer.from(lastEntry, 'hex');
     const entries = await this.queue.run(
       { code: LIST, key: index, index, numbers: [count], data: after },
       (answer) => splitEntries(answer as Buffer),
@@ -209,7 +206,8 @@ export class RedisBackend implements IdempotencyBackend {
 
   private save(step: Step, owner: string, result: Buffer): Promise<boolean> {
     if (result.length <= INLINE_BYTES) return this.queue.run(step, isYes);
-    const staged = `${step.key}:${randomUUID()}`;
+    // Named for the owner, so that a retry overwrites the copy that a failed save left.
+    const staged = `${step.key}:${owner}`;
     const value = Buffer.concat([Buffer.alloc(headBytes(owner.length)), result]);
     return this.connection
       .set(staged, value, STAGED_MS)

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import type { Claim } from '../../core/backend.js';
-import { LONG_MS, newOwner, timed, type Checks, type Probe } from './probe.js';
+import { LARGE_BYTES, LONG_MS, newOwner, timed, type Checks, type Probe } from './probe.js';
 
 const FIRST = Buffer.from('first');
 const SECOND = Buffer.from('second');
@@ -66,7 +66,7 @@ export const OWNER_CHECKS: Checks = {
   },
 
   async 'a repeat of a finish succeeds, and the first result stays'(probe) {
-    for (const length of [10, 100_000]) {
+    for (const length of [10, LARGE_BYTES]) {
       const claim = await probe.running();
       const first = Buffer.alloc(length, 'a');
       const finish = (result: Buffer): Promise<unknown> =>

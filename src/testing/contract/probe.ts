@@ -14,6 +14,8 @@ export const LONG_MS = 600_000;
 export const SHORT_MS = 300;
 /** Allows for rounding, and for a server whose clock ticks a little unlike ours. */
 export const SLACK_MS = 20;
+/** A result for which a backend may take another path. */
+export const LARGE_BYTES = 300_000;
 const POLL_MS = 20;
 
 export type Checks = Readonly<Record<string, (probe: Probe) => Promise<void>>>;

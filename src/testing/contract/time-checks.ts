@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { assertPowerless } from './owner-checks.js';
 import {
+  LARGE_BYTES,
   LONG_MS,
   newOwner,
   SHORT_MS,
@@ -21,7 +22,7 @@ type Ending = (probe: Probe, claim: Claimed) => Promise<boolean>;
 
 const ENDINGS: readonly Ending[] = [
   ({ backend }, { id, owner }) => backend.finish(id, owner, RESULT),
-  ({ backend }, { id, owner }) => backend.finish(id, owner, Buffer.alloc(100_000)),
+  ({ backend }, { id, owner }) => backend.finish(id, owner, Buffer.alloc(LARGE_BYTES)),
   ({ backend }, { id, owner }) =>
     backend.resolve(id, { owner, finished: false }, { owner: 'operator', result: RESULT }),
 ];

@@ -104,6 +104,14 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('RedisBackend on a Cluster of three ma
     expect(await breaches(client)).toEqual([]);
   });
 
+  test.each(['ioredis 5', 'ioredis 6'])('keeps it with the auto-pipelining of %s', async (name) => {
+    const options = { enableAutoPipelining: true };
+    const client = await DRIVERS[name].cluster(cluster.nodes[0]!.port, options);
+    await new RedisBackend({ client }).start(PRODUCTION);
+    for (const node of cluster.nodes) await node.command('SCRIPT', 'FLUSH');
+    expect(await breaches(client)).toEqual([]);
+  });
+
   test('spreads records evenly over the masters', async () => {
     const client = await DRIVERS['ioredis 6'].cluster(cluster.nodes[0]!.port);
     const backend = new RedisBackend({ client, keyPrefix: 'spread:' });

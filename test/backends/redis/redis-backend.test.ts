@@ -1,7 +1,6 @@
 import { randomBytes } from 'node:crypto';
-import { afterEach, describe, expect, test } from '@jest/globals';
+import { expect, test } from '@jest/globals';
 import { RedisBackend } from 'nestjs-idempotency-keys/redis';
-import { createClient } from 'redis';
 import { describeWith } from '../../support/describe-with.js';
 import { eventually } from '../../support/eventually.js';
 import { freePort } from '../../support/programs.js';
@@ -10,39 +9,11 @@ import {
   INSTALL_REDIS,
   INSTALL_VALKEY,
   REDIS_SERVER,
-  startRedis,
   VALKEY_SERVER,
-  type RedisSetup,
 } from '../../support/redis-server.js';
 import { startProxy } from '../../support/tcp-proxy.js';
-import { newClaim, PRODUCTION } from './claims.js';
-
-const RESULT = Buffer.from('201 paid');
-const stops: (() => Promise<unknown>)[] = [];
-
-afterEach(async () => {
-  await closeClients();
-  await Promise.all(stops.splice(0).map((stop) => stop()));
-});
-
-async function open(setup?: RedisSetup, driver = 'ioredis 6', options?: object) {
-  const server = await startRedis(setup);
-  stops.push(() => server.stop());
-  const client = await DRIVERS[driver].single(server.url, options);
-  const backend = new RedisBackend({ client });
-  const keyOf = async ({ id }): Promise<string> => (await server.command('KEYS', `*${id}`))[0];
-  const stat = async (pattern: string) =>
-    Number(
-      new RegExp(`${pattern}(\\d+)`).exec(await server.command('INFO', 'everything'))?.[1] ?? 0,
-    );
-  async function finished(result = RESULT) {
-    const claim = newClaim();
-    await backend.claim(claim);
-    await backend.finish(claim.id, claim.owner, result);
-    return claim;
-  }
-  return { server, client, backend, keyOf, stat, finished };
-}
+import { newClaim } from './claims.js';
+import { open, RESULT, stops } from './open.js';
 
 async function walk(backend: RedisBackend, limit = 1000) {
   const records: any[] = [];
@@ -56,81 +27,6 @@ async function walk(backend: RedisBackend, limit = 1000) {
 }
 
 const many = <T>(length: number, make: () => T) => Promise.all(Array.from({ length }, make));
-
-describe('the options of RedisBackend', () => {
-  const client = createClient({ password: 'hunter2' });
-
-  test.each([
-    ['nothing', undefined, 'client must be a client of ioredis'],
-    ['a URL', 'redis://:hunter2@127.0.0.1', 'new RedisBackend({ client })'],
-    ['a bare client', client, 'new RedisBackend({ client })'],
-    ['a URL as the client', { client: 'redis://:hunter2@127.0.0.1' }, 'not a URL'],
-    ['a promise of a client', { client: Promise.resolve(client) }, 'or a promise'],
-    ['a misspelt option', { client, prefix: 'a:' }, "no option 'prefix'"],
-    ['an empty hash tag', { client, keyPrefix: 'a{}' }, 'keyPrefix must be text without {}'],
-    [
-      'text for a flag',
-      { client, acceptDataLoss: 'false' },
-      'acceptDataLoss must be true or false',
-    ],
-  ])('refuse %s, and show no password', (_, options, message) => {
-    const make = () => new RedisBackend(options as never);
-    expect(make).toThrow(message);
-    expect(make).not.toThrow('hunter2');
-  });
-});
-
-describeWith(REDIS_SERVER, INSTALL_REDIS)('the start-up check of RedisBackend', () => {
-  test.each([
-    ['maxmemory-policy volatile-lru', 'maxmemory-policy is volatile-lru. Set it to noeviction'],
-    ['appendonly no', 'Set appendonly to yes'],
-  ])(
-    'with %s refuses production, warns once elsewhere, and can be waived',
-    async (line, remedy) => {
-      const { client, backend } = await open({ config: [line] });
-      await expect(backend.start(PRODUCTION)).rejects.toThrow(remedy);
-
-      const warnings: string[] = [];
-      const elsewhere = { ...PRODUCTION, production: false, warn: (text) => warnings.push(text) };
-      await backend.start(elsewhere);
-      await backend.start(elsewhere);
-      await new RedisBackend({ client, acceptDataLoss: true }).start({
-        ...elsewhere,
-        production: true,
-      });
-      expect(warnings).toEqual([expect.stringContaining(remedy)]);
-    },
-  );
-
-  test('takes a replica in place of AOF', async () => {
-    const { server, backend } = await open({ config: ['appendonly no'] });
-    await open({ config: [`replicaof 127.0.0.1 ${server.port}`] });
-    await expect(eventually(() => backend.start(PRODUCTION))).resolves.toBeUndefined();
-  });
-
-  test.each([{ enableOfflineQueue: false }, { lazyConnect: true }])(
-    'needs no CONFIG, and waits for a client with %j',
-    async (options) => {
-      const { backend } = await open(
-        { config: ['rename-command CONFIG ""'] },
-        'ioredis 6',
-        options,
-      );
-      await expect(backend.start(PRODUCTION)).resolves.toBeUndefined();
-    },
-  );
-
-  test('refuses production when the server cannot be asked', async () => {
-    const url = `redis://127.0.0.1:${await freePort()}`;
-    const unreachable = await DRIVERS['ioredis 6'].single(url, { maxRetriesPerRequest: null });
-    const start = (client) =>
-      new RedisBackend({ client }).start({ ...PRODUCTION, storeTimeoutMs: 100 });
-    await Promise.all([
-      expect(start(unreachable)).rejects.toThrow('INFO failed (No answer came in 5000 ms)'),
-      expect(start(createClient({ url }))).rejects.toThrow('Connect the client'),
-    ]);
-  });
-});
 
 describeWith(REDIS_SERVER, INSTALL_REDIS)('RedisBackend', () => {
   test.each(['ioredis 6', 'node-redis 6'])(
@@ -245,6 +141,18 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('RedisBackend', () => {
     const { id, owner } = await finished(large);
     expect(await backend.finish(id, owner, large)).toBe(true);
     expect(await backend.finish(id, 'other', large)).toBe(false);
+    expect(await server.command('DBSIZE')).toBe(1);
+  });
+
+  test('keeps one copy of a large result whose save fails again and again', async () => {
+    const { server, backend } = await open();
+    const [claim, large] = [newClaim(), randomBytes(300_000)];
+    const finish = () => backend.finish(claim.id, claim.owner, large);
+    await backend.claim(claim);
+    await server.command('ACL', 'SETUSER', 'default', '-evalsha');
+    for (let round = 0; round < 3; round++) await expect(finish()).rejects.toThrow('NOPERM');
+    await server.command('ACL', 'SETUSER', 'default', '+evalsha');
+    expect(await finish()).toBe(true);
     expect(await server.command('DBSIZE')).toBe(1);
   });
 
