@@ -21,6 +21,12 @@ const LOCK_ERRORS = /^(55P03|40P01)$/;
 /** Bad data, a broken constraint, a limit of the server, or a trigger's own error. */
 const ITEM_ERRORS = /^(22|23|54|P0)\w{3}$/;
 
+/** Any claim of the batch may be the one that met a lock, and would hold up the next batch too. */
+function withoutWaiting(call: Call): Call {
+  const { item } = call;
+  return item.action === 'claim' ? { ...call, item: { ...item, action: 'try_claim' } } : call;
+}
+
 /** Sends the calls of one turn of the event loop as one statement, with one commit. */
 export class BatchQueue {
   /**
@@ -69,13 +75,16 @@ export class BatchQueue {
     const tooOld = performance.now() - this.patienceMs;
     let bytes = 0;
     for (const call of this.waiting) {
+      // A sweep may be slow or cancelled, so nothing shares its statement.
+      const alone = call.item.action === 'sweep';
+      if (alone && calls.length > 0) break;
       this.waiting.delete(call);
       if (call.askedAt < tooOld) {
         call.reject(new Error(`PostgreSQL or the record was busy for ${this.patienceMs} ms.`));
         continue;
       }
       bytes += call.item.bytes?.length ?? 0;
-      if (calls.push(call) === MAX_BATCH_ITEMS || bytes >= MAX_BATCH_BYTES) break;
+      if (calls.push(call) === MAX_BATCH_ITEMS || bytes >= MAX_BATCH_BYTES || alone) break;
     }
     return calls.sort((a, b) => groupOf(a.item) - groupOf(b.item));
   }
@@ -99,7 +108,7 @@ export class BatchQueue {
     } catch (error) {
       // After these errors the server has undone the whole batch.
       const { code = '' } = error as { code?: string };
-      if (LOCK_ERRORS.test(code)) return calls.forEach((call) => this.retry(call));
+      if (LOCK_ERRORS.test(code)) return calls.forEach((call) => this.retry(withoutWaiting(call)));
       if (!ITEM_ERRORS.test(code)) throw error;
       if (calls.length === 1) return calls[0]!.reject(error);
       await this.send(calls.slice(0, calls.length >> 1), query);

@@ -4,6 +4,7 @@ import type { StoredRecord } from '../../core/backend.js';
 export interface Item {
   readonly action:
     | 'claim'
+    | 'try_claim'
     | 'read'
     | 'renew'
     | 'finish'

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import { migrationSql, PostgresBackend } from 'nestjs-idempotency-keys/postgres';
 import pg from 'pg';
@@ -11,6 +12,8 @@ const RESULT = Buffer.from('201 paid');
 
 test.each([
   [{}, /needs a pool/],
+  [new pg.Pool(), /new PostgresBackend\({ pool }\)/],
+  ['postgres://me:secret@db', /^[^@]*new PostgresBackend\({ pool }\)[^@]*$/],
   [{ pool: new pg.Client() }, /pool must be a Pool/],
   [{ pool: 'postgres://me:secret@db' }, /connection string\.$/],
   [{ pool: new pg.Pool(), table: 'x'.repeat(51) }, /table must be a name of 1 to 50 bytes/],
@@ -164,6 +167,36 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('PostgresBackend', () => {
       expect(await backend.read(stalled.id)).toMatchObject({ result: RESULT });
     });
 
+    test('is not held up by claims that a stalled replica has not committed', async () => {
+      const backend = await database.start({}, 5000);
+      const blocked = Array.from({ length: 30 }, () => newClaim());
+      const stalled = await database.pool().connect();
+      await stalled.query('BEGIN');
+      await stalled.query(
+        `INSERT INTO ${records()} SELECT 0, 0, 0, 0, 1, unnest($1::text[]), '', 'stalled', ''`,
+        [blocked.map(({ id }) => id)],
+      );
+      const [running, fresh] = [newClaim(), newClaim()];
+      await backend.claim(running);
+
+      const waiting = Promise.allSettled(blocked.map((claim) => backend.claim(claim)));
+      const others = await Promise.allSettled([
+        backend.claim(fresh),
+        backend.claim(newClaim({ id: running.id })),
+        backend.renew(running.id, running.owner, 60_000),
+      ]);
+      const written = await count(records());
+      stalled.release(true);
+      expect(others).toMatchObject([
+        { status: 'fulfilled', value: undefined },
+        { value: { owner: running.owner } },
+        { value: true },
+      ]);
+      expect(written).toBe(2);
+      expect(await waiting).toEqual(blocked.map(() => ({ status: 'fulfilled', value: undefined })));
+      expect(await count(records())).toBe(32);
+    });
+
     test('replays more bytes at once than one answer holds', async () => {
       const backend = await database.start();
       const result = Buffer.alloc(5 * 1024 * 1024, 'large');
@@ -198,7 +231,7 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('PostgresBackend', () => {
 
   test('refuses a cursor that it did not give', async () => {
     const backend = await database.start();
-    await expect(backend.listLapsed(10, "1'; --")).rejects.toThrow(/not the cursor/);
+    await expect(backend.listLapsed(10, "1'; --")).rejects.toThrow('previous page');
   });
 
   test('deletes expired rows by itself, over several batches, and keeps the live ones', async () => {
@@ -226,6 +259,19 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('PostgresBackend', () => {
     expect(await count(`${records()}_renewals`)).toBe(1);
     for (const { id } of [leased, unknown, finished]) expect(await backend.read(id)).toBeDefined();
     expect(database.warnings).toEqual([]);
+  });
+
+  test('serves calls while every clean-up is cancelled', async () => {
+    const backend = await database.start({ cleanupIntervalMs: 1 });
+    await database.query(`
+      CREATE FUNCTION ${database.schema}.cancel() RETURNS trigger LANGUAGE plpgsql
+      AS 'BEGIN RAISE query_canceled; END';
+      CREATE TRIGGER cancel BEFORE DELETE ON ${records()} EXECUTE FUNCTION ${database.schema}.cancel()`);
+    while (database.warnings.length < 20) {
+      // From a timer, so that the claim shares its turn with the clean-up.
+      await sleep(1);
+      expect(await backend.claim(newClaim())).toBeUndefined();
+    }
   });
 
   test('warns when the clean-up fails', async () => {

@@ -1,40 +1,20 @@
 import type { Names } from '../names.js';
-
-const CLOCK = `floor(date_part('epoch', clock_timestamp()) * 1000)`;
+import {
+  bytesOf,
+  CLOCK,
+  COLUMNS,
+  COMMIT_DURABLY,
+  describe,
+  FINISH,
+  insertUnlessPresent,
+  leaseEnd,
+  recordFor,
+} from './001-fragments.js';
 
 /** Plans are kept for the session, so one made while the table was small must suit a large one. */
 const INDEXED_PLANS = `SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_hashjoin = off SET enable_mergejoin = off`;
-
-/** A commit that a crash can undo would let the work run again. */
-const COMMIT_DURABLY = `IF current_setting('synchronous_commit') = 'off' THEN
-    PERFORM set_config('synchronous_commit', 'on', true);
-  END IF;`;
-
-const FINISH = `label = NULL,
-      expires_at = r.ttl_ms + CASE WHEN now_ms < r.claimed_at + r.ttl_ms THEN r.claimed_at ELSE now_ms END`;
-
-const COLUMNS =
-  'claimed_at, ttl_ms, expires_at, lease_ends_at, version, id, fingerprint, owner, label';
-
-function bytesOf(item: string): string {
-  return `substring(bytes FROM ${item}.start + 1 FOR ${item}.size)`;
-}
-
-function recordFor(item: string): string {
-  return `now_ms, ${item}.ttl_ms, now_ms + ${item}.keep_ms, now_ms + ${item}.lease_ms, ${item}.version,
-      ${item}.id, ${item}.detail, ${item}.owner, ${bytesOf(item)}`;
-}
-
-function leaseEnd(names: Names): string {
-  return `coalesce((SELECT l.lease_ends_at FROM ${names.of('renewals')} l WHERE l.id = r.id), r.lease_ends_at)`;
-}
-
-function describe(row: string, leaseHeld: string): string {
-  return `concat_ws(',', CASE WHEN ${row}.result IS NOT NULL THEN 'finished' WHEN ${leaseHeld} THEN 'held' ELSE 'lapsed' END,
-        ${row}.version, ${row}.fingerprint, ${row}.owner, greatest(now_ms - ${row}.claimed_at, 0), encode(coalesce(${row}.result, ${row}.label), 'base64'))`;
-}
 
 function step(names: Names): string {
   const { records } = names;
@@ -98,6 +78,24 @@ BEGIN
     WHERE r.id = item.id;
   END IF;
   RETURN 'yes';
+END $$;
+`;
+}
+
+function tryClaim(names: Names): string {
+  return `
+-- A claim that answers 'busy' rather than wait for another session's uncommitted claim. It costs a
+-- subtransaction, so it is sent only after a batch has met a lock.
+CREATE FUNCTION ${names.of('try_claim')}(item ${names.of('item')}, bytes bytea) RETURNS text
+LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
+DECLARE
+  now_ms bigint := ${CLOCK};
+BEGIN
+  ${insertUnlessPresent(names)}
+  item.action := 'claim';
+  RETURN ${names.of('step')}(item, bytes);
+EXCEPTION WHEN lock_not_available THEN
+  RETURN 'busy';
 END $$;
 `;
 }
@@ -177,10 +175,8 @@ BEGIN
       -- Only an unfinished record has a label. Asking for no result could pick the wrong index.
       UPDATE ${records} r SET result = bytes, ${FINISH}
       WHERE r.id = item.id AND r.owner = item.owner AND r.label IS NOT NULL AND now_ms < r.expires_at;
-    ELSIF NOT EXISTS (SELECT FROM ${records} WHERE id = item.id) THEN
-      INSERT INTO ${records} (${COLUMNS})
-      VALUES (${recordFor('item')})
-      ON CONFLICT DO NOTHING;
+    ELSE
+      ${insertUnlessPresent(names)}
     END IF;
     RETURN CASE WHEN FOUND THEN 'yes' ELSE ${names.of('step')}(item, bytes) END;
   END IF;
@@ -209,6 +205,8 @@ BEGIN
       answer := 'yes';
     ELSIF room < 0 THEN
       answer := 'busy';
+    ELSIF item.action = 'try_claim' THEN
+      answer := ${names.of('try_claim')}(item, bytes);
     ELSIF item.action = 'list' THEN
       answer := ${names.of('list')}(item);
     ELSIF item.action = 'sweep' THEN
@@ -289,5 +287,8 @@ CREATE TYPE ${names.of('item')} AS (
   action text, id text COLLATE "C", owner text COLLATE "C", detail text COLLATE "C", version integer,
   lease_ms bigint, ttl_ms bigint, keep_ms bigint, start integer, size integer);
 `;
-  return item + [step, list, sweep, batch, transactionRoutines].map((part) => part(names)).join('');
+  return (
+    item +
+    [step, tryClaim, list, sweep, batch, transactionRoutines].map((part) => part(names)).join('')
+  );
 }
