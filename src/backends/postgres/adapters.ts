@@ -1,3 +1,5 @@
+import { isPool } from './connection.js';
+import { transactionWithoutLeak, type DrizzleDatabase } from './drizzle-begin.js';
 import { transactionEnded, type TransactionAdapter } from './transaction-adapter.js';
 
 // The types here describe only what is called, so that an app needs just the library that it uses.
@@ -16,6 +18,7 @@ export function typeOrmAdapter<
   manager: Manager;
   transaction(body: Body<NoInfer<Manager>>): Promise<unknown>;
 }): TransactionAdapter<Manager> {
+  checkMethod('typeOrmAdapter(dataSource)', dataSource, 'transaction');
   return {
     transaction: (body) => dataSource.transaction(body),
     query: (manager, sql, parameters) => manager.query(sql, parameters),
@@ -28,6 +31,7 @@ export function prismaAdapter<
 >(prisma: {
   $transaction(body: Body<Tx>, options: typeof NO_PRISMA_LIMITS): Promise<unknown>;
 }): TransactionAdapter<Tx> {
+  checkMethod('prismaAdapter(prisma)', prisma, '$transaction');
   return {
     transaction: (body) => prisma.$transaction(body, NO_PRISMA_LIMITS),
     query: (tx, sql, parameters) => tx.$queryRawUnsafe(sql, ...parameters),
@@ -36,12 +40,19 @@ export function prismaAdapter<
 
 /** Takes a database from `drizzle-orm/node-postgres`, and `sql` from `drizzle-orm`. */
 export function drizzleAdapter<Query, Tx extends { execute(query: Query): Rows }>(
-  db: { transaction(body: Body<Tx>): Promise<unknown> },
+  db: DrizzleDatabase<Tx>,
   sql: SqlTag<Query>,
 ): TransactionAdapter<Tx> {
+  checkMethod('drizzleAdapter(db, sql)', db, 'transaction');
+  // On one Client, transactions would share a connection, and one's rollback would end them all.
+  if ('$client' in db && !isPool(db.$client)) {
+    throw new TypeError(
+      "drizzleAdapter() needs a database on a Pool of 'pg': drizzle(pool), from 'drizzle-orm/node-postgres'.",
+    );
+  }
   const build = builderFor('drizzleAdapter', sql);
   return {
-    transaction: (body) => db.transaction(lentTo(body)),
+    transaction: (body) => transactionWithoutLeak(db, lentTo(body)),
     query: async (tx, text, parameters) => (await tx.execute(build(text, parameters))).rows,
   };
 }
@@ -51,6 +62,7 @@ export function kyselyAdapter<Tx extends object>(
   db: { transaction(): { execute(body: Body<Tx>): Promise<unknown> } },
   sql: SqlTag<{ execute(tx: NoInfer<Tx>): Rows }>,
 ): TransactionAdapter<Tx> {
+  checkMethod('kyselyAdapter(db, sql)', db, 'transaction');
   const build = builderFor('kyselyAdapter', sql);
   return {
     transaction: (body) => db.transaction().execute(lentTo(body)),
@@ -69,6 +81,7 @@ export function clsAdapter<Tx>(
   },
   library: TransactionAdapter<Tx>,
 ): TransactionAdapter<Tx> {
+  checkMethod('clsAdapter(host, adapter)', host, 'withTransaction');
   if (typeof library?.query !== 'function') {
     throw new TypeError('clsAdapter() takes two things: clsAdapter(host, typeOrmAdapter(source)).');
   }
@@ -77,6 +90,14 @@ export function clsAdapter<Tx>(
     transaction: (body) => host.withTransaction('REQUIRES_NEW' as never, () => body(host.tx)),
     query: (tx, sql, parameters) => library.query(tx, sql, parameters),
   };
+}
+
+/** Without this, a missing injection would show only as a 503 for the first transaction. */
+function checkMethod(usage: string, first: unknown, method: string): void {
+  if (typeof (Object(first) as Record<string, unknown>)[method] === 'function') return;
+  throw new TypeError(
+    `${usage}: the first argument has no ${method}(). Is it injected and awaited?`,
+  );
 }
 
 function builderFor<Query>(

@@ -1,7 +1,29 @@
+import { messageOf } from '../../core/events.js';
 import type { BatchQueue } from './batch-queue.js';
 import { within } from './connection.js';
 import type { Opener } from './open-with-pg.js';
 import type { TransactionAdapter } from './transaction-adapter.js';
+
+async function runSave(
+  adapter: TransactionAdapter,
+  tx: unknown,
+  sql: string,
+  parameters: unknown[],
+): Promise<string | undefined> {
+  let rows: unknown;
+  try {
+    rows = await adapter.query(tx, sql, parameters);
+  } catch (error) {
+    // Libraries put the parameters, here the caller's result, on an error that gets logged.
+    const { cause = error } = Object(error) as { cause?: unknown };
+    const { code } = Object(cause) as { code?: unknown };
+    throw Object.assign(new Error(messageOf(cause)), { code });
+  }
+  if (!Array.isArray(rows)) {
+    throw new TypeError("The transaction adapter's query() must resolve to an array of rows.");
+  }
+  return (rows as [{ saved: string | null }])[0].saved ?? undefined;
+}
 
 export function openWithAdapter(
   adapter: TransactionAdapter,
@@ -24,9 +46,7 @@ export function openWithAdapter(
         await body({
           tx,
           async save(sql, parameters) {
-            const rows = await adapter.query(tx, sql, parameters);
-            transactionId = (rows as [{ saved: string | null }])[0].saved ?? undefined;
-            return transactionId;
+            return (transactionId = await runSave(adapter, tx, sql, parameters));
           },
         });
       });

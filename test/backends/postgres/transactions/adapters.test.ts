@@ -1,0 +1,109 @@
+import { inspect } from 'node:util';
+import { afterAll, afterEach, beforeAll, describe, expect, test } from '@jest/globals';
+import { sql } from 'drizzle-orm';
+import { drizzle } from 'drizzle-orm/node-postgres';
+import {
+  clsAdapter,
+  drizzleAdapter,
+  kyselyAdapter,
+  PostgresBackend,
+  prismaAdapter,
+  typeOrmAdapter,
+} from 'nestjs-idempotency-keys/postgres';
+import pg from 'pg';
+import { describeWith } from '../../../support/describe-with.js';
+import {
+  INSTALL_POSTGRES,
+  POSTGRES,
+  startPostgres,
+  type PostgresServer,
+} from '../../../support/postgres-server.js';
+import { startProxy } from '../../../support/tcp-proxy.js';
+import { newClaim } from '../database.js';
+import { generatePrismaClient, LIBRARIES } from './libraries.js';
+import './nest-for-commonjs.js';
+
+const RESULT = Buffer.from('card 4242');
+
+test.each<[string, any]>([
+  ['typeOrmAdapter(dataSource)', typeOrmAdapter],
+  ['prismaAdapter(prisma)', prismaAdapter],
+  ['drizzleAdapter(db, sql)', (db) => drizzleAdapter(db, sql)],
+  ['kyselyAdapter(db, sql)', (db) => kyselyAdapter(db, sql as any)],
+  ['clsAdapter(host, adapter)', (host) => clsAdapter(host, { query() {} } as any)],
+])('%s refuses at once what cannot open a transaction', (usage, make) => {
+  for (const wrong of [undefined, new pg.Pool(), Promise.resolve()]) {
+    expect(() => make(wrong)).toThrow(usage);
+  }
+});
+
+test('drizzleAdapter refuses a database on one connection, which all transactions would share', () => {
+  expect(() => drizzleAdapter(drizzle(new pg.Client()), sql)).toThrow('drizzle(pool)');
+});
+
+test('an adapter whose query() gives no rows is told so', async () => {
+  const adapter = { transaction: (body) => body({}), query: async () => ({ rows: [] }) };
+  const { transactions } = new PostgresBackend({ pool: new pg.Pool(), adapter });
+  const ran = transactions.run(undefined, async (transaction) => {
+    await transaction.finish('a', 'b', RESULT);
+  });
+  await expect(ran).rejects.toThrow('must resolve to an array of rows');
+});
+
+describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
+  let server: PostgresServer;
+  const closers: (() => unknown)[] = [];
+
+  beforeAll(async () => {
+    [server] = await Promise.all([startPostgres(), generatePrismaClient()]);
+  }, 120_000);
+  afterEach(async () => {
+    for (const close of closers.splice(0).reverse()) await close();
+  });
+  afterAll(() => server.stop());
+
+  describe.each(Object.keys(LIBRARIES))('of %s', (name) => {
+    async function open() {
+      const proxy = await startProxy(server.port);
+      const connectionString = server.url.replace(`:${server.port}`, `:${proxy.port}`);
+      const pool = new pg.Pool({ connectionString, max: 2 });
+      const library = await LIBRARIES[name]!(pool);
+      const backend = new PostgresBackend({ pool, adapter: library.adapter });
+      await backend.start({ production: true, storeTimeoutMs: 5000, warn: console.warn });
+      closers.push(
+        () => proxy.close(),
+        // Not awaited, because it would wait for ever for a connection that was never released.
+        () => void pool.end(),
+        () => library.close?.(),
+        () => backend.stop(),
+      );
+      return { proxy, library, backend, transactions: backend.transactions };
+    }
+
+    test('leaves its place in the pool when the connection breaks at BEGIN', async () => {
+      const { proxy, backend, transactions } = await open();
+      for (let round = 0; round < 2; round++) {
+        void proxy.dropAnswer((sent) => /begin|start transaction/i.test(String(sent)));
+        await expect(transactions.run(undefined, async () => undefined)).rejects.toThrow();
+      }
+      const { id, owner } = newClaim();
+      await backend.claim(newClaim({ id, owner }));
+      await transactions.run(undefined, async (transaction) => {
+        await transaction.finish(id, owner, RESULT);
+      });
+      expect(await backend.read(id)).toMatchObject({ result: RESULT });
+    });
+
+    test("fails with the server's reason, and without the result, when the save fails", async () => {
+      const { library, transactions } = await open();
+      const error = await transactions
+        .run(undefined, async (transaction) => {
+          await library.execute(transaction.tx, 'SELECT 1 / 0').catch(String);
+          await transaction.finish('id', 'owner', RESULT);
+        })
+        .catch((failure) => failure);
+      expect(inspect(error, { depth: null })).not.toMatch(/card 4242|63 61 72 64/);
+      expect(error.message).toContain('current transaction is aborted');
+    });
+  });
+});
