@@ -1,5 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
-import { Controller, Post } from '@nestjs/common';
+import { Controller, Post, UseInterceptors } from '@nestjs/common';
 import {
   ClientProxyFactory,
   EventPattern,
@@ -9,7 +9,7 @@ import {
 } from '@nestjs/microservices';
 import { Exclude, instanceToPlain } from 'class-transformer';
 import { Idempotent } from 'nestjs-idempotency-keys';
-import { from, lastValueFrom, toArray } from 'rxjs';
+import { catchError, EMPTY, from, lastValueFrom, toArray } from 'rxjs';
 import { startApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
 import { pausedWork } from '../support/latch.js';
@@ -142,8 +142,12 @@ describe('a message over TCP', () => {
     expect(report!.result).toEqual({ value: null });
   });
 
-  it('lists an event as unknown when its handler throws an RpcException', async () => {
+  it.each([
+    ['', (chain) => chain],
+    [' that an interceptor swallows', catchError(() => EMPTY)],
+  ])('lists an event as unknown when its handler throws an RpcException%s', async (_, operator) => {
     @Controller()
+    @UseInterceptors({ intercept: (_context, next) => next.handle().pipe(operator) })
     class Listeners {
       @Idempotent()
       @EventPattern<string>('paid')

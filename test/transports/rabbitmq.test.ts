@@ -1,8 +1,15 @@
 import { randomUUID } from 'node:crypto';
+import { setImmediate as turn } from 'node:timers/promises';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { Controller } from '@nestjs/common';
-import { APP_GUARD, APP_INTERCEPTOR } from '@nestjs/core';
-import { Ctx, EventPattern, MessagePattern, RmqRecordBuilder } from '@nestjs/microservices';
+import { APP_GUARD, APP_INTERCEPTOR, APP_PIPE } from '@nestjs/core';
+import {
+  Ctx,
+  EventPattern,
+  MessagePattern,
+  Payload,
+  RmqRecordBuilder,
+} from '@nestjs/microservices';
 import { connect, type Channel, type ChannelModel } from 'amqplib';
 import {
   CurrentAttempt,
@@ -11,7 +18,7 @@ import {
   type Attempt,
   type IdempotentOptions,
 } from 'nestjs-idempotency-keys';
-import { tap } from 'rxjs';
+import { Subject, takeUntil, tap, throwIfEmpty } from 'rxjs';
 import { describeWith } from '../support/describe-with.js';
 import { eventually } from '../support/eventually.js';
 import { pausedWork } from '../support/latch.js';
@@ -24,6 +31,16 @@ import { messageWire, rabbit, startMicroservice, type Setup } from './wires.js';
 const EVENT = { order: 42, idempotencyKey: 'k' };
 
 const acknowledge = (context) => context.getChannelRef().ack(context.getMessage());
+const requeue = (context) => context.getChannelRef().nack(context.getMessage());
+
+/** A global interceptor of the event alone. It gets the message's context. */
+function aroundEvent(around: (context: any, chain: any) => unknown): Setup {
+  const intercept = (context, next) =>
+    context.getHandler().name === 'paid'
+      ? around(context.getArgs()[1], next.handle())
+      : next.handle();
+  return { providers: [{ provide: APP_INTERCEPTOR, useValue: { intercept } }] };
+}
 
 describeWith(HAS_RABBITMQ, INSTALL_RABBITMQ)('a message over RabbitMQ', () => {
   let broker: Awaited<ReturnType<typeof startRabbitMq>>;
@@ -57,7 +74,7 @@ describeWith(HAS_RABBITMQ, INSTALL_RABBITMQ)('a message over RabbitMQ', () => {
     class Listeners {
       @Idempotent(route)
       @EventPattern<string>('paid')
-      paid(@Ctx() context: any, @CurrentAttempt() attempt: Attempt) {
+      paid(@Ctx() context: any, @CurrentAttempt() attempt: Attempt, @Payload() _event: unknown) {
         runs++;
         return work(context, attempt);
       }
@@ -128,7 +145,7 @@ describeWith(HAS_RABBITMQ, INSTALL_RABBITMQ)('a message over RabbitMQ', () => {
     const { emit, events, service, runs, settled } = await consumer((context) => {
       if (runs() > 1) return acknowledge(context);
       // After the error has been recorded.
-      setImmediate(() => context.getChannelRef().nack(context.getMessage()));
+      setImmediate(requeue, context);
       throw new Error('The provider hung up.');
     });
     emit();
@@ -152,20 +169,60 @@ describeWith(HAS_RABBITMQ, INSTALL_RABBITMQ)('a message over RabbitMQ', () => {
     await settled();
   });
 
-  it('keeps its channel open for a duplicate that an interceptor of the app acknowledges too', async () => {
-    const intercept = (context, next) =>
-      context.getHandler().name === 'paid'
-        ? next.handle().pipe(tap(() => acknowledge(context.getArgs()[1])))
-        : next.handle();
+  it.each([
+    ['after', (context, chain) => chain.pipe(tap(() => acknowledge(context)))],
+    ['before', (context, chain) => acknowledge(context) ?? chain],
+  ])('keeps its channel open if the app acknowledges a duplicate %s the claim', async (_, ack) => {
     const { emit, settled, events } = await consumer(() => undefined, {
       route: { waitMs: 30_000 },
-      providers: [{ provide: APP_INTERCEPTOR, useValue: { intercept } }],
+      ...aroundEvent(ack),
     });
     emit();
     emit();
     await settled();
     await settled();
     expect(events).toEqual(['ran', 'replayed']);
+  });
+
+  it('does not take an event for done when its handler gave it back without throwing', async () => {
+    const { emit, events, runs } = await consumer(requeue, { route: { waitMs: 30_000 } });
+    emit();
+    await eventually(() => expect(events).toHaveLength(2));
+    expect([events, runs()]).toEqual([['unknown', 'unknown'], 1]);
+  });
+
+  it('runs an event again that its handler gave back and called safe', async () => {
+    const { emit, events, runs } = await consumer(
+      (context, attempt) => {
+        if (runs() > 1) return acknowledge(context);
+        attempt.allowRetry();
+        requeue(context);
+      },
+      { route: { waitMs: 30_000 } },
+    );
+    emit();
+    await eventually(() => expect(events).toHaveLength(2));
+    expect([events, runs()]).toEqual([['released', 'ran'], 2]);
+  });
+
+  it.each(['claim', 'pipe'])('requeues an event that times out in its %s', async (step) => {
+    const deadline = new Subject<void>();
+    const slow = pausedWork();
+    const pause = async (value) => slow.run().then(() => value);
+    const { providers } = aroundEvent((_, chain) =>
+      chain.pipe(takeUntil(deadline), throwIfEmpty()),
+    );
+    const { emit, settled, runs } = await consumer(acknowledge, {
+      route: step === 'claim' ? { payload: slow.run } : {},
+      providers: [...providers!, { provide: APP_PIPE, useValue: { transform: pause } }],
+    });
+    emit();
+    await slow.started;
+    deadline.next();
+    await turn();
+    slow.end();
+    await eventually(() => expect(runs()).toBe(1));
+    await settled();
   });
 
   it('dead-letters an event with another payload or without a key', async () => {
@@ -205,12 +262,13 @@ describeWith(HAS_RABBITMQ, INSTALL_RABBITMQ)('a message over RabbitMQ', () => {
   });
 
   describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('in a transaction', () => {
-    it('is delivered again if the handler acknowledged it and the commit failed', async () => {
+    it.each(['the commit', 'the handler'])('is requeued if %s fails after an ack', async (part) => {
       const { backend, insert, rows } = await ledger();
       const { emit, settled, runs, events } = await consumer(
         async (context, attempt) => {
           await insert(attempt, runs(), { doomed: runs() === 1 });
           acknowledge(context);
+          if (part === 'the handler' && runs() === 1) throw new Error('Deadlock.');
         },
         { route: { transaction: true }, options: { backend } },
       );

@@ -18,7 +18,17 @@ import {
   type Attempt,
   type IdempotentOptions,
 } from 'nestjs-idempotency-keys';
-import { catchError, defer, map, retry, Subject, takeUntil, throwError, throwIfEmpty } from 'rxjs';
+import {
+  catchError,
+  defer,
+  finalize,
+  map,
+  retry,
+  Subject,
+  takeUntil,
+  throwError,
+  throwIfEmpty,
+} from 'rxjs';
 import { describeWith } from '../support/describe-with.js';
 import { eventually } from '../support/eventually.js';
 import { pausedWork } from '../support/latch.js';
@@ -167,6 +177,20 @@ export function sharedSuite(wire: Wire) {
     expect(first.error).toBeDefined();
     expect(await pay(ORDER)).toEqual(first);
     expect(runs()).toBe(1);
+  });
+
+  it("leaves the outcome unknown after the transport's error with a 5xx status", async () => {
+    const { pay, runs } = await shop(() => Promise.reject(wire.decline({ status: 502 })));
+    expect((await pay(ORDER)).code).toBe('DECLINED');
+    expect([(await pay(ORDER)).code, runs()]).toEqual(['OUTCOME_UNKNOWN', 1]);
+  });
+
+  it("refuses a call although an interceptor's clean-up throws", async () => {
+    const cleanUp = finalize(() => {
+      throw new Error('The channel has closed.');
+    });
+    const { pay } = await shop(undefined, globally(APP_INTERCEPTOR, around(cleanUp)));
+    expect((await pay({ amount: 45 })).code).toBe('KEY_MISSING');
   });
 
   it.each(['throws', 'returns'])('replays what an exception filter %s', async (way) => {

@@ -40,7 +40,7 @@ export interface Wire {
   Pay(): MethodDecorator;
   Input(...pipes: any[]): ParameterDecorator;
   /** The error with which a handler says no. */
-  decline: () => Error;
+  decline: (details?: object) => Error;
   start(
     handlers: Type,
     setup?: Setup,
@@ -81,7 +81,8 @@ export function graphqlWire(driver: (typeof DRIVERS)[number]): Wire {
     Handlers: () => Resolver(),
     Pay: () => Mutation('pay'),
     Input: (...pipes) => Args(...pipes),
-    decline: () => new GraphQLError('Declined', { extensions: { code: 'DECLINED' } }),
+    decline: (details) =>
+      new GraphQLError('Declined', { extensions: { code: 'DECLINED', ...details } }),
     async start(handlers, { providers = [], ...setup } = {}) {
       const { service, ask } = await startGraphql(
         driver,
@@ -169,7 +170,7 @@ export function messageWire(address: () => any): Wire {
     Handlers: () => Controller(),
     Pay: () => MessagePattern('pay'),
     Input: (...pipes) => Payload(...pipes),
-    decline: () => new RpcException({ message: 'Declined', code: 'DECLINED' }),
+    decline: (details) => new RpcException({ message: 'Declined', code: 'DECLINED', ...details }),
     async start(handlers, setup) {
       const { service, ask } = await startMicroservice(await address(), {
         ...setup,

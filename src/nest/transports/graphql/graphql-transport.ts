@@ -6,7 +6,13 @@ import type { Method } from '../../guarded-handler.js';
 import type { CallerSource } from '../caller.js';
 import { hostNameOf } from '../http/request-fingerprint.js';
 import type { Transport } from '../transport.js';
-import type { Answer, Dialect, Incoming, Kept } from '../value/dialect.js';
+import {
+  reportsFailure,
+  type Answer,
+  type Dialect,
+  type Incoming,
+  type Kept,
+} from '../value/dialect.js';
 import { unpiped, UNPIPED_TYPE, ValueRoute } from '../value/value-route.js';
 import { loadObjectClasses } from './object-classes.js';
 import { flatten, revive } from './stored-graph.js';
@@ -115,12 +121,14 @@ const DIALECT: Dialect = {
     }),
   isDeliberate(error) {
     const { extensions, originalError, cause } = Object(error) as {
-      extensions?: { code?: unknown; retryAfterSeconds?: unknown };
+      extensions?: { code?: unknown; http?: unknown };
       originalError?: unknown;
       cause?: unknown;
     };
-    const { code = 'INTERNAL_SERVER_ERROR', retryAfterSeconds } = extensions ?? {};
-    return code !== 'INTERNAL_SERVER_ERROR' && !retryAfterSeconds && !originalError && !cause;
+    const { code = 'INTERNAL_SERVER_ERROR', http } = extensions ?? {};
+    // Mercurius reads a status from the error, and Apollo from `extensions.http`.
+    const failed = [error, extensions, http].some(reportsFailure);
+    return code !== 'INTERNAL_SERVER_ERROR' && !failed && !originalError && !cause;
   },
   unfiltered: (error) => ({ error }),
   fail(error) {

@@ -5,6 +5,7 @@ import { lastValueFrom, throwError } from 'rxjs';
 import { decodeValue, encodeValue } from '../../../core/stored-form.js';
 import type { IdempotencyException } from '../../exceptions.js';
 import type { Transport } from '../transport.js';
+import { reportsFailure } from '../value/dialect.js';
 import type { Acknowledger, Answer, Dialect, Incoming, Kept } from '../value/dialect.js';
 import { ValueRoute } from '../value/value-route.js';
 import { headersOf, patternText, subjectOf, type MessageContext } from './message-context.js';
@@ -79,9 +80,7 @@ class MessageDialect implements Dialect {
   isDeliberate(error: unknown): boolean {
     if (this.oneWay || !(error instanceof this.nest.RpcException)) return false;
     const body = error.getError();
-    const { status, statusCode, retryAfterSeconds } = Object(body) as Record<string, unknown>;
-    const isServerError = Number(statusCode) >= 500 || Number(status) >= 500;
-    return !(body instanceof Error) && !isServerError && !retryAfterSeconds;
+    return !(body instanceof Error) && !reportsFailure(body);
   }
 
   async unfiltered(error: unknown, context: ExecutionContext): Promise<Answer> {

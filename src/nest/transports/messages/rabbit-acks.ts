@@ -1,6 +1,5 @@
-import type { IdempotencyException } from '../../exceptions.js';
+import { notCommitted, type IdempotencyException } from '../../exceptions.js';
 import type { Acknowledger } from '../value/dialect.js';
-import { serverOf } from './servers.js';
 
 interface Message {
   readonly fields: { readonly deliveryTag: number };
@@ -12,10 +11,9 @@ type Verb = 'ack' | 'nack' | 'reject';
 /** The part of an amqplib channel that settles a message. */
 type Channel = Record<Verb, (message: Message, ...flags: boolean[]) => void>;
 
-interface Delivery {
-  settled: boolean;
-  /** Set while acknowledgements wait for a commit. */
-  held?: (() => void)[] | undefined;
+interface RabbitContext {
+  getChannelRef?(): Channel;
+  getMessage?(): Message;
 }
 
 const watchedChannels = new WeakSet<Channel>();
@@ -39,7 +37,7 @@ function watchChannel(channel: Channel): void {
         delivery.held.push(() => channel.ack(message, ...flags));
         return;
       }
-      if (delivery) delivery.settled = true;
+      if (delivery) delivery.settled = verb;
       const [allUpTo] = verb === 'reject' ? [] : flags;
       if (allUpTo) settledUpTo = deliveryTag;
       send(message, ...flags);
@@ -47,56 +45,70 @@ function watchChannel(channel: Channel): void {
   }
 }
 
-/** Settles the messages that never reach the handler, which would otherwise have done it. */
-class RabbitAcknowledger implements Acknowledger {
-  private readonly delivery: Delivery = { settled: false };
+/** Settles a message that never reaches the handler, which would otherwise have done it. */
+class Delivery implements Acknowledger {
+  settled: Verb | undefined;
+  /** Set while acknowledgements wait for a commit. */
+  held: (() => void)[] | undefined;
 
   constructor(
     private readonly channel: Channel,
     private readonly message: Message,
-  ) {
-    deliveries.set(message, this.delivery);
+  ) {}
+
+  get isGivenBack(): boolean {
+    return !this.isRequest && (this.settled === 'nack' || this.settled === 'reject');
   }
 
   /** An acknowledgement before the commit would lose the message if the commit failed. */
   awaitCommit(): void {
-    this.delivery.held = [];
+    this.held = [];
+  }
+
+  ran(failed: boolean): void {
+    const ack = this.held?.[0];
+    if (ack && failed) this.answered(notCommitted());
+    else this.settle(ack);
   }
 
   answered(refusal?: IdempotencyException): void {
-    const { channel, message, delivery } = this;
-    const { held } = delivery;
-    const settle = (action: () => void): void => {
-      delivery.held = undefined;
-      unlessClosed(action);
-    };
-    if (held && !refusal) return settle(() => held[0]?.());
-
+    const { channel, message } = this;
     // A request has been answered, also by a refusal, and its sender decides about a retry.
-    if (!refusal || message.properties.replyTo) {
-      setImmediate(settle, () => channel.ack(message));
+    if (!refusal || this.isRequest) {
+      setImmediate(() => this.settle(() => channel.ack(message)));
       return;
     }
     // Later, so that the app's filter can go first, and so that a redelivery does not spin.
     const { retryAfterSeconds = 0 } = refusal;
     const giveBack = (): void => channel.nack(message, false, retryAfterSeconds > 0);
-    setTimeout(settle, retryAfterSeconds * 1000, giveBack).unref();
+    setTimeout(() => this.settle(giveBack), retryAfterSeconds * 1000).unref();
+  }
+
+  private get isRequest(): boolean {
+    return Boolean(this.message.properties.replyTo);
+  }
+
+  private settle(action: (() => void) | undefined): void {
+    this.held = undefined;
+    try {
+      action?.();
+    } catch {
+      // The channel has closed, and the broker delivers its messages again.
+    }
   }
 }
 
-function unlessClosed(settle: () => void): void {
-  try {
-    settle();
-  } catch {
-    // The channel has closed, and the broker delivers its messages again.
-  }
+/** Call as the message arrives: a guard or another handler of the event may settle it at once. */
+export function watchDelivery(context: unknown): void {
+  const rabbit = Object(context) as RabbitContext;
+  const [channel, message] = [rabbit.getChannelRef?.(), rabbit.getMessage?.()];
+  if (!channel || !message || deliveries.has(message)) return;
+  watchChannel(channel);
+  deliveries.set(message, new Delivery(channel, message));
 }
 
 /** Nothing unless the message came from RabbitMQ and waits for an acknowledgement. */
 export function rabbitAcknowledger(context: unknown): Acknowledger | undefined {
-  const rabbit = Object(context) as { getChannelRef?(): Channel; getMessage(): Message };
-  const channel = rabbit.getChannelRef?.();
-  if (!channel || (serverOf(context).noAck ?? true)) return undefined;
-  watchChannel(channel);
-  return new RabbitAcknowledger(channel, rabbit.getMessage());
+  const message = (Object(context) as RabbitContext).getMessage?.();
+  return message && deliveries.get(message);
 }

@@ -1,5 +1,6 @@
 import type * as Microservices from '@nestjs/microservices';
 import { patternText } from './message-context.js';
+import { watchDelivery } from './rabbit-acks.js';
 
 type Handler = (payload: unknown, context: unknown) => unknown;
 
@@ -31,6 +32,7 @@ function noting(server: ServerInside, handler: Handler): Handler {
   return new Proxy(handler, {
     apply(target, self, args: Parameters<Handler>) {
       serversByContext.set(Object(args[1]) as object, server);
+      if (!(server.noAck ?? true)) watchDelivery(args[1]);
       return target.apply(self, args);
     },
   });

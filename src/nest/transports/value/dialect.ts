@@ -19,9 +19,13 @@ export interface Incoming {
 
 /** For a broker that waits to hear what became of a message. */
 export interface Acknowledger {
+  /** The app has told the broker that the message is not done. */
+  readonly isGivenBack: boolean;
   /** The handler is about to run in a transaction. */
   awaitCommit(): void;
-  /** Without a refusal, the call has run or was replayed. */
+  /** The call owned its key, so the app settles the message. */
+  ran(failed: boolean): void;
+  /** No handler will settle the message. Without a refusal, the call was replayed. */
   answered(refusal?: IdempotencyException): void;
 }
 
@@ -55,4 +59,10 @@ export interface Kept {
   /** As `encodeValue` writes it. */
   readonly text: string;
   readonly answer: Answer;
+}
+
+/** Whether an error's fields say that it is a failure or a nested refusal, and so no answer. */
+export function reportsFailure(fields: unknown): boolean {
+  const { status, statusCode, retryAfterSeconds } = Object(fields) as Record<string, unknown>;
+  return Number(status) >= 500 || Number(statusCode) >= 500 || Boolean(retryAfterSeconds);
 }

@@ -7,6 +7,7 @@ import { NOT_KEPT, type Encoded } from '../../../core/result.js';
 import { decodeValue } from '../../../core/stored-form.js';
 import {
   IdempotencyException,
+  IdempotencyInProgressException,
   isDefiniteError,
   isTemporaryRefusal,
   notCommitted,
@@ -39,6 +40,8 @@ export class ValueCall implements Carrier {
   [GATE]?: Gate;
   /** Nest has an answer, so it is too late to start. */
   ended = false;
+  /** Stays set if the interceptors stop waiting for the claim. */
+  claiming = false;
   private execution: Execution | undefined;
   private saved: Encoded | undefined;
   private refusal: IdempotencyException | undefined;
@@ -46,13 +49,15 @@ export class ValueCall implements Carrier {
   /** The interceptors stopped waiting for the handler, so the answer is not its own. */
   private overtaken = false;
   private inTransaction = false;
-  private acknowledger: Acknowledger | undefined;
+  private readonly acknowledger: Acknowledger | undefined;
 
   constructor(
     private readonly dialect: Dialect,
     private readonly context: ExecutionContext,
     private readonly appFilters: readonly Filter[],
-  ) {}
+  ) {
+    this.acknowledger = dialect.acknowledger?.(context);
+  }
 
   /** Subscribes to the rest of Nest's chain, and answers the subscriber. */
   watch(chain: Observable<unknown>, subscriber: Subscriber<unknown>): () => void {
@@ -87,18 +92,17 @@ export class ValueCall implements Carrier {
     const execution = (this.execution = new Execution(ownership));
     this.refusal = undefined;
     this.inTransaction = ownership.policy.transaction !== false;
-    // A handler that runs settles its own message.
-    if (this.inTransaction) this.broker()?.awaitCommit();
-    else this.acknowledger = undefined;
+    if (this.inTransaction) this.acknowledger?.awaitCommit();
     this[GATE] = {
       enter: (work) =>
         execution
           .enter((attempt) => drained(work(attempt)))
           .catch((error: unknown) => {
             this.handlerError = error;
+            if (execution.state !== 'waiting') throw error;
+            if (this.ended) this.missedItsTurn();
             // Its transaction could not be opened.
-            const refused = execution.state === 'waiting' && error instanceof IdempotencyException;
-            throw refused ? this.refuse(error) : error;
+            throw error instanceof IdempotencyException ? this.refuse(error) : error;
           }),
     };
   }
@@ -106,13 +110,11 @@ export class ValueCall implements Carrier {
   replay(saved: Encoded): void {
     this.saved = saved;
     this.refusal = undefined;
-    this.broker();
   }
 
   /** Returns the error to throw. */
   refuse(refusal: IdempotencyException): unknown {
     this.refusal = refusal;
-    this.broker();
     return this.dialect.refuse(refusal);
   }
 
@@ -125,25 +127,31 @@ export class ValueCall implements Carrier {
     return this[GATE] !== undefined && !this.execution;
   }
 
-  /** First called before the app's interceptors get a result, which they may acknowledge. */
-  private broker(): Acknowledger | undefined {
-    return (this.acknowledger ??= this.dialect.acknowledger?.(this.context));
+  /** A timeout answered before the handler could start, and its message must come again. */
+  private missedItsTurn(): void {
+    this.acknowledger?.answered(new IdempotencyInProgressException());
   }
 
   private async settle(answer: Answer): Promise<Answer> {
-    const { saved, execution, dialect } = this;
-    try {
-      if (saved) return final(dialect.restore(saved.kind, decodeValue(saved.text), this.context));
-      if (!execution) return answer;
-      const [ending, outgoing] = await this.judge(execution, answer);
-      // The handler of a transaction that a timeout has doomed may yet acknowledge its message.
-      if (this.inTransaction && ending.kind === 'lost' && execution.state !== 'waiting') {
-        this.refusal = notCommitted();
-      }
-      return (await execution.conclude(ending)) ? outgoing : { error: this.refuse(notCommitted()) };
-    } finally {
-      this.acknowledger?.answered(this.refusal);
+    const { saved, execution, refusal, dialect } = this;
+    if (execution) return this.conclude(execution, answer);
+    if (saved || refusal) this.acknowledger?.answered(refusal);
+    else if (this.claiming) this.missedItsTurn();
+    if (!saved) return answer;
+    return final(dialect.restore(saved.kind, decodeValue(saved.text), this.context));
+  }
+
+  private async conclude(execution: Execution, answer: Answer): Promise<Answer> {
+    const [ending, outgoing] = await this.judge(execution, answer);
+    // The handler of a transaction that a timeout has doomed may yet acknowledge its message.
+    if (this.inTransaction && ending.kind === 'lost' && execution.state !== 'waiting') {
+      this.refusal = notCommitted();
     }
+    const mayGoOut = await execution.conclude(ending);
+    const last = mayGoOut ? outgoing : { error: this.refuse(notCommitted()) };
+    if (this.refusal) this.acknowledger?.answered(this.refusal);
+    else this.acknowledger?.ran(ending.kind === 'failure');
+    return last;
   }
 
   /** Never rejects: the record must be concluded whatever happens. */
@@ -158,6 +166,8 @@ export class ValueCall implements Carrier {
         return [{ kind: state === 'failed' ? 'failure' : 'lost' }, answer];
       }
       answer = await this.filtered(answer.error);
+    } else if (this.failedQuietly(state === 'failed')) {
+      return [{ kind: 'failure', declined: true }, answer];
     }
     try {
       const { kind, text, answer: outgoing } = await this.dialect.keep(answer, this.context);
@@ -165,6 +175,12 @@ export class ValueCall implements Carrier {
     } catch {
       return [{ kind: 'result', result: NOT_KEPT }, final(answer)];
     }
+  }
+
+  /** An event is not done just because the app caught its error. Its redelivery would be dropped. */
+  private failedQuietly(handlerFailed: boolean): boolean {
+    if (this.acknowledger?.isGivenBack) return true;
+    return handlerFailed && this.dialect.oneWay === true && !isDefiniteError(this.handlerError);
   }
 
   /** Whether the error is the work's answer, and not a failure to give one. */

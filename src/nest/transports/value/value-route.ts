@@ -3,6 +3,7 @@ import type { CallHandler, ExecutionContext } from '@nestjs/common';
 import { CUSTOM_ROUTE_ARGS_METADATA } from '@nestjs/common/constants.js';
 import { Observable, type Subscriber } from 'rxjs';
 import type { Outcome } from '../../../core/engine.js';
+import { messageOf } from '../../../core/events.js';
 import { fingerprint } from '../../../core/fingerprint.js';
 import type { Encoded } from '../../../core/result.js';
 import {
@@ -78,18 +79,27 @@ export class ValueRoute implements Route {
   }
 
   intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
+    const { title, engine } = this.definition;
     const call = callOf(context);
     if (!call) {
       throw new Error(
-        `${this.definition.title} was not started, because @Idempotent() cannot see its result. Check that only one copy of @nestjs/core is installed, and that its version is supported.`,
+        `${title} was not started, because @Idempotent() cannot see its result. Check that only one copy of @nestjs/core is installed, and that its version is supported.`,
       );
     }
     if (call[GATE]) return next.handle();
     return new Observable((subscriber) => {
-      this.serve(call, context, next, subscriber).catch((cause: unknown) => {
-        const error = payloadError(cause);
-        subscriber.error(error instanceof IdempotencyException ? call.refuse(error) : error);
-      });
+      this.serve(call, context, next, subscriber)
+        .catch((cause: unknown) => {
+          call.claiming = false;
+          const error = payloadError(cause);
+          subscriber.error(error instanceof IdempotencyException ? call.refuse(error) : error);
+        })
+        // From the `finalize()` of an app's interceptor. Left unhandled, it would end the process.
+        .catch((error: unknown) =>
+          engine.runtime.events.warn(
+            `An interceptor of ${title} threw: ${JSON.stringify(messageOf(error))}`,
+          ),
+        );
     });
   }
 
@@ -99,12 +109,14 @@ export class ValueRoute implements Route {
     next: CallHandler,
     subscriber: Subscriber<unknown>,
   ): Promise<void> {
+    call.claiming = true;
     const outcome = await this.claim(context, this.dialect.read(context));
     if (subscriber.closed || call.ended) {
       // A timeout answered while the claim was under way.
       if (outcome?.kind === 'run') await outcome.ownership.release();
       return;
     }
+    call.claiming = false;
 
     if (!outcome || outcome.kind === 'run') {
       if (outcome) call.run(outcome.ownership);
