@@ -1,50 +1,15 @@
 import { expect, it } from '@jest/globals';
-import {
-  BadRequestException,
-  Catch,
-  ClassSerializerInterceptor,
-  HttpException,
-  Inject,
-  Scope,
-  UseInterceptors,
-  type ExecutionContext,
-} from '@nestjs/common';
-import { APP_FILTER, APP_GUARD, APP_INTERCEPTOR, APP_PIPE } from '@nestjs/core';
-import { Exclude } from 'class-transformer';
-import {
-  CurrentAttempt,
-  Idempotent,
-  MemoryBackend,
-  type Attempt,
-  type IdempotentOptions,
-} from 'nestjs-idempotency-keys';
-import {
-  catchError,
-  defer,
-  finalize,
-  map,
-  retry,
-  Subject,
-  takeUntil,
-  throwError,
-  throwIfEmpty,
-} from 'rxjs';
+import { BadRequestException, Inject, Scope, type ExecutionContext } from '@nestjs/common';
+import { APP_GUARD, APP_INTERCEPTOR } from '@nestjs/core';
+import { Idempotent, MemoryBackend } from 'nestjs-idempotency-keys';
+import { catchError, defer, throwError } from 'rxjs';
 import { describeWith } from '../support/describe-with.js';
-import { eventually } from '../support/eventually.js';
 import { pausedWork } from '../support/latch.js';
 import { HAS_POSTGRES, INSTALL_POSTGRES } from '../support/postgres-server.js';
 import { ledger } from './ledger.js';
-import type { Setup, Wire } from './wires.js';
-
-class Receipt {
-  id = 1;
-  @Exclude() secret = 'hunter2';
-}
-
-const ORDER = { amount: 45, idempotencyKey: 'k' };
-
-const around = (operator) => ({ intercept: (_, next) => next.handle().pipe(operator) });
-const globally = (provide: string, useValue: unknown) => ({ providers: [{ provide, useValue }] });
+import type { Wire } from './wires.js';
+import { enhancerSuite } from './enhancer-suite.js';
+import { around, globally, ORDER, recordOn, shopOn } from './payments.js';
 
 function inputOf(context: ExecutionContext) {
   return context.getArgByIndex(context.getType() === 'rpc' ? 0 : 1);
@@ -52,29 +17,10 @@ function inputOf(context: ExecutionContext) {
 
 /** What must hold on every transport that keeps a value. */
 export function sharedSuite(wire: Wire) {
-  const record = { kind: wire.kind, operation: 'pay', scope: '', key: 'k' };
+  const shop = shopOn(wire);
+  const record = recordOn(wire);
 
-  async function shop(
-    work: (attempt: Attempt, run: number) => unknown = (_, id) => ({ id }),
-    {
-      route,
-      inner = [],
-      ...setup
-    }: Setup & { route?: IdempotentOptions; inner?: (object | Function)[] } = {},
-  ) {
-    const inputs: unknown[] = [];
-
-    @wire.Handlers()
-    class Payments {
-      @wire.Pay()
-      @UseInterceptors(...(inner as any[]))
-      @Idempotent(route)
-      pay(@wire.Input() input: object, @CurrentAttempt() attempt: Attempt) {
-        return work(attempt, inputs.push(input));
-      }
-    }
-    return { ...(await wire.start(Payments, setup)), inputs, runs: () => inputs.length };
-  }
+  enhancerSuite(wire);
 
   it('replays the first reply, and runs again for another key', async () => {
     const { pay, runs } = await shop();
@@ -185,37 +131,6 @@ export function sharedSuite(wire: Wire) {
     expect([(await pay(ORDER)).code, runs()]).toEqual(['OUTCOME_UNKNOWN', 1]);
   });
 
-  it("refuses a call although an interceptor's clean-up throws", async () => {
-    const cleanUp = finalize(() => {
-      throw new Error('The channel has closed.');
-    });
-    const { pay } = await shop(undefined, globally(APP_INTERCEPTOR, around(cleanUp)));
-    expect((await pay({ amount: 45 })).code).toBe('KEY_MISSING');
-  });
-
-  it.each(['throws', 'returns'])('replays what an exception filter %s', async (way) => {
-    class NoFunds extends HttpException {}
-    let stamp = 0;
-    @Catch(NoFunds)
-    class Stamping {
-      catch() {
-        if (way === 'returns') return { id: ++stamp };
-        const error = Object.assign(new Error(`No funds ${++stamp}`), { extensions: { stamp } });
-        if (wire.kind === 'graphql') throw error;
-        return throwError(() => ({ message: error.message }));
-      }
-    }
-    const { pay } = await shop(() => Promise.reject(new NoFunds('No funds', 402)), {
-      providers: [{ provide: APP_FILTER, useClass: Stamping }],
-    });
-    const first = await pay(ORDER);
-    expect(first).toMatchObject(
-      way === 'returns' ? { value: { id: 1 } } : { error: { message: 'No funds 1' } },
-    );
-    expect(await pay(ORDER)).toEqual(first);
-    expect(stamp).toBe(1);
-  });
-
   it('runs again after a failure that the handler calls safe', async () => {
     const { pay } = await shop((attempt, id) => {
       if (id > 1) return { id };
@@ -224,75 +139,6 @@ export function sharedSuite(wire: Wire) {
     });
     expect((await pay(ORDER)).code).toBe('DECLINED');
     expect(await pay(ORDER)).toEqual({ value: { id: 2 } });
-  });
-
-  it('does not run twice under a retry() interceptor', async () => {
-    const { pay, runs } = await shop(
-      () => Promise.reject(new Error('The provider hung up.')),
-      globally(APP_INTERCEPTOR, around(retry(2))),
-    );
-    expect((await pay(ORDER)).error).toBeDefined();
-    expect(runs()).toBe(1);
-  });
-
-  it.each([
-    ['global', { providers: [{ provide: APP_INTERCEPTOR, useClass: ClassSerializerInterceptor }] }],
-    ['route-level', { inner: [ClassSerializerInterceptor] }],
-  ])('neither shows nor stores a field that a %s serializer hides', async (_, setup) => {
-    const { pay, service } = await shop(() => new Receipt(), setup);
-    expect(await pay(ORDER)).toEqual({ value: { id: 1 } });
-    expect(await pay(ORDER)).toEqual({ value: { id: 1 } });
-    expect((await service.inspect(record))!.result).toEqual({ value: { id: 1 } });
-  });
-
-  it('replays the first envelope of a global interceptor that reads into the value', async () => {
-    let clock = 0;
-    const envelope = around(map((data: any) => ({ at: `t${++clock}`, id: data.id, data })));
-    const { pay } = await shop(undefined, globally(APP_INTERCEPTOR, envelope));
-    const expected = { value: { at: 't1', id: 1, data: { id: 1 } } };
-    expect([await pay(ORDER), await pay(ORDER)]).toEqual([expected, expected]);
-  });
-
-  it('shows global pipes the input alone, and stays protected when they clone', async () => {
-    const seen: unknown[] = [];
-    const transform = (value) => seen.push(value) && structuredClone(value);
-    const { pay, inputs } = await shop(undefined, globally(APP_PIPE, { transform }));
-    expect([await pay(ORDER), await pay(ORDER)]).toEqual([
-      { value: { id: 1 } },
-      { value: { id: 1 } },
-    ]);
-    expect([seen, inputs]).toEqual([[ORDER], [ORDER]]);
-  });
-
-  it('frees the key when a pipe rejects, and replays without asking the pipe', async () => {
-    let limit = 50;
-    const transform = (input) => (input.amount > limit ? Promise.reject(wire.decline()) : input);
-    const { pay, runs } = await shop(undefined, globally(APP_PIPE, { transform }));
-    expect((await pay({ ...ORDER, amount: 99 })).code).toBe('DECLINED');
-    expect(await pay(ORDER)).toEqual({ value: { id: 1 } });
-    limit = 0;
-    expect(await pay(ORDER)).toEqual({ value: { id: 1 } });
-    expect(runs()).toBe(1);
-  });
-
-  it.each(['outside', 'inside'])('keeps the key when a timeout %s ours answers', async (where) => {
-    const work = pausedWork();
-    const deadline = new Subject<void>();
-    const timeout = around((source) =>
-      source.pipe(takeUntil(deadline), throwIfEmpty(wire.decline)),
-    );
-    const { pay, runs } = await shop(
-      () => work.run().then(() => new Receipt()),
-      where === 'inside' ? { inner: [timeout] } : globally(APP_INTERCEPTOR, timeout),
-    );
-    const first = pay(ORDER);
-    await work.started;
-    deadline.next();
-    expect((await first).code).toBe('DECLINED');
-    expect((await pay(ORDER)).code).toBe('IN_PROGRESS');
-    work.end();
-    await eventually(async () => expect((await pay(ORDER)).code).toBe('RESPONSE_NOT_KEPT'));
-    expect(runs()).toBe(1);
   });
 
   it('subscribes once to an observable that the handler returns', async () => {
