@@ -1,3 +1,5 @@
+import { Chain, type Link } from './chain.js';
+
 export interface Delayed {
   dueAt: number;
   due(): void;
@@ -8,20 +10,17 @@ export interface Delayed {
  * due in the order they came, so nothing needs sorting.
  */
 export class DelayQueue {
-  private readonly lanes = new Map<number, Set<Delayed>>();
+  private readonly lanes = new Map<number, Chain<Delayed>>();
 
-  add(item: Delayed, delayMs: number): void {
+  /** Unlinking the result cancels the call. */
+  add(item: Delayed, delayMs: number): Link<Delayed> {
     item.dueAt = performance.now() + delayMs;
-    const lane = this.lanes.get(delayMs);
-    if (lane) lane.add(item);
-    else {
-      this.lanes.set(delayMs, new Set([item]));
+    let lane = this.lanes.get(delayMs);
+    if (!lane) {
+      this.lanes.set(delayMs, (lane = new Chain()));
       this.visitIn(delayMs, delayMs);
     }
-  }
-
-  remove(item: Delayed, delayMs: number): void {
-    this.lanes.get(delayMs)?.delete(item);
+    return lane.append(item);
   }
 
   clear(): void {
@@ -36,9 +35,10 @@ export class DelayQueue {
     const lane = this.lanes.get(delayMs);
     if (!lane) return;
     const now = performance.now();
-    for (const item of lane) {
+    for (let link = lane.first; link; link = lane.first) {
+      const { item } = link;
       if (item.dueAt > now) return this.visitIn(Math.ceil(item.dueAt - now), delayMs);
-      lane.delete(item);
+      link.unlink();
       item.due();
     }
     this.lanes.delete(delayMs);

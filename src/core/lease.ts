@@ -1,3 +1,4 @@
+import type { Link } from './chain.js';
 import type { Delayed } from './delay-queue.js';
 import type { Policy } from './policy.js';
 import type { Runtime } from './runtime.js';
@@ -9,6 +10,8 @@ export interface LeaseHolder {
   readonly id: string;
   readonly owner: string;
   readonly policy: Policy;
+  /** Shutdown waits until this is unlinked. */
+  readonly unsettled: Link<void>;
   /** Called once per renewal period. */
   onBeat?: (() => void) | undefined;
   leaseLost(): void;
@@ -22,6 +25,7 @@ export class Lease implements Delayed {
   private readonly beatMs: number;
   private readonly renewUntil: number;
   private heldUntil: number;
+  private nextBeat: Link<Delayed>;
   private stopped = false;
 
   constructor(
@@ -33,12 +37,12 @@ export class Lease implements Delayed {
     this.beatMs = Math.ceil(leaseMs / BEATS_PER_LEASE);
     this.renewUntil = askedAt + maxRunMs;
     this.heldUntil = askedAt + leaseMs;
-    runtime.delays.add(this, this.beatMs);
+    this.nextBeat = runtime.delays.add(this, this.beatMs);
   }
 
   stop(): void {
     this.stopped = true;
-    this.runtime.delays.remove(this, this.beatMs);
+    this.nextBeat.unlink();
   }
 
   due(): void {
@@ -48,8 +52,8 @@ export class Lease implements Delayed {
     if (this.stopped) return;
     // A lease that ran out during an outage is renewed too: the work is still running.
     if (now < this.renewUntil) this.renewal ??= this.renew(now);
-    else if (now >= this.heldUntil) return void this.runtime.unsettled.delete(this.holder);
-    this.runtime.delays.add(this, this.beatMs);
+    else if (now >= this.heldUntil) return this.holder.unsettled.unlink();
+    this.nextBeat = this.runtime.delays.add(this, this.beatMs);
   }
 
   private async renew(askedAt: number): Promise<void> {

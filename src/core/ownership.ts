@@ -1,4 +1,5 @@
 import { ActiveAttempt, type Attempt, type AttemptState } from './attempt.js';
+import type { Link } from './chain.js';
 import type { IdempotencyEventType, Occasion } from './events.js';
 import { Lease, type LeaseHolder } from './lease.js';
 import type { Policy } from './policy.js';
@@ -37,6 +38,7 @@ export class Ownership implements LeaseHolder {
   readonly attempt: Attempt;
   readonly state: AttemptState = { retryAllowed: false };
   readonly lease: Lease;
+  readonly unsettled: Link<void>;
   onBeat: (() => void) | undefined;
 
   constructor(
@@ -49,7 +51,7 @@ export class Ownership implements LeaseHolder {
     this.policy = call.policy;
     this.attempt = new ActiveAttempt(call.subject.key, grant.recovering, call.id, this.state);
     this.lease = new Lease(runtime, this, grant.askedAt);
-    runtime.unsettled.add(this);
+    this.unsettled = runtime.unsettled.append();
   }
 
   finish(result: Result): Promise<void> {
@@ -77,7 +79,7 @@ export class Ownership implements LeaseHolder {
   /** For a result that a transaction has saved. */
   committed(): void {
     this.emit('ran');
-    this.runtime.unsettled.delete(this);
+    this.unsettled.unlink();
   }
 
   leaseLost(): void {
@@ -107,7 +109,7 @@ export class Ownership implements LeaseHolder {
     this.lease.stop();
     const run = async (): Promise<void> => {
       await runtime.inTime(write());
-      runtime.unsettled.delete(this);
+      this.unsettled.unlink();
     };
     try {
       await run();

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FORMAT_VERSION, type IdempotencyBackend, type StoredRecord } from './backend.js';
+import { Chain } from './chain.js';
 import { DelayQueue } from './delay-queue.js';
 import { Events } from './events.js';
 import { Keyring } from './keyring.js';
@@ -32,7 +33,7 @@ export class Runtime {
   readonly delays = new DelayQueue();
   readonly retries = new RetryQueue();
   /** The attempts whose last write the backend has not yet answered. */
-  readonly unsettled = new Set<object>();
+  readonly unsettled = new Chain<void>();
   private readonly keyring: Keyring;
   private drainEndsAt: number | undefined;
 
@@ -53,14 +54,14 @@ export class Runtime {
         dueAt: 0,
         due: () => reject(new StoreTimeout(`The backend did not answer in ${storeTimeoutMs} ms.`)),
       };
-      this.delays.add(deadline, storeTimeoutMs);
+      const timeout = this.delays.add(deadline, storeTimeoutMs);
       call.then(
         (answer) => {
-          this.delays.remove(deadline, storeTimeoutMs);
+          timeout.unlink();
           resolve(answer);
         },
         (error: unknown) => {
-          this.delays.remove(deadline, storeTimeoutMs);
+          timeout.unlink();
           reject(error);
         },
       );
@@ -83,8 +84,8 @@ export class Runtime {
   async drain(): Promise<void> {
     if (this.backend.inProcess) return;
     this.drainEndsAt ??= performance.now() + this.limits.shutdownTimeoutMs;
-    for (const attempt of Array.from(this.unsettled)) {
-      while (this.unsettled.has(attempt) && performance.now() < this.drainEndsAt) {
+    for (const attempt of this.unsettled.links()) {
+      while (attempt.linked && performance.now() < this.drainEndsAt) {
         await sleep(DRAIN_POLL_MS);
       }
     }
@@ -92,9 +93,10 @@ export class Runtime {
 
   async stop(): Promise<void> {
     await this.drain();
-    if (this.unsettled.size > 0 && !this.backend.inProcess) {
+    const unsaved = this.unsettled.links().length;
+    if (unsaved > 0 && !this.backend.inProcess) {
       this.events.warn(
-        `Shutting down with ${this.unsettled.size} attempts unsaved. They will show as unknown.`,
+        `Shutting down with ${unsaved} attempts unsaved. They will show as unknown.`,
       );
     }
     this.retries.stop();
