@@ -15,7 +15,7 @@ import { keyFrom, keyFromHeader } from '../../key.js';
 import { callerOf } from '../caller.js';
 import type { Route, RouteDefinition } from '../transport.js';
 import { Exchange } from './exchange.js';
-import { rawResponse, type HttpRequest, type HttpResponse } from './messages.js';
+import { makeCheapToExtend, rawResponse, type HttpRequest, type HttpResponse } from './messages.js';
 import { readableBy, replayOn } from './replay.js';
 import { contentOf, fingerprintOf, hasUnreadBody, pathOf } from './request-fingerprint.js';
 
@@ -50,6 +50,7 @@ export class HttpRoute implements Route {
 
   intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
     const [request, response] = context.getArgs<[HttpRequest, HttpResponse]>();
+    makeCheapToExtend(request, response);
     const gate = request[GATE];
     if (gate && gate !== AWAITING_BODY) return next.handle();
     if (!gate && this.traits.interceptsTwice && hasUnreadBody(request)) {

@@ -37,6 +37,24 @@ export function rawResponse(response: HttpResponse): ServerResponse {
   return response.raw ?? (response as unknown as ServerResponse);
 }
 
+/**
+ * Express swaps the prototypes of a request and its response, after which V8 gives each a hidden
+ * class of its own, copies it for every added property and can cache no lookup on it. Deleting a
+ * property turns the object into a dictionary, which has none of these costs.
+ */
+export function makeCheapToExtend(request: HttpRequest, response: HttpResponse): void {
+  if (response.raw) return;
+  putBack(request, 'method');
+  putBack(response, 'req');
+}
+
+function putBack(target: object, name: string): void {
+  const properties = target as Record<string, unknown>;
+  const value = properties[name];
+  delete properties[name];
+  properties[name] = value;
+}
+
 export function carriesBody(status: number): boolean {
   return status !== 204 && status !== 304;
 }
