@@ -69,7 +69,7 @@ async function expectOneCharge(app: string) {
 
 describe.each([
   [11, 'CommonJS', []],
-  [12, 'ESM', ['--type', 'esm', '--no-interactive']],
+  [12, 'ESM', ['--type', 'esm', '--no-interactive', '--no-observe', '--skip-skills']],
 ])('a new Nest %i app in %s, with the example of the README', (major, _format, flags) => {
   const app = join(folder, `nest-${major}`);
   const node = (...args: string[]) => run(app, process.execPath, ...args);
