@@ -2,6 +2,7 @@ import { execFile } from 'node:child_process';
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from '@jest/globals';
+import '../support/nest-for-commonjs.js';
 import { blocksOf, runBlock } from '../support/recipe.js';
 
 const PAGES = ['../README.md', '../sample-app/README.md', ...readdirSync('docs')];
@@ -32,7 +33,7 @@ test('every example compiles under strict settings', async () => {
   expect(result).toEqual({ failed: false, output: '' });
 }, 300_000);
 
-// The others borrow something from the reader's app, and have tests of their own where they can.
+// The others need a server or borrow something from the reader's app, and have tests of their own.
 test.each(BLOCKS.filter(({ source }) => !/^declare |_URL\b/m.test(source)))(
   '$name runs',
   async ({ source }) => {

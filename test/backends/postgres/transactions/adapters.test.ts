@@ -21,7 +21,7 @@ import {
 import { startProxy } from '../../../support/tcp-proxy.js';
 import { newClaim } from '../database.js';
 import { generatePrismaClient, LIBRARIES } from './libraries.js';
-import './nest-for-commonjs.js';
+import '../../../support/nest-for-commonjs.js';
 
 const RESULT = Buffer.from('card 4242');
 

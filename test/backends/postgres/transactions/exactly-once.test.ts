@@ -18,7 +18,7 @@ import {
 } from '../../../support/postgres-server.js';
 import { startProxy } from '../../../support/tcp-proxy.js';
 import { generatePrismaClient, LIBRARIES } from './libraries.js';
-import './nest-for-commonjs.js';
+import '../../../support/nest-for-commonjs.js';
 import { ENTRIES, openShop, type Shop, type ShopSetup, type Visit } from './shop.js';
 
 const UNAVAILABLE = { status: 503, code: 'STORE_UNAVAILABLE' };

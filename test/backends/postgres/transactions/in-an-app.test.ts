@@ -10,7 +10,7 @@ import { send } from '../../../support/client.js';
 import { describeWith } from '../../../support/describe-with.js';
 import { HAS_POSTGRES, INSTALL_POSTGRES } from '../../../support/postgres-server.js';
 import { useDatabase } from '../database.js';
-import './nest-for-commonjs.js';
+import '../../../support/nest-for-commonjs.js';
 
 @Controller()
 class Orders {
