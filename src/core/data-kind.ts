@@ -1,7 +1,7 @@
 import { types } from 'node:util';
 
 /** Deep enough for any real document, and far from the end of the call stack. */
-export const MAX_DEPTH = 200;
+const MAX_DEPTH = 200;
 
 export type DataKind =
   'object' | 'instance' | 'array' | 'date' | 'bytes' | 'map' | 'set' | 'toJSON';

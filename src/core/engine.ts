@@ -103,7 +103,7 @@ export class Engine {
     const { leaseMs, ttlMs } = policy;
     const grant = newGrant(policy, undefined);
     const { owner } = grant;
-    const keepMs = Math.max(ttlMs, runtime.limits.keepUnknownMs);
+    const keepMs = runtime.keepMs(policy);
     const claim = {
       id,
       version: FORMAT_VERSION,

@@ -83,11 +83,16 @@ export class Events {
     }
   }
 
+  /** Logs an error as JSON, so that its text cannot forge a log line. */
+  warnOf(what: string, error: unknown): void {
+    this.warn(`${what}: ${JSON.stringify(messageOf(error))}`);
+  }
+
   private async notify(listener: Listener, event: IdempotencyEvent): Promise<void> {
     try {
       await listener(event);
     } catch (error) {
-      this.warn(`A listener for "${event.type}" threw: ${JSON.stringify(messageOf(error))}`);
+      this.warnOf(`A listener for "${event.type}" threw`, error);
     }
   }
 

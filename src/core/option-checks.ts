@@ -30,6 +30,11 @@ export function wholeNumber(unit: string, min: number, max = Number.MAX_SAFE_INT
   };
 }
 
+/** For a time that a timer waits. Node's fire at once past 2^31 - 1 ms. */
+export function timerMs(min: 0 | 1): OptionCheck {
+  return wholeNumber('milliseconds', min, 2 ** 31 - 1);
+}
+
 export function oneOf(...choices: readonly string[]): OptionCheck {
   return {
     expected: `one of ${choices.map((choice) => `'${choice}'`).join(', ')}`,

@@ -3,7 +3,7 @@ import type { Link } from './chain.js';
 import type { IdempotencyEventType, Occasion } from './events.js';
 import { Lease, type LeaseHolder } from './lease.js';
 import type { Policy } from './policy.js';
-import type { Result } from './result.js';
+import { NOT_KEPT, type Result } from './result.js';
 import type { Runtime } from './runtime.js';
 
 /** One call on one record. */
@@ -40,6 +40,8 @@ export class Ownership implements LeaseHolder {
   readonly lease: Lease;
   readonly unsettled: Link<void>;
   onBeat: (() => void) | undefined;
+  /** Called, and waited for, when work ends that may have had an effect. Never rejects. */
+  afterWork: ((result: Result) => Promise<void>) | undefined;
 
   constructor(
     readonly runtime: Runtime,
@@ -57,11 +59,12 @@ export class Ownership implements LeaseHolder {
   finish(result: Result): Promise<void> {
     const bytes = this.pack(result);
     this.emit('ran');
-    return this.end(async () => {
+    const saved = this.end(async () => {
       if (await this.runtime.backend.finish(this.id, this.owner, bytes)) return;
       this.leaseLost();
       this.emit('saveFailed', 'The record expired, or was taken over or resolved.');
     }, 'saveFailed');
+    return this.afterWork?.(result).then(() => saved) ?? saved;
   }
 
   /** For work that never started, or of which the app says that nothing happened. */
@@ -71,14 +74,16 @@ export class Ownership implements LeaseHolder {
   }
 
   /** Leaves the outcome unknown, without waiting for the lease to run out. */
-  abandon(): Promise<void> {
-    this.emit('unknown');
-    return this.endLease(() => this.runtime.backend.renew(this.id, this.owner, 0));
+  async abandon(cause?: unknown): Promise<void> {
+    this.emit('unknown', cause);
+    const ended = this.endLease(() => this.runtime.backend.renew(this.id, this.owner, 0));
+    await Promise.all([ended, this.afterWork?.(NOT_KEPT)]);
   }
 
   /** For a result that a transaction has saved. */
-  committed(): void {
+  async committed(result: Result): Promise<void> {
     this.emit('ran');
+    await this.afterWork?.(result);
     this.unsettled.unlink();
   }
 
@@ -115,8 +120,7 @@ export class Ownership implements LeaseHolder {
       await run();
     } catch (error) {
       this.emit(failure, error);
-      const lifeMs = Math.max(this.policy.ttlMs, runtime.limits.keepUnknownMs);
-      runtime.retries.add({ run, giveUpAt: performance.now() + lifeMs });
+      runtime.retries.add({ run, giveUpAt: performance.now() + runtime.keepMs(this.policy) });
     }
   }
 }

@@ -4,7 +4,7 @@ import { Chain } from './chain.js';
 import { DelayQueue } from './delay-queue.js';
 import { Events } from './events.js';
 import { Keyring } from './keyring.js';
-import type { Limits } from './policy.js';
+import type { Limits, Policy } from './policy.js';
 import {
   decodeResult,
   encodeResult,
@@ -18,7 +18,11 @@ const DRAIN_POLL_MS = 10;
 
 export class StoreTimeout extends Error {}
 
-export class UnreadableRecord extends Error {}
+export class UnreadableRecord extends Error {
+  constructor(why: string, options?: ErrorOptions) {
+    super(`The record cannot be read. ${why}`, options);
+  }
+}
 
 export function checkVersion({ version }: StoredRecord): void {
   if (version <= FORMAT_VERSION) return;
@@ -66,6 +70,11 @@ export class Runtime {
         },
       );
     });
+  }
+
+  /** How long a record lives while it is unfinished. */
+  keepMs({ ttlMs }: Policy): number {
+    return Math.max(ttlMs, this.limits.keepUnknownMs);
   }
 
   pack(id: string, result: Result, maxBytes: number): Buffer {

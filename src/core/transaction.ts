@@ -35,7 +35,7 @@ export class Transaction {
     this.decide(ownership.pack(result));
     try {
       await ownership.runtime.inTime(this.closed);
-      ownership.committed();
+      await ownership.committed(result);
       return true;
     } catch (error) {
       ownership.emit('saveFailed', error);

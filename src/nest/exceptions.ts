@@ -71,12 +71,12 @@ export class IdempotencyInProgressException extends IdempotencyException {
 }
 
 export class IdempotencyOutcomeUnknownException extends IdempotencyException {
-  constructor() {
+  constructor(cause?: unknown) {
     super(
       409,
       'IDEMPOTENCY_OUTCOME_UNKNOWN',
       'The first request with this idempotency key may or may not have taken effect. Retry later with the same key; a new key could repeat the effect.',
-      { retryAfterSeconds: 10 },
+      { retryAfterSeconds: 10, cause },
     );
   }
 }
@@ -149,13 +149,11 @@ export function payloadError(error: unknown): unknown {
     : error;
 }
 
-/** A nested call's "try again later" must never become the outer call's result. */
-export function isTemporaryRefusal(error: unknown): boolean {
-  return error instanceof IdempotencyException && error.retryAfterSeconds !== undefined;
-}
-
-/** Whether the error is the work's answer, as a declined card is, and not a failure to give one. */
+/**
+ * Whether the error is the work's answer, as a declined card is, and not a failure to give one. The
+ * refusal of a nested call says nothing of the outer call's effect.
+ */
 export function isDefiniteError(error: unknown): error is HttpException {
-  if (!(error instanceof HttpException) || isTemporaryRefusal(error)) return false;
+  if (!(error instanceof HttpException) || error instanceof IdempotencyException) return false;
   return error.getStatus() >= 400 && error.getStatus() < 500;
 }

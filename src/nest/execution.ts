@@ -1,13 +1,17 @@
+import type { CallHandler } from '@nestjs/common';
+import type { Subscriber } from 'rxjs';
 import type { Attempt } from '../core/attempt.js';
-import { messageOf } from '../core/events.js';
 import type { Ownership } from '../core/ownership.js';
 import { NOT_KEPT, type Result } from '../core/result.js';
 import { Transaction } from '../core/transaction.js';
 import {
+  IdempotencyException,
+  IdempotencyOutcomeUnknownException,
   IdempotencyStoreUnavailableException,
   isDefiniteError,
-  isTemporaryRefusal,
 } from './exceptions.js';
+
+const TOO_LATE = 'The caller was answered before the handler could start.';
 
 export type Work = (attempt: Attempt) => unknown;
 
@@ -27,6 +31,11 @@ export type Ending =
  */
 export class Execution {
   state: 'waiting' | 'running' | 'succeeded' | 'failed' = 'waiting';
+  /** The interceptors stopped waiting for the running handler, so the answer is not its own. */
+  overtaken = false;
+  /** No interceptor waits for the handler now, as after a timeout. */
+  deserted = false;
+  private followers = 0;
   private error: unknown;
   private entry: Promise<unknown> | undefined;
   private transaction: Transaction | undefined;
@@ -34,10 +43,23 @@ export class Execution {
 
   constructor(private readonly ownership: Ownership) {}
 
+  /** Subscribes to the rest of the interceptors, and notes when the subscriber stops waiting. */
+  follow(next: CallHandler, subscriber: Subscriber<unknown>): void {
+    this.followers++;
+    this.deserted = false;
+    subscriber.add(() => {
+      this.deserted = --this.followers === 0;
+      this.overtaken ||= this.state === 'running';
+    });
+    next.handle().subscribe(subscriber);
+  }
+
   /** A second entry, as from a `retry()` interceptor, joins the first unless a retry is allowed. */
   enter(work: Work): Promise<unknown> {
+    if (this.deserted || this.concluded) return this.entry ?? Promise.reject(new Error(TOO_LATE));
+    this.overtaken = false;
     if (this.ownership.policy.transaction) return (this.entry ??= this.runInTransaction(work));
-    if (this.state === 'failed' && !this.concluded && this.retryIsSafe()) {
+    if (this.state === 'failed' && this.retryIsSafe()) {
       this.entry = undefined;
       this.ownership.state.retryAllowed = false;
     }
@@ -66,7 +88,8 @@ export class Execution {
   }
 
   private async run(work: Work): Promise<unknown> {
-    if (this.concluded) throw new Error('The caller was answered before the handler could start.');
+    // A transaction may have waited for its connection since the entry.
+    if (this.deserted || this.concluded) throw new Error(TOO_LATE);
     this.state = 'running';
     try {
       const value = await work(this.ownership.attempt);
@@ -75,12 +98,17 @@ export class Execution {
     } catch (error) {
       this.state = 'failed';
       this.error = error;
-      throw error;
+      throw this.wouldMislead(error) ? new IdempotencyOutcomeUnknownException(error) : error;
     }
   }
 
+  /** A nested call's "use a new key" would have the outer caller repeat this work's effect. */
+  private wouldMislead(error: unknown): boolean {
+    if (!(error instanceof IdempotencyException) || error.retryAfterSeconds) return false;
+    return !this.ownership.policy.transaction && !this.retryIsSafe();
+  }
+
   private runInTransaction(work: Work): Promise<unknown> {
-    if (this.concluded) return this.run(work);
     return new Promise((resolve, reject) => {
       this.transaction = new Transaction(this.ownership, () => {
         const running = this.run(work);
@@ -106,11 +134,11 @@ export class Execution {
         return transaction.commit(ending.result);
       await (state === 'waiting' ? ownership.release() : transaction.rollBack());
     } else if (harmless) await ownership.release();
+    else if (failed && error instanceof IdempotencyException) await ownership.abandon(error);
     else if (ending.kind === 'lost') {
       await (failed && !isDefiniteError(error) ? ownership.abandon() : ownership.finish(NOT_KEPT));
-    } else if (ending.kind === 'failure' || (failed && isTemporaryRefusal(error))) {
-      await ownership.abandon();
-    } else await ownership.finish(ending.result);
+    } else if (ending.kind === 'failure') await ownership.abandon();
+    else await ownership.finish(ending.result);
     return true;
   }
 
@@ -124,9 +152,7 @@ export class Execution {
       // Compared with true, because the promise of an async function would always be truthy.
       return state.retryAllowed || (policy.allowRetry(this.error) as unknown) === true;
     } catch (error) {
-      runtime.events.warn(
-        `allowRetry threw, so the key stays taken: ${JSON.stringify(messageOf(error))}`,
-      );
+      runtime.events.warnOf('allowRetry threw, so the key stays taken', error);
       return false;
     }
   }

@@ -31,6 +31,7 @@ export class GuardedHandler {
   readonly wrapper: Method;
   /** Those of each `@Idempotent()` on the method itself. A later one overrides an earlier one. */
   readonly options: IdempotentOptions[] = [];
+  private readonly wrappers = new WeakSet<Method>();
   private carrierPosition: number | undefined;
 
   constructor(
@@ -41,32 +42,25 @@ export class GuardedHandler {
     readonly skipsReads: boolean,
     readonly interceptor: Type<NestInterceptor>,
   ) {
-    const attemptPositions = this.metadata<number[]>(ATTEMPT_POSITIONS) ?? [];
-    const gateIn = (args: unknown[]): Gate | undefined =>
-      (args[this.carrierPosition ?? args.length] as Carrier | undefined)?.[GATE];
-
-    this.wrapper = function (this: unknown, ...args: unknown[]): unknown {
-      const gate = gateIn(args);
-      if (!gate) return method.apply(this, args);
-      args.pop();
-      return gate.enter((attempt) => {
-        for (const position of attemptPositions) args[position] = attempt;
-        return method.apply(this, args);
-      });
-    };
-    Object.defineProperties(this.wrapper, {
-      name: { value: method.name },
-      length: { value: method.length },
-    });
-    for (const key of Reflect.getOwnMetadataKeys(method)) {
-      Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, method), this.wrapper);
-    }
+    this.wrapper = this.wrap(method);
     // For a class it goes first in the method's list, where an interceptor of the class would be.
     const others = (Reflect.getMetadata(INTERCEPTORS_METADATA, method) ?? []) as unknown[];
     const interceptors = skipsReads ? [interceptor, ...others] : [...others, interceptor];
     Reflect.defineMetadata(INTERCEPTORS_METADATA, interceptors, this.wrapper);
     Reflect.defineMetadata(HANDLER, this, this.wrapper);
     Reflect.defineMetadata(HANDLER, this, prototype, name);
+  }
+
+  /**
+   * Makes a wrapper the function that Nest calls, and returns it. A later decorator may have put its
+   * own function there, which need not pass the carrier on: the work would then run unnoticed.
+   */
+  install(prototype: object, method: Method): Method {
+    const value = this.wrappers.has(method) ? method : this.wrap(method);
+    if ((prototype as Record<string | symbol, unknown>)[this.name] !== value) {
+      Object.defineProperty(prototype, this.name, { value, writable: true, configurable: true });
+    }
+    return value;
   }
 
   get parameters(): ParameterMetadata {
@@ -91,6 +85,31 @@ export class GuardedHandler {
     );
     this.parameters = { ...parameters, [`${parameterType}:${index}`]: { ...source, index } };
     this.carrierPosition = index;
+  }
+
+  private wrap(method: Method): Method {
+    const attemptPositions = this.metadata<number[]>(ATTEMPT_POSITIONS) ?? [];
+    const gateIn = (args: unknown[]): Gate | undefined =>
+      (args[this.carrierPosition ?? args.length] as Carrier | undefined)?.[GATE];
+
+    const wrapper = function (this: unknown, ...args: unknown[]): unknown {
+      const gate = gateIn(args);
+      if (!gate) return method.apply(this, args);
+      args.pop();
+      return gate.enter((attempt) => {
+        for (const position of attemptPositions) args[position] = attempt;
+        return method.apply(this, args);
+      });
+    };
+    Object.defineProperties(wrapper, {
+      name: { value: method.name },
+      length: { value: method.length },
+    });
+    for (const key of Reflect.getOwnMetadataKeys(method)) {
+      Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, method), wrapper);
+    }
+    this.wrappers.add(wrapper);
+    return wrapper;
   }
 
   private metadata<Value>(key: unknown): Value | undefined {

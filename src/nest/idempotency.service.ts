@@ -42,6 +42,14 @@ async function lastOf(returned: unknown): Promise<unknown> {
   return isObservable(value) ? lastValueFrom(value, { defaultValue: undefined }) : value;
 }
 
+function replayOf<Response>(
+  result: Encoded,
+): { kind: 'replay'; response: StoredForm<Response> } | { kind: 'error'; error: HttpException } {
+  return result.kind === 'error'
+    ? { kind: 'error', error: savedError(result) }
+    : { kind: 'replay', response: decodeValue(result.text) as StoredForm<Response> };
+}
+
 @Injectable()
 export class IdempotencyService {
   private readonly begun = new WeakMap<AttemptOf, Ownership | 'ended'>();
@@ -61,9 +69,9 @@ export class IdempotencyService {
     }
     const outcome = await this.claim('IdempotencyService.run()', call);
     if (outcome.kind === 'replay') {
-      const result = outcome.result as Encoded;
-      if (result.kind === 'error') throw savedError(result);
-      return decodeValue(result.text) as StoredForm<Settled<T>>;
+      const saved = replayOf<Settled<T>>(outcome.result as Encoded);
+      if (saved.kind === 'error') throw saved.error;
+      return saved.response;
     }
     if (outcome.kind !== 'run') throw exceptionFor(outcome);
 
@@ -92,12 +100,8 @@ export class IdempotencyService {
       case 'run':
         this.begun.set(outcome.ownership.attempt, outcome.ownership);
         return { kind: 'run', attempt: outcome.ownership.attempt as Attempt<never> };
-      case 'replay': {
-        const result = outcome.result as Encoded;
-        return result.kind === 'error'
-          ? { kind: 'error', error: savedError(result) }
-          : { kind: 'replay', response: decodeValue(result.text) as StoredForm<Response> };
-      }
+      case 'replay':
+        return replayOf<Response>(outcome.result as Encoded);
       case 'unavailable':
       case 'unreadable':
         throw exceptionFor(outcome);

@@ -1,32 +1,10 @@
 import { Inject, Injectable, type ExecutionContext } from '@nestjs/common';
-import { DiscoveryService, MetadataScanner } from '@nestjs/core';
+import { DiscoveryService } from '@nestjs/core';
 import { ATTEMPT_POSITIONS, HANDLER, type GuardedHandler, type Method } from './guarded-handler.js';
+import { CLASS_OPTIONS, methodsOf, transportsOf, writes } from './handlers.js';
 import { IdempotencyContext } from './idempotency.context.js';
 import { override, type IdempotentOptions, type RouteSettings } from './options.js';
-import { graphqlTransport } from './transports/graphql/graphql-transport.js';
-import { httpTransport } from './transports/http/http-transport.js';
-import { messageTransport } from './transports/messages/message-transport.js';
-import { documentRoute } from './transports/openapi.js';
-import type { Route, Transport } from './transports/transport.js';
-
-/** Metadata on a class: the options of each `@Idempotent()` on its base classes and on itself. */
-export const CLASS_OPTIONS = Symbol('idempotent class');
-
-const TRANSPORTS: readonly Transport[] = [httpTransport, graphqlTransport, messageTransport];
-
-function transportOf(method: Method): Transport | undefined {
-  return TRANSPORTS.find((transport) => transport.serves(method));
-}
-
-/** Whether the method is a handler that `@Idempotent()` on its class covers. */
-export function writes(method: Method): boolean {
-  return transportOf(method)?.onlyReads(method) === false;
-}
-
-export function methodsOf(prototype: object): [string, Method][] {
-  const names = new MetadataScanner().getAllMethodNames(prototype);
-  return names.map((name) => [name, (prototype as Record<string, Method>)[name]!]);
-}
+import type { Route } from './transports/transport.js';
 
 /**
  * Finds the app's guarded handlers and fails the start-up for any that would run unprotected. It
@@ -43,7 +21,13 @@ export class IdempotentRoutes {
     @Inject(IdempotencyContext) readonly context: IdempotencyContext,
     @Inject(DiscoveryService) discovery: DiscoveryService,
   ) {
-    for (const { metatype } of [...discovery.getControllers(), ...discovery.getProviders()]) {
+    const providers = discovery.getProviders();
+    if (providers.filter(({ token }) => token === IdempotencyContext).length > 1) {
+      throw new Error(
+        'IdempotencyModule is imported more than once, so routes and services could use different backends. It is global: keep one forRoot(), and give a route its own ttlMs in @Idempotent().',
+      );
+    }
+    for (const { metatype } of [...discovery.getControllers(), ...providers]) {
       const prototype = metatype?.prototype as object | undefined;
       if (!prototype) continue;
       for (const [name, method] of methodsOf(prototype)) this.examine(prototype, name, method);
@@ -74,29 +58,30 @@ export class IdempotentRoutes {
   private examine(prototype: object, name: string, method: Method): void {
     const title = `${prototype.constructor.name}.${name}`;
     const handler = Reflect.getMetadata(HANDLER, method) as GuardedHandler | undefined;
-    if (handler) return this.add(title, prototype, handler, method);
+    if (handler) return this.add(title, prototype, handler, handler.install(prototype, method));
 
     const declared = (key: symbol): boolean => Reflect.hasMetadata(key, prototype, name);
+    const isHandler = (): boolean => transportsOf(method).length > 0;
     const inheritsGuard =
       Reflect.hasMetadata(CLASS_OPTIONS, prototype.constructor) && writes(method);
-    if (inheritsGuard || (declared(HANDLER) && transportOf(method))) {
+    if (inheritsGuard || (declared(HANDLER) && isHandler())) {
       throw new Error(
         `${title} would run unprotected: @Idempotent() is on its base class, or under a decorator that replaces the method. Put @Idempotent() on it, above its other decorators.`,
       );
     }
-    if (declared(ATTEMPT_POSITIONS) && transportOf(method)) {
+    if (declared(ATTEMPT_POSITIONS) && isHandler()) {
       throw new Error(`${title} takes @CurrentAttempt(), so it needs @Idempotent().`);
     }
   }
 
   private add(title: string, prototype: object, handler: GuardedHandler, method: Method): void {
-    const transport = transportOf(method);
+    const [transport, another] = transportsOf(method);
     if (!transport) {
       throw new Error(
         `${title} has @Idempotent() but handles no route, mutation or message. In other code, call IdempotencyService.run().`,
       );
     }
-    if (TRANSPORTS.some((other) => other !== transport && other.serves(method))) {
+    if (another) {
       throw new Error(
         `${title} has @Idempotent() and serves more than one of HTTP, GraphQL and messages. Give each a method of its own.`,
       );
@@ -109,9 +94,7 @@ export class IdempotentRoutes {
       routeSettings,
     );
     if (settings.transaction) this.context.checkTransactions(title);
-    const definition = { title, handler, method, settings, engine };
-    const route = transport.prepare(definition);
-    if (transport === httpTransport) documentRoute(definition);
+    const route = transport.prepare({ title, handler, method, settings, engine });
     for (const pattern of route.exclusiveTo ?? []) this.reserve(pattern, title);
     this.routes.set(
       handler,

@@ -1,7 +1,7 @@
 import { checkOptions } from '../core/option-checks.js';
 import { GuardedHandler, HANDLER, type Method } from './guarded-handler.js';
+import { CLASS_OPTIONS, methodsOf, writes } from './handlers.js';
 import { IdempotencyInterceptor } from './idempotency.interceptor.js';
-import { CLASS_OPTIONS, methodsOf, writes } from './idempotent-routes.js';
 import { ROUTE_CHECKS, type IdempotentOptions } from './options.js';
 
 function guardMethod(
@@ -30,8 +30,8 @@ function guardClass(target: { prototype: object }, options: IdempotentOptions): 
     const guarded =
       Reflect.hasMetadata(HANDLER, method) || Reflect.hasOwnMetadata(HANDLER, prototype, name);
     if (guarded || !writes(method)) continue;
-    const { wrapper } = new GuardedHandler(prototype, name, method, true, IdempotencyInterceptor);
-    Object.defineProperty(prototype, name, { value: wrapper, writable: true, configurable: true });
+    const handler = new GuardedHandler(prototype, name, method, true, IdempotencyInterceptor);
+    handler.install(prototype, handler.wrapper);
   }
 }
 

@@ -1,4 +1,5 @@
 import { validateHeaderName, validateHeaderValue } from 'node:http';
+import { messageOf } from '../core/events.js';
 import type { CallerKind, Identity } from '../core/identity.js';
 import { Operator, type Obstacle, type Report } from '../core/operator.js';
 import {
@@ -115,13 +116,17 @@ function replyOf(resolution: Extract<Resolution, { status: number }>): Result {
   return { kind: 'reply', status, headers, body: content };
 }
 
-function resultOf(kind: CallerKind, resolution: Resolution): Result | undefined {
+function resolvedResult(kind: CallerKind, resolution: Resolution): Result | undefined {
   const names = Object.keys(resolution ?? {}).join();
   if (names === 'free' && (resolution as { free: unknown }).free === true) return undefined;
   if (kind === 'http' && 'status' in Object(resolution))
     return replyOf(resolution as { status: number });
   if (kind !== 'http' && names === 'value') {
-    return { kind: 'value', text: encodeValue((resolution as { value: unknown }).value) };
+    try {
+      return { kind: 'value', text: encodeValue((resolution as { value: unknown }).value) };
+    } catch (cause) {
+      throw new TypeError(`${RESOLVE}: the value ${messageOf(cause)}.`, { cause });
+    }
   }
   const shape = kind === 'http' ? '{ status, headers, body }' : '{ value }';
   throw new TypeError(
@@ -138,7 +143,11 @@ export class OperatorDesk {
   }
 
   async inspect(ref: RecordRef): Promise<RecordReport | undefined> {
-    const report = await this.operator.inspect(identityOf('IdempotencyService.inspect()', ref));
+    const identity = identityOf('IdempotencyService.inspect()', ref);
+    // A key copied from a header or a log may have its quotes, or spaces around it.
+    const key = identity.key.trim().replace(/^"(.*)"$/, '$1');
+    let report = await this.operator.inspect(identity);
+    if (key !== identity.key) report ??= await this.operator.inspect({ ...identity, key });
     return report && publish(report);
   }
 
@@ -158,7 +167,7 @@ export class OperatorDesk {
         `${RESOLVE} takes a record from inspect() or listUnknown(), with its revision.`,
       );
     }
-    const result = resultOf(identity.kind, resolution);
+    const result = resolvedResult(identity.kind, resolution);
     const obstacle = await this.operator.resolve(identity, ref.revision, result);
     if (obstacle) throw new IdempotencyRecordChangedException(OBSTACLES[obstacle]);
   }

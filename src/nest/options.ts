@@ -6,6 +6,7 @@ import {
   A_FUNCTION,
   ANYTHING,
   oneOf,
+  timerMs,
   wholeNumber,
   type OptionCheck,
 } from '../core/option-checks.js';
@@ -70,8 +71,6 @@ export function override<Settings extends object>(
   return settings;
 }
 
-/** Node's timers fire at once past 2^31 - 1 ms. */
-const TIMER_MS = wholeNumber('milliseconds', 1, 2 ** 31 - 1);
 /** About 300 years. Added to any clock it stays an exact number and a valid timestamp. */
 const LIFETIME_MS = wholeNumber('milliseconds', 1, 10 ** 13);
 const ISOLATION = oneOf('read committed', 'repeatable read', 'serializable');
@@ -90,9 +89,9 @@ type ChecksOf<Options> = Record<keyof Options, OptionCheck>;
 
 const POLICY_CHECKS = {
   ttlMs: LIFETIME_MS,
-  leaseMs: TIMER_MS,
+  leaseMs: timerMs(1),
   maxRunMs: LIFETIME_MS,
-  waitMs: wholeNumber('milliseconds', 0, 2 ** 31 - 1),
+  waitMs: timerMs(0),
   onUnknown: oneOf('refuse', 'rerun'),
   allowRetry: A_FUNCTION,
   // PostgreSQL answers in base64, and a string in Node holds 512 MiB at most.
@@ -132,8 +131,8 @@ export const MODULE_CHECKS: ChecksOf<IdempotencyModuleOptions> = {
     secret: true,
   },
   keepUnknownMs: LIFETIME_MS,
-  storeTimeoutMs: TIMER_MS,
-  shutdownTimeoutMs: wholeNumber('milliseconds', 0, 2 ** 31 - 1),
+  storeTimeoutMs: timerMs(1),
+  shutdownTimeoutMs: timerMs(0),
   encryptionKeys: {
     expected: 'an array of one or more base64 keys of 32 bytes (openssl rand -base64 32)',
     accepts: (value) => Array.isArray(value) && value.length > 0 && value.every(isEncryptionKey),

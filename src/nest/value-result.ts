@@ -15,11 +15,16 @@ export function resultOf(kind: Encoded['kind'], value: unknown): Encoded | typeo
 
 export function endingOfError(error: unknown): Ending {
   if (!isDefiniteError(error)) return { kind: 'failure' };
-  const saved = { status: error.getStatus(), body: error.getResponse() };
+  const { errorCode } = error;
+  const saved = {
+    status: error.getStatus(),
+    body: error.getResponse(),
+    ...(errorCode && { errorCode }),
+  };
   return { kind: 'result', result: resultOf('error', saved) };
 }
 
 export function savedError({ text }: Encoded): HttpException {
-  const { status, body } = decodeValue(text) as { status: number; body: string };
-  return new HttpException(body, status);
+  const { status, body, ...options } = decodeValue(text) as { status: number; body: string };
+  return new HttpException(body, status, options);
 }

@@ -1,14 +1,9 @@
-import { once } from 'node:events';
-import { PassThrough, pipeline, Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { describe, expect, test } from '@jest/globals';
+import { expect, test } from '@jest/globals';
 import {
   BadRequestException,
-  Catch,
-  HttpException,
   Res,
   ServiceUnavailableException,
-  StreamableFile,
   UnauthorizedException,
   UseGuards,
   UseInterceptors,
@@ -16,31 +11,18 @@ import {
   ValidationPipe,
 } from '@nestjs/common';
 import { IsPositive } from 'class-validator';
-import { from, map, of, retry, timeout } from 'rxjs';
-import type { Platform } from '../support/app.js';
+import { retry } from 'rxjs';
 import { eventually } from '../support/eventually.js';
-import { piping, timeoutOn } from '../support/interceptors.js';
-import { latch, pausedWork } from '../support/latch.js';
-import type { Call, OpenShop, Shop, ShopSetup } from '../support/shop.js';
-import { compressing } from './replies.js';
+import { piping } from '../support/interceptors.js';
+import { pausedWork } from '../support/latch.js';
+import type { Call, OpenShop, ShopSetup } from '../support/shop.js';
+import { declined, failing, settled } from './outcomes.js';
 
 class Order {
   @IsPositive() amount!: number;
 }
 
-const declined = () => new HttpException({ reason: 'card declined' }, 402);
-const failing = (error) => () => Promise.reject(error);
-const raw = (message) => message.raw ?? message;
-
-/** The first answer that is not "in progress". */
-const settled = (shop: Shop) =>
-  eventually(async () => {
-    const answer = await shop.pay();
-    expect(answer.code).not.toBe('IN_PROGRESS');
-    return answer;
-  });
-
-export function errorCases(open: OpenShop, platform: Platform) {
+export function errorCases(open: OpenShop) {
   test('a 402 is the result, and is replayed', async () => {
     const shop = await open({ handler: failing(declined()) });
     expect([await shop.pay(), await shop.pay()]).toMatchObject([
@@ -136,6 +118,28 @@ export function errorCases(open: OpenShop, platform: Platform) {
     expect(shop.runs).toBe(2);
   });
 
+  test.each([
+    ['another payload', { key: 'order-1', payload: 2 }],
+    ['no key', { key: undefined }],
+  ])(
+    "a nested call's refusal of %s does not tell the client to start anew",
+    async (_name, call) => {
+      const handler = ({ service }) => service.run({ scope: 'receipt', ...call }, () => 'sent');
+      const shop = await open({ handler });
+      await shop.service.run({ scope: 'receipt', key: 'order-1', payload: 1 }, () => 'sent');
+      expect([await shop.pay(), await shop.pay()]).toMatchObject([
+        { code: 'OUTCOME_UNKNOWN', replayed: false },
+        { code: 'OUTCOME_UNKNOWN', replayed: false },
+      ]);
+      expect(shop.logged[0]).toMatch(/Nobody knows.*"reason":"Th.* key/);
+      expect(shop.runs).toBe(1);
+
+      const harmless = await open({ handler, route: { allowRetry: () => true } });
+      await harmless.service.run({ scope: 'receipt', key: 'order-1', payload: 1 }, () => 'sent');
+      expect((await harmless.pay()).code).toMatch(/PAYLOAD_MISMATCH|KEY_MISSING/);
+    },
+  );
+
   test('allowRetry() does not free the key of work that succeeded', async () => {
     const shop = await open({ handler: ({ attempt }) => attempt.allowRetry() });
     await shop.pay();
@@ -157,168 +161,6 @@ export function errorCases(open: OpenShop, platform: Platform) {
       ]);
     },
   );
-
-  /** Hangs up on a request, and lets its handler go on once the server has noticed. */
-  async function hangUpOn(setup: ShopSetup, reply: (call: Call, goOn: Promise<void>) => unknown) {
-    const work = pausedWork();
-    let closed;
-    const shop = await open({
-      ...setup,
-      handler: (call) => {
-        closed = once(raw(call.request).socket, 'close');
-        return reply(call, work.run());
-      },
-    });
-    const client = new AbortController();
-    const first = shop.pay({ signal: client.signal, headers: { 'accept-encoding': 'gzip' } });
-    await work.started;
-    client.abort();
-    await Promise.allSettled([first, closed]);
-    return { shop, goOn: work.end };
-  }
-
-  const long = 'paid '.repeat(20_000);
-  test.each<[string, ShopSetup, (call: Call, goOn: Promise<void>) => unknown]>([
-    ['a value', {}, (_call, goOn) => goOn.then(() => long)],
-    [
-      'a compressed value',
-      { configure: compressing(platform) },
-      (_call, goOn) => goOn.then(() => long),
-    ],
-    ['an Observable', {}, (_call, goOn) => from(goOn).pipe(map(() => long))],
-    [
-      'a file',
-      {},
-      (_call, goOn) => goOn.then(() => new StreamableFile(Readable.from(long.split(/(?<= )/)))),
-    ],
-    [
-      'a late @Res()',
-      { response: Res() },
-      ({ response }, goOn) => void goOn.then(() => void response.send(long)),
-    ],
-  ])('a client who hangs up gets 409 and then the result, for %s', async (_name, setup, reply) => {
-    const { shop, goOn } = await hangUpOn(setup, reply);
-    expect((await shop.pay()).code).toBe('IN_PROGRESS');
-    goOn();
-    expect(await settled(shop)).toMatchObject({ status: 200, replayed: true, text: long });
-    expect(shop.runs).toBe(1);
-  });
-
-  test.each<[string, (call: Call, goOn: Promise<void>) => unknown]>([
-    [
-      'a pipeline',
-      ({ response }) => {
-        const source = new PassThrough();
-        source.write('half');
-        pipeline(source, raw(response), () => undefined);
-      },
-    ],
-    [
-      'writes that stop early',
-      ({ response }, goOn) =>
-        goOn.then(() => void (raw(response).write('half'), raw(response).end())),
-    ],
-  ])('a hang-up during %s leaves the result not kept', async (_name, reply) => {
-    const { shop, goOn } = await hangUpOn({ response: Res() }, reply);
-    goOn();
-    expect(await settled(shop)).toMatchObject({ status: 410 });
-    expect(shop.runs).toBe(1);
-  });
-
-  test('a reply that never comes after a hang-up does not hold the key in progress', async () => {
-    @Catch(RangeError)
-    class Swallow {
-      catch() {}
-    }
-    const swallow = (app) => app.useGlobalFilters(new Swallow());
-    const { shop, goOn } = await hangUpOn(
-      { configure: swallow, route: { leaseMs: 600 } },
-      (_call, going) => going.then(failing(new RangeError())),
-    );
-    goOn();
-    expect((await settled(shop)).code).toBe('OUTCOME_UNKNOWN');
-  });
-
-  describe.each(['inner', 'outer'])('with an %s timeout', (side) => {
-    test.each<[string, (call: Call) => unknown, Record<string, unknown>]>([
-      ['succeeds', () => 'charged', { status: 410 }],
-      ['declines', failing(declined()), { status: 410 }],
-      ['fails', failing(new Error()), { code: 'OUTCOME_UNKNOWN' }],
-    ])(
-      'the 408 is not saved, and the key stays taken when the handler then %s',
-      async (_name, late, expected) => {
-        const work = pausedWork();
-        const shop = await open({
-          [side]: [timeoutOn(work.started)],
-          handler: (call) => work.run().then(() => late(call)),
-        });
-        expect((await shop.pay()).status).toBe(408);
-        expect((await shop.pay()).code).toBe('IN_PROGRESS');
-        work.end();
-        expect(await settled(shop)).toMatchObject(expected);
-        expect(shop.runs).toBe(1);
-      },
-    );
-
-    test("a fallback value is not saved as the handler's result", async () => {
-      const work = pausedWork();
-      const fallback = timeoutOn(work.started, () => of('try later'));
-      const shop = await open({ [side]: [fallback], handler: work.run });
-      expect((await shop.pay()).text).toBe('try later');
-      work.end();
-      expect((await settled(shop)).status).toBe(410);
-    });
-
-    test('a handler whose pipe outlasts it never starts, and the key is free', async () => {
-      const pipe = pausedWork();
-      const slowPipe = UsePipes({ transform: (value) => pipe.run().then(() => value) });
-      const shop = await open({ [side]: [timeoutOn(pipe.started), slowPipe] });
-      expect((await shop.pay()).status).toBe(408);
-      pipe.end();
-      expect(await shop.pay()).toMatchObject({ replayed: false, json: { charge: 1 } });
-      expect(shop.runs).toBe(1);
-    });
-  });
-
-  test('a timeout in middleware is not saved either', async () => {
-    const work = pausedWork();
-    let timedOut = false;
-    const timeOutOnce = (_request, response, next) => {
-      if (!timedOut) void work.started.then(() => response.writeHead(503).end());
-      timedOut = true;
-      next();
-    };
-    const shop = await open({ handler: work.run, configure: (app) => app.use(timeOutOnce) });
-    expect((await shop.pay()).status).toBe(503);
-    expect((await shop.pay()).code).toBe('IN_PROGRESS');
-    work.end();
-    expect((await settled(shop)).status).toBe(410);
-  });
-
-  test('a duplicate that times out while it waits does not run later', async () => {
-    const work = pausedWork();
-    const shop = await open({
-      route: { waitMs: 20_000, allowRetry: () => true },
-      outer: [
-        UseInterceptors({
-          intercept: (context, next) =>
-            context.getArgs()[0].headers['x-hurry']
-              ? next.handle().pipe(timeout(30))
-              : next.handle(),
-        }),
-      ],
-      handler: () => work.run().then(failing(new Error())),
-    });
-    let released = 0;
-    const bothReleased = latch();
-    shop.service.on('released', () => ++released === 2 && bothReleased.open());
-    const first = shop.pay();
-    await work.started;
-    expect((await shop.pay({ headers: { 'x-hurry': '1' } })).status).toBe(500);
-    work.end();
-    await Promise.all([first, bothReleased.opened]);
-    expect(shop.runs).toBe(1);
-  });
 
   test.each([0, 20_000])('200 equal requests at once run once (waitMs: %i)', async (waitMs) => {
     const shop = await open({

@@ -3,11 +3,14 @@ import type { IdempotencyBackend } from 'nestjs-idempotency-keys';
 import { PLATFORMS } from '../support/app.js';
 import { startShop, type OpenShop } from '../support/shop.js';
 import { errorCases } from './errors.js';
+import { hangUpCases } from './hang-ups.js';
 import { keyCases } from './keys.js';
 import { operatorCases } from './operators.js';
 import { randomTrafficCases } from './random-traffic.js';
 import { replyCases } from './replies.js';
 import { serviceCases } from './service.js';
+import { sessionCases } from './sessions.js';
+import { timeoutCases } from './timeouts.js';
 import { uploadCases } from './uploads.js';
 
 /** The one suite that every backend passes. Each call of `newBackend` gives an empty one. */
@@ -20,7 +23,10 @@ export function everyCase(newBackend: () => IdempotencyBackend) {
       keyCases(open, () => ({ platform, options: { backend: newBackend() } })));
     describe('uploads', () => uploadCases(open, platform));
     describe('replies', () => replyCases(open, platform));
-    describe('errors and time', () => errorCases(open, platform));
+    describe('errors and time', () => errorCases(open));
+    describe('hang-ups', () => hangUpCases(open, platform));
+    describe('timeouts', () => timeoutCases(open));
+    describe('sessions', () => sessionCases(open));
     describe('random traffic', () => randomTrafficCases(open));
     describe('the service', () => serviceCases(open));
     describe('operators', () => operatorCases(open));

@@ -271,6 +271,33 @@ export function keyCases(open: OpenShop, setup: () => AppSetup) {
     expect((await shop.pay({ body: undefined })).replayed).toBe(true);
   });
 
+  test('a body that middleware only made up does not stand for the one that was sent', async () => {
+    const makeUp = UseGuards({
+      canActivate: (context) => (context.getArgs()[0].body ??= { tenant: 1 }),
+    });
+    const shop = await open({ configure: passXmlUnread, outer: [makeUp] });
+    expect((await shop.pay(xml)).status).toBe(415);
+    expect((await shop.pay({ ...xml, body: 'x'.repeat(200_000) })).status).toBe(415);
+    expect((await shop.pay({ body: undefined })).status).toBe(200);
+  });
+
+  test('a payload function that finds nothing does not make all bodies equal', async () => {
+    const payload = (context) => context.getArgs()[0].rawBody;
+    const shop = await open({ configure: passXmlUnread, route: { payload } });
+    expect((await shop.pay(xml)).status).toBe(415);
+    expect([
+      await shop.pay(),
+      await shop.pay(),
+      await shop.pay({ body: { amount: 99 } }),
+    ]).toMatchObject([{ status: 200 }, { replayed: true }, { status: 422 }]);
+  });
+
+  test('an async key function is blamed on the route, not on the client', async () => {
+    const shop = await open({ route: { key: (() => Promise.reject(new Error())) as never } });
+    expect([(await shop.pay()).status, shop.runs]).toEqual([500, 0]);
+    expect(shop.logged.join()).toContain('The key function of Payments.pay is async');
+  });
+
   test('with a payload option the route may read its own body', async () => {
     const payload = async (context) => context.switchToHttp().getRequest().headers.digest;
     const shop = await open({ configure: passXmlUnread, route: { payload } });

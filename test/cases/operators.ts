@@ -21,6 +21,23 @@ async function hung(service: IdempotencyService) {
 }
 
 export function operatorCases(open: OpenShop) {
+  test.each(['"k1"', ' k1\n'])('inspect() finds a key as it was copied: %j', async (key) => {
+    const shop = await open();
+    await shop.pay();
+    expect(await shop.service.inspect({ kind: 'http', scope: '', key })).toMatchObject({
+      key: 'k1',
+    });
+  });
+
+  test('a value that cannot be stored is refused, and the record stays unknown', async () => {
+    const { service } = await open();
+    await service.run(call, crash).catch(() => undefined);
+    await expect(
+      service.resolve((await service.inspect(call))!, { value: { crash } }),
+    ).rejects.toThrow('IdempotencyService.resolve(): the value holds a value of type function');
+    expect((await service.inspect(call))?.state).toBe('unknown');
+  });
+
   test('an operator finds the charge by its derived key, and gives the reply', async () => {
     let charged;
     const shop = await open({

@@ -306,6 +306,7 @@ export function replyCases(open: OpenShop, platform: Platform) {
       {
         response: Res(),
         handler: ({ response }) => {
+          response.hijack?.();
           raw(response).write('half');
           throw new Error('query failed');
         },

@@ -9,6 +9,18 @@ const call = { scope: 'send-receipt', key: 'job-1', payload: { to: 'a@example.co
 const refusal = (code) => ({ code: `IDEMPOTENCY_${code}` });
 
 export function serviceCases(open: OpenShop) {
+  test('a saved error keeps its errorCode', async () => {
+    const { service } = await open();
+    const error = new HttpException('Declined', 402, { errorCode: 'CARD_DECLINED' });
+    const decline = () =>
+      service
+        .run({ scope: 'pay', key: 'k' }, () => Promise.reject(error))
+        .catch((thrown) => thrown);
+    const [first, retry] = [await decline(), await decline()];
+    expect(retry).not.toBe(first);
+    expect([retry.getResponse(), retry.errorCode]).toEqual(['Declined', error.errorCode]);
+  });
+
   /** A service, and `run` with a count of the times that work started. */
   async function counting(options = {}) {
     const { service } = await open({ options });

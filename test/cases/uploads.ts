@@ -37,6 +37,14 @@ export function uploadCases(open: OpenShop, platform: Platform) {
       ],
     );
   }
+  if (platform === 'express') {
+    const presetBody = (request, _response, next) => ((request.body ??= {}), next());
+    const inner = [UseInterceptors(FileInterceptor('receipt'))];
+    ways.push([
+      'an interceptor, after middleware has set a body',
+      { inner, configure: (app) => app.use(presetBody) },
+    ]);
+  }
   for (const attachFieldsToBody of platform === 'fastify' ? [true, 'keyValues'] : []) {
     const configure = (app) => app.register(multipart, { attachFieldsToBody });
     ways.push([`attachFieldsToBody: ${attachFieldsToBody}`, { configure }]);

@@ -1,4 +1,3 @@
-import { connect } from 'node:http2';
 import { describe, expect, test } from '@jest/globals';
 import {
   All,
@@ -15,12 +14,9 @@ import {
   UseInterceptors,
 } from '@nestjs/common';
 import { APP_INTERCEPTOR, REQUEST } from '@nestjs/core';
-import { FastifyAdapter } from '@nestjs/platform-fastify';
-import { Test } from '@nestjs/testing';
 import {
   CurrentAttempt,
   IdempotencyInterceptor,
-  IdempotencyModule,
   Idempotent,
   type Attempt,
 } from 'nestjs-idempotency-keys';
@@ -136,6 +132,30 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     }
   });
 
+  test('a decorator above it that passes on only some arguments causes no second run', async () => {
+    const Logged = (_target, _name, descriptor) => {
+      const method = descriptor.value;
+      descriptor.value = function (this: unknown, order, attempt) {
+        return method.call(this, order, attempt);
+      };
+      for (const key of Reflect.getOwnMetadataKeys(method)) {
+        Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, method), descriptor.value);
+      }
+    };
+    @Controller()
+    class Orders {
+      @Post('pay') @Logged @Idempotent() pay(@Body() _order, @CurrentAttempt() attempt: Attempt) {
+        runs++;
+        throw new Error(`Lost the provider for ${attempt.key}`);
+      }
+    }
+    for (const _start of ['first app', 'second app']) {
+      const app = await startApp({ platform, controllers: [Orders] });
+      expect(await guards(app, '/pay')).toBe(true);
+      expect(app.logged.join()).toContain('Lost the provider for POST /pay');
+    }
+  });
+
   test('the handler gets its own arguments and no more', async () => {
     @Controller()
     class Orders {
@@ -231,55 +251,4 @@ test('the interceptor without the decorator refuses to pretend', async () => {
     expect(app.logged.join()).toContain('Put @Idempotent() on Orders.');
   }
   expect(runs).toBe(0);
-});
-
-describe("Fastify's other ways in", () => {
-  async function boot(options) {
-    let runs = 0;
-    @Controller()
-    class Orders {
-      @Post() @Idempotent() pay() {
-        return `charge ${++runs} ${'.'.repeat(100_000)}`;
-      }
-    }
-    const module = await Test.createTestingModule({
-      imports: [IdempotencyModule.forRoot()],
-      controllers: [Orders],
-    }).compile();
-    return module.createNestApplication(new FastifyAdapter(options)).init() as Promise<any>;
-  }
-
-  test('inject() gets replays', async () => {
-    const app = await boot({});
-    const pay = () =>
-      app.inject({
-        method: 'POST',
-        url: '/',
-        payload: { n: 1 },
-        headers: { 'idempotency-key': 'k' },
-      });
-    const [first, retry] = [await pay(), await pay()];
-    await app.close();
-    expect([
-      retry.body.slice(0, 8),
-      retry.body === first.body,
-      retry.headers['idempotent-replayed'],
-    ]).toEqual(['charge 1', true, 'true']);
-  });
-
-  test('HTTP/2 gets replays', async () => {
-    const app = await boot({ http2: true });
-    await app.listen(0, '127.0.0.1');
-    const session = connect(await app.getUrl());
-    const pay = async () =>
-      (
-        await session
-          .request({ ':method': 'POST', 'idempotency-key': 'k' }, { endStream: true })
-          .toArray()
-      ).join('');
-    const [first, retry] = [await pay(), await pay()];
-    session.close();
-    await app.close();
-    expect([retry.slice(0, 8), retry.length, retry === first]).toEqual(['charge 1', 100_009, true]);
-  });
 });

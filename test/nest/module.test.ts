@@ -97,3 +97,11 @@ test('production needs its backend named, and the error shows how', async () => 
   );
   await boot(IdempotencyModule.forRoot({ backend: new MemoryBackend() }));
 });
+
+test('a second forRoot() fails the start-up', async () => {
+  @Module({ imports: [IdempotencyModule.forRoot(1000)] })
+  class Feature {}
+  await expect(boot(IdempotencyModule.forRoot(), Feature)).rejects.toThrow(
+    'imported more than once',
+  );
+});

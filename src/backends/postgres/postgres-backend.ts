@@ -10,12 +10,7 @@ import type {
   UnfinishedRecord,
 } from '../../core/backend.js';
 import { messageOf } from '../../core/events.js';
-import {
-  A_BOOLEAN,
-  checkOptions,
-  wholeNumber,
-  type OptionCheck,
-} from '../../core/option-checks.js';
+import { A_BOOLEAN, checkOptions, timerMs, type OptionCheck } from '../../core/option-checks.js';
 import { parseCursor } from '../cursor.js';
 import { BatchQueue } from './batch-queue.js';
 import { isPool, surviveBrokenConnections } from './connection.js';
@@ -38,8 +33,6 @@ export interface PostgresBackendOptions extends Location {
   transactionStallMs?: number | undefined;
 }
 
-const TIMER_MS = wholeNumber('milliseconds', 1, 2 ** 31 - 1);
-
 const CHECKS: Record<keyof PostgresBackendOptions, OptionCheck> = {
   pool: {
     expected: "a Pool of the package 'pg', not a Client or a connection string",
@@ -48,7 +41,7 @@ const CHECKS: Record<keyof PostgresBackendOptions, OptionCheck> = {
   },
   ...LOCATION_CHECKS,
   migrate: A_BOOLEAN,
-  cleanupIntervalMs: TIMER_MS,
+  cleanupIntervalMs: timerMs(1),
   adapter: {
     expected: 'a transaction adapter, such as typeOrmAdapter(dataSource)',
     // A TypeORM DataSource has functions of the same two names.
@@ -58,7 +51,7 @@ const CHECKS: Record<keyof PostgresBackendOptions, OptionCheck> = {
       !('createQueryRunner' in (value as object)),
     secret: true,
   },
-  transactionStallMs: TIMER_MS,
+  transactionStallMs: timerMs(1),
 };
 
 /** Tens of milliseconds of work, so that no row stays locked for long. */

@@ -45,16 +45,19 @@ function escaped(part: string): string {
   return part.replaceAll('%', '%25').replaceAll('/', '%2F');
 }
 
+export function sessionOf(request: CallerSource): CallerSource['session'] {
+  return request.session ?? (request.raw as CallerSource | undefined)?.session;
+}
+
 function defaultCaller(request: CallerSource): Caller {
-  const raw = request.raw as CallerSource | undefined;
-  const user = request.user ?? raw?.user;
+  const user = request.user ?? (request.raw as CallerSource | undefined)?.user;
   const { id, sub, userId, _id, tenantId } = (user ?? {}) as Record<string, unknown>;
   const name =
     idFrom(id) ??
     idFrom(sub) ??
     idFrom(userId) ??
     idFrom(_id) ??
-    idFrom((request.session ?? raw?.session)?.userId);
+    idFrom(sessionOf(request)?.userId);
   if (name !== undefined) {
     const tenant = idFrom(tenantId);
     return { scope: tenant === undefined ? escaped(name) : `${escaped(tenant)}/${escaped(name)}` };

@@ -4,7 +4,7 @@ import { decodeValue, encodeValue } from '../../../core/stored-form.js';
 import type { IdempotencyException } from '../../exceptions.js';
 import type { Method } from '../../guarded-handler.js';
 import type { CallerSource } from '../caller.js';
-import { hostNameOf } from '../http/request-fingerprint.js';
+import { hostNameOf } from '../http/arrival.js';
 import type { Transport } from '../transport.js';
 import {
   reportsFailure,

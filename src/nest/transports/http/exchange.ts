@@ -1,19 +1,26 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Readable } from 'node:stream';
-import { StreamableFile } from '@nestjs/common';
-import { isObservable, lastValueFrom } from 'rxjs';
+import type { CallHandler } from '@nestjs/common';
+import { isObservable, lastValueFrom, type Subscriber } from 'rxjs';
 import type { Attempt } from '../../../core/attempt.js';
 import type { Ownership } from '../../../core/ownership.js';
 import { NOT_KEPT, type Result } from '../../../core/result.js';
 import { notCommitted } from '../../exceptions.js';
 import { Execution, type Ending, type Work } from '../../execution.js';
 import type { Gate } from '../../guarded-handler.js';
-import { carriesBody, rawResponse, type HttpRequest, type HttpResponse } from './messages.js';
+import { carriesBody, clientHasGone, rawResponse } from './platforms.js';
+import type { HttpRequest, HttpResponse } from './platforms.js';
 import { readAhead } from './read-ahead.js';
 import { headerChanges, snapshot } from './reply-headers.js';
 import { ResponseHold, type HoldObserver } from './response-hold.js';
 
 const LOST: Ending = { kind: 'lost' };
+
+/** Stands for the route that a request is on. */
+interface Handler {
+  /** It takes `@Res()` and answers for itself, perhaps long after it has returned. */
+  readonly handlerSends: boolean;
+}
 
 /** A request that owns its key: it holds the reply, has it saved, and then lets it go. */
 export class Exchange implements Gate, HoldObserver {
@@ -22,19 +29,18 @@ export class Exchange implements Gate, HoldObserver {
   private readonly hold: ResponseHold;
   private readonly headersBefore: OutgoingHttpHeaders;
   private concluded = false;
-  /** The interceptors stopped waiting for the handler, so the reply is not its own. */
-  private overtaken = false;
   private handlerSetError = false;
   private streaming = false;
   private openSources = 0;
   private unansweredBeats = 0;
+  /** The work of a later route, to which the handler passed the request with `next()`. */
+  private sequel: { entry?: Promise<unknown> } | undefined;
 
   constructor(
     private readonly ownership: Ownership,
     private readonly request: HttpRequest,
     response: HttpResponse,
-    /** The handler takes `@Res()` and answers for itself, perhaps long after it has returned. */
-    private readonly handlerSends: boolean,
+    private handler: Handler,
   ) {
     this.execution = new Execution(ownership);
     this.raw = rawResponse(response);
@@ -42,21 +48,26 @@ export class Exchange implements Gate, HoldObserver {
     this.hold = new ResponseHold(this.raw, this);
     this.raw.on('pipe', (source: Readable) => this.piped(source));
     ownership.onBeat = () => this.checkForsaken();
+    if (handler.handlerSends) this.watchDestroy();
   }
 
   enter(work: Work): Promise<unknown> {
+    if (this.sequel) return (this.sequel.entry ??= this.runHandler(work, this.ownership.attempt));
     return this.execution.enter((attempt) => this.runHandler(work, attempt));
   }
 
-  /** The interceptor's observable has ended or lost its subscriber. */
-  chainClosed(): void {
-    this.overtaken ||= this.execution.state === 'running';
+  /** Passes the request on to the rest of a route's interceptors. */
+  follow(handler: Handler, next: CallHandler, subscriber: Subscriber<unknown>): void {
+    if (handler !== this.handler) this.sequel = {};
+    this.handler = handler;
+    if (this.sequel) next.handle().subscribe(subscriber);
+    else this.execution.follow(next, subscriber);
   }
 
   wrote(): void {
     this.watchConnection();
     // Code that writes by hand may see that the client has gone, and end early.
-    if (this.raw.destroyed && this.openSources === 0) return this.cutShort();
+    if (clientHasGone(this.raw) && this.openSources === 0) return this.cutShort();
     const { maxResponseBytes, transaction } = this.ownership.policy;
     if (this.hold.bytes <= maxResponseBytes || transaction) return;
     void this.conclude(this.endingOf(NOT_KEPT));
@@ -84,9 +95,8 @@ export class Exchange implements Gate, HoldObserver {
     try {
       let value = await work(attempt);
       if (isObservable(value)) value = await lastValueFrom(value);
-      if (value instanceof StreamableFile) {
-        value = await readAhead(value, this.ownership.policy.maxResponseBytes);
-      }
+      const reading = readAhead(value, this.ownership.policy.maxResponseBytes);
+      if (reading) value = await reading;
       this.handlerSetError = !this.hold.begun && this.raw.statusCode >= 400;
       return value;
     } catch (error) {
@@ -95,19 +105,20 @@ export class Exchange implements Gate, HoldObserver {
       throw error;
     } finally {
       // Fastify compresses into a stream, and drops that stream for a client who has gone.
-      if (this.raw.destroyed) delete this.request.headers['accept-encoding'];
+      if (clientHasGone(this.raw)) delete this.request.headers['accept-encoding'];
     }
   }
 
   private endingOf(result: Result): Ending {
     const { status } = this.hold;
-    const { state } = this.execution;
+    const { state, overtaken } = this.execution;
+    const { handlerSends } = this.handler;
     // A timeout outside Nest shows only in its status.
     const timedOut =
-      (status === 408 && state !== 'failed') ||
-      (status >= 500 && state === 'running' && !this.handlerSends);
-    if (this.overtaken || timedOut) return LOST;
-    const declined = status >= 400 && (this.handlerSends || this.handlerSetError);
+      (status === 408 && state !== 'failed' && !this.handlerSetError) ||
+      (status >= 500 && state === 'running' && !handlerSends);
+    if (overtaken || timedOut) return LOST;
+    const declined = status >= 400 && (handlerSends || this.handlerSetError);
     return status >= 500 ? { kind: 'failure', declined } : { kind: 'result', result, declined };
   }
 
@@ -155,10 +166,20 @@ export class Exchange implements Gate, HoldObserver {
     this.raw.once('close', () => this.cutShort());
   }
 
+  /** A client who hangs up leaves the handler to answer late. A handler that hangs up will not. */
+  private watchDestroy(): void {
+    const { raw } = this;
+    const destroy = raw.destroy.bind(raw);
+    raw.destroy = (error) => {
+      this.cutShort();
+      return destroy(error);
+    };
+  }
+
   /** Nest sends nothing for some results once the client has gone, so no `end` will come. */
   private checkForsaken(): void {
     const { state } = this.execution;
-    const replyIsDue = state === 'failed' || (state === 'succeeded' && !this.handlerSends);
-    if (replyIsDue && this.raw.destroyed && ++this.unansweredBeats > 1) this.cutShort();
+    const replyIsDue = state === 'failed' || (state === 'succeeded' && !this.handler.handlerSends);
+    if (replyIsDue && clientHasGone(this.raw) && ++this.unansweredBeats > 1) this.cutShort();
   }
 }

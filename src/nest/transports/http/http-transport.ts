@@ -2,11 +2,13 @@ import { RequestMethod } from '@nestjs/common';
 import {
   INTERCEPTORS_METADATA,
   METHOD_METADATA,
+  RENDER_METADATA,
   RESPONSE_PASSTHROUGH_METADATA,
   SSE_METADATA,
 } from '@nestjs/common/constants.js';
 import { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
 import type { GuardedHandler, Method } from '../../guarded-handler.js';
+import { documentRoute } from '../openapi.js';
 import type { Transport } from '../transport.js';
 import { HttpRoute } from './http-route.js';
 
@@ -55,6 +57,8 @@ export const httpTransport: Transport = {
     }
     handler.addCarrier(RouteParamtypes.REQUEST);
     const interceptsTwice = interceptAgainIfNeeded(method, handler.interceptor);
-    return new HttpRoute(definition, { handlerSends, interceptsTwice });
+    const renders = Reflect.hasMetadata(RENDER_METADATA, method);
+    documentRoute(definition);
+    return new HttpRoute(definition, { handlerSends, interceptsTwice, renders });
   },
 };

@@ -1,11 +1,9 @@
 import { promisify } from 'node:util';
 import zlib from 'node:zlib';
 import type { Reply } from '../../../core/result.js';
-import { rawResponse, type HttpRequest, type HttpResponse } from './messages.js';
+import { rawResponse, type HttpRequest, type HttpResponse } from './platforms.js';
 import { replayHeaders, snapshot } from './reply-headers.js';
 import { ResponseHold } from './response-hold.js';
-
-export const REPLAYED_HEADER = 'Idempotent-Replayed';
 
 type Decoder = (body: Buffer, done: (error: Error | null, decoded: Buffer) => void) => void;
 
@@ -48,7 +46,7 @@ export function replayOn(response: HttpResponse, reply: Reply): void {
   const hold: ResponseHold = new ResponseHold(rawResponse(response), {
     ended: () => {
       const headers = replayHeaders(before, reply.headers, hold.headers);
-      headers[REPLAYED_HEADER] = 'true';
+      headers['Idempotent-Replayed'] = 'true';
       hold.replace(reply.status, headers, reply.body);
     },
   });

@@ -1,5 +1,5 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
-import { carriesBody } from './messages.js';
+import { carriesBody } from './platforms.js';
 import { sameHeader } from './reply-headers.js';
 
 type Chunk = Buffer | string;

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { pipeline } from 'node:stream/promises';
 import { IdempotencyPayloadUnsupportedException } from '../../exceptions.js';
-import type { HttpRequest } from './messages.js';
+import type { HttpRequest } from './platforms.js';
 
 /** A file as Nest's upload interceptors leave it on the request. */
 interface UploadedFile {

@@ -1,20 +1,16 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { CallerKind } from '../../../core/identity.js';
 import type { IdempotencyException } from '../../exceptions.js';
-import type { CallerSource } from '../caller.js';
+import type { Arrival } from '../admission.js';
 
 /** What leaves Nest for one call, after every interceptor and exception filter. */
 export type Answer = { readonly values: readonly unknown[] } | { readonly error: unknown };
 
-/** A call as its transport describes it. */
-export interface Incoming {
-  readonly operation: string;
-  readonly route: string;
+export interface Incoming extends Pick<Arrival, 'operation' | 'route' | 'caller'> {
   /** The arguments or the message, where a field may hold the key. */
   readonly payload: unknown;
-  /** Where the call was sent, which must be equal in a retry whatever the `payload` option says. */
+  /** The one field of the arrival's address. */
   readonly address: unknown;
-  readonly caller: CallerSource;
 }
 
 /** For a broker that waits to hear what became of a message. */

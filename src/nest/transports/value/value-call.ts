@@ -1,4 +1,4 @@
-import { HttpStatus, type ExecutionContext } from '@nestjs/common';
+import { HttpStatus, type CallHandler, type ExecutionContext } from '@nestjs/common';
 import { from, isObservable, lastValueFrom, toArray } from 'rxjs';
 import type { Observable, Subscriber } from 'rxjs';
 import { unprotectedAttempt } from '../../../core/attempt.js';
@@ -9,7 +9,6 @@ import {
   IdempotencyException,
   IdempotencyInProgressException,
   isDefiniteError,
-  isTemporaryRefusal,
   notCommitted,
 } from '../../exceptions.js';
 import { Execution, type Ending } from '../../execution.js';
@@ -46,8 +45,6 @@ export class ValueCall implements Carrier {
   private saved: Encoded | undefined;
   private refusal: IdempotencyException | undefined;
   private handlerError: unknown;
-  /** The interceptors stopped waiting for the handler, so the answer is not its own. */
-  private overtaken = false;
   private inTransaction = false;
   private readonly acknowledger: Acknowledger | undefined;
 
@@ -100,7 +97,7 @@ export class ValueCall implements Carrier {
           .catch((error: unknown) => {
             this.handlerError = error;
             if (execution.state !== 'waiting') throw error;
-            if (this.ended) this.missedItsTurn();
+            if (this.ended || execution.deserted) this.missedItsTurn();
             // Its transaction could not be opened.
             throw error instanceof IdempotencyException ? this.refuse(error) : error;
           }),
@@ -118,9 +115,10 @@ export class ValueCall implements Carrier {
     return this.dialect.refuse(refusal);
   }
 
-  /** The observable of the inner interceptor has ended or lost its subscriber. */
-  chainClosed(): void {
-    this.overtaken ||= this.execution?.state === 'running';
+  /** Passes the call on to the rest of the interceptors. */
+  follow(next: CallHandler, subscriber: Subscriber<unknown>): void {
+    if (this.execution) this.execution.follow(next, subscriber);
+    else next.handle().subscribe(subscriber);
   }
 
   private get isUnprotected(): boolean {
@@ -155,8 +153,8 @@ export class ValueCall implements Carrier {
   }
 
   /** Never rejects: the record must be concluded whatever happens. */
-  private async judge({ state }: Execution, given: Answer): Promise<[Ending, Answer]> {
-    if (this.overtaken || state === 'running' || state === 'waiting') {
+  private async judge({ state, overtaken }: Execution, given: Answer): Promise<[Ending, Answer]> {
+    if (overtaken || state === 'running' || state === 'waiting') {
       return [{ kind: 'lost' }, given];
     }
     // An interceptor that maps with an async function emits promises.
@@ -189,7 +187,7 @@ export class ValueCall implements Carrier {
     if (!handlerFailed) {
       return isDefiniteError(error) && error.getStatus() !== Number(HttpStatus.REQUEST_TIMEOUT);
     }
-    if (isTemporaryRefusal(handlerError)) return false;
+    if (handlerError instanceof IdempotencyException) return false;
     // Interceptors often wrap every error in the transport's type, so ask what the handler threw.
     return [error, handlerError].some(isDefiniteError) || dialect.isDeliberate(handlerError);
   }

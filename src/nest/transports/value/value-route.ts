@@ -1,20 +1,11 @@
-import { randomUUID } from 'node:crypto';
 import type { CallHandler, ExecutionContext } from '@nestjs/common';
 import { CUSTOM_ROUTE_ARGS_METADATA } from '@nestjs/common/constants.js';
 import { Observable, type Subscriber } from 'rxjs';
 import type { Outcome } from '../../../core/engine.js';
-import { messageOf } from '../../../core/events.js';
-import { fingerprint } from '../../../core/fingerprint.js';
 import type { Encoded } from '../../../core/result.js';
-import {
-  exceptionFor,
-  IdempotencyException,
-  IdempotencyKeyMissingException,
-  payloadError,
-} from '../../exceptions.js';
+import { exceptionFor, IdempotencyException } from '../../exceptions.js';
 import { GATE } from '../../guarded-handler.js';
-import { keyFrom, keyFromHeader } from '../../key.js';
-import { callerOf } from '../caller.js';
+import { Admission } from '../admission.js';
 import type { Route, RouteDefinition } from '../transport.js';
 import type { Dialect, Incoming } from './dialect.js';
 import { enhanceFromOutside, UNPIPED } from './enhancers.js';
@@ -48,7 +39,7 @@ function splitKey(payload: unknown): [key: unknown, rest: unknown] {
  * refuse. As on HTTP, this happens inside the global interceptors, which may be what sets the user.
  */
 export class ValueRoute implements Route {
-  private readonly header: string;
+  private readonly admission: Admission;
 
   constructor(
     private readonly definition: RouteDefinition,
@@ -56,8 +47,8 @@ export class ValueRoute implements Route {
     readonly ready: Promise<unknown>,
     readonly exclusiveTo: readonly string[] = [],
   ) {
-    const { handler, method, settings } = definition;
-    this.header = settings.header.trim().toLowerCase();
+    const { handler, method } = definition;
+    this.admission = new Admission(definition, dialect.keyField);
     if (Object.keys(handler.parameters).length === 0)
       handler.parameters = dialect.defaultParameters;
     handler.addCarrier(UNPIPED_TYPE, unpiped(callOf));
@@ -79,28 +70,20 @@ export class ValueRoute implements Route {
   }
 
   intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
-    const { title, engine } = this.definition;
     const call = callOf(context);
     if (!call) {
       throw new Error(
-        `${title} was not started, because @Idempotent() cannot see its result. Check that only one copy of @nestjs/core is installed, and that its version is supported.`,
+        `${this.definition.title} was not started, because @Idempotent() cannot see its result. Check that only one copy of @nestjs/core is installed, and that its version is supported.`,
       );
     }
-    if (call[GATE]) return next.handle();
-    return new Observable((subscriber) => {
-      this.serve(call, context, next, subscriber)
-        .catch((cause: unknown) => {
-          call.claiming = false;
-          const error = payloadError(cause);
-          subscriber.error(error instanceof IdempotencyException ? call.refuse(error) : error);
-        })
-        // From the `finalize()` of an app's interceptor. Left unhandled, it would end the process.
-        .catch((error: unknown) =>
-          engine.runtime.events.warn(
-            `An interceptor of ${title} threw: ${JSON.stringify(messageOf(error))}`,
-          ),
-        );
-    });
+    if (call[GATE]) return new Observable((subscriber) => call.follow(next, subscriber));
+    return this.admission.observe(
+      (subscriber) => this.serve(call, context, next, subscriber),
+      (error) => {
+        call.claiming = false;
+        return error instanceof IdempotencyException ? call.refuse(error) : error;
+      },
+    );
   }
 
   private async serve(
@@ -121,8 +104,7 @@ export class ValueRoute implements Route {
     if (!outcome || outcome.kind === 'run') {
       if (outcome) call.run(outcome.ownership);
       else call.runUnprotected();
-      subscriber.add(() => call.chainClosed());
-      subscriber.add(next.handle().subscribe(subscriber));
+      call.follow(next, subscriber);
     } else if (outcome.kind === 'replay' || (outcome.kind === 'not-kept' && this.dialect.oneWay)) {
       call.replay(outcome.kind === 'replay' ? (outcome.result as Encoded) : NOTHING);
       // A placeholder for the outer interceptors. What they make of it is dropped.
@@ -132,36 +114,16 @@ export class ValueRoute implements Route {
   }
 
   /** Without an outcome, the call runs unprotected. */
-  private async claim(context: ExecutionContext, incoming: Incoming): Promise<Outcome | undefined> {
-    const { engine, settings } = this.definition;
-    const [field, rest] = splitKey(incoming.payload);
-    const key = this.keyOf(context, incoming, field);
+  private claim(context: ExecutionContext, incoming: Incoming): Promise<Outcome> | undefined {
+    const { settings } = this.definition;
+    const { operation, route, caller, address, payload } = incoming;
+    const [field, rest] = splitKey(payload);
+    const key = this.admission.keyOf(context, caller, field);
     if (key === undefined && !settings.transaction) return undefined;
 
-    const { scope, credentials } = callerOf(this.definition, context, incoming.caller);
-    const { operation, route, address } = incoming;
-    let content = settings.key ? incoming.payload : rest;
-    if (key === undefined) content = undefined;
-    else if (settings.payload) content = await settings.payload(context);
-    return engine.begin(
-      // A call without a key still needs its transaction, and gets a key that nobody can repeat.
-      { kind: this.dialect.kind, operation, scope, key: key ?? randomUUID(), route },
-      // Stored format: the fields of the array, and their order.
-      fingerprint([address, credentials, content], -1),
-      settings,
-    );
-  }
-
-  private keyOf(context: ExecutionContext, incoming: Incoming, field: unknown): string | undefined {
-    const { settings } = this.definition;
-    const key = settings.key
-      ? keyFrom(settings.key(context))
-      : (keyFrom(field) ?? keyFromHeader(incoming.caller.headers?.[this.header]));
-    if (key !== undefined || !settings.required) return key;
-    throw new IdempotencyKeyMissingException(
-      settings.key
-        ? 'The call lacks the value that its handler uses as the idempotency key.'
-        : `The idempotency key is missing. Send a unique value, such as a UUID, in the ${settings.header.trim()} header or ${this.dialect.keyField}, and the same one on every retry.`,
-    );
+    const content = (): unknown[] => [settings.key ? payload : rest];
+    const { kind } = this.dialect;
+    const arrival = { kind, operation, route, caller, address: [address], content };
+    return this.admission.claim(context, arrival, key);
   }
 }

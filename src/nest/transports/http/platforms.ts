@@ -27,6 +27,9 @@ export interface HttpResponse {
   header(name: string, value: string): unknown;
   status(code: number): unknown;
   send(): unknown;
+  /** How Nest renders a template on Express, and on Fastify. */
+  render?: () => unknown;
+  view?: () => unknown;
 }
 
 export function rawRequest(request: HttpRequest): IncomingMessage {
@@ -53,6 +56,11 @@ function putBack(target: object, name: string): void {
   const value = properties[name];
   delete properties[name];
   properties[name] = value;
+}
+
+/** On HTTP/2, only the response's stream knows. */
+export function clientHasGone(raw: ServerResponse): boolean {
+  return raw.destroyed || (raw as { stream?: { destroyed: boolean } }).stream?.destroyed === true;
 }
 
 export function carriesBody(status: number): boolean {

@@ -1,0 +1,16 @@
+import { expect } from '@jest/globals';
+import { HttpException } from '@nestjs/common';
+import { eventually } from '../support/eventually.js';
+import type { Shop } from '../support/shop.js';
+
+export const declined = () => new HttpException({ reason: 'card declined' }, 402);
+export const failing = (error) => () => Promise.reject(error);
+export const raw = (message) => message.raw ?? message;
+
+/** The first answer that is not "in progress". */
+export const settled = (shop: Shop) =>
+  eventually(async () => {
+    const answer = await shop.pay();
+    expect(answer.code).not.toBe('IN_PROGRESS');
+    return answer;
+  });

@@ -1,0 +1,137 @@
+import { once } from 'node:events';
+import { connect } from 'node:http2';
+import { describe, expect, test } from '@jest/globals';
+import { Controller, Next, Post, Render, Res, UseInterceptors } from '@nestjs/common';
+import { FastifyAdapter } from '@nestjs/platform-fastify';
+import { Test } from '@nestjs/testing';
+import {
+  CurrentAttempt,
+  IdempotencyModule,
+  IdempotencyService,
+  Idempotent,
+  type Attempt,
+} from 'nestjs-idempotency-keys';
+import { repeat } from 'rxjs';
+import { startApp } from '../support/app.js';
+import { eventually } from '../support/eventually.js';
+import { piping } from '../support/interceptors.js';
+import { pausedWork } from '../support/latch.js';
+
+describe('on Fastify', () => {
+  async function boot(options, handler?) {
+    let runs = 0;
+    @Controller()
+    class Orders {
+      @Post() @Idempotent() pay(@Res({ passthrough: true }) reply) {
+        return handler?.(reply) ?? `charge ${++runs} ${'.'.repeat(100_000)}`;
+      }
+    }
+    const module = await Test.createTestingModule({
+      imports: [IdempotencyModule.forRoot()],
+      controllers: [Orders],
+    }).compile();
+    return module.createNestApplication(new FastifyAdapter(options)).init() as Promise<any>;
+  }
+
+  test('inject() gets replays', async () => {
+    const app = await boot({});
+    const pay = () =>
+      app.inject({
+        method: 'POST',
+        url: '/',
+        payload: { n: 1 },
+        headers: { 'idempotency-key': 'k' },
+      });
+    const [first, retry] = [await pay(), await pay()];
+    await app.close();
+    expect([
+      retry.body.slice(0, 8),
+      retry.body === first.body,
+      retry.headers['idempotent-replayed'],
+    ]).toEqual(['charge 1', true, 'true']);
+  });
+
+  test('HTTP/2 gets replays', async () => {
+    const app = await boot({ http2: true });
+    await app.listen(0, '127.0.0.1');
+    const session = connect(await app.getUrl());
+    const pay = async () =>
+      (
+        await session
+          .request({ ':method': 'POST', 'idempotency-key': 'k' }, { endStream: true })
+          .toArray()
+      ).join('');
+    const [first, retry] = [await pay(), await pay()];
+    session.close();
+    await app.close();
+    expect([retry.slice(0, 8), retry.length, retry === first]).toEqual(['charge 1', 100_009, true]);
+  });
+
+  test('an HTTP/2 reply that ends early for a client who has gone is not saved as whole', async () => {
+    const work = pausedWork();
+    const app = await boot({ http2: true }, async (reply) => {
+      reply.hijack();
+      await Promise.all([work.run(), once(reply.raw, 'close')]);
+      reply.raw.write('half');
+      reply.raw.end();
+    });
+    await app.listen(0, '127.0.0.1');
+    const session = connect(await app.getUrl());
+    session
+      .request({ ':method': 'POST', 'idempotency-key': 'k' }, { endStream: true })
+      .on('error', () => undefined);
+    await work.started;
+    session.destroy();
+    work.end();
+    const inspect = () =>
+      app.get(IdempotencyService).inspect({ kind: 'http', scope: '', key: 'k' });
+    await eventually(async () => expect((await inspect()).state).not.toBe('in-progress'));
+    const { state } = await inspect();
+    await app.close();
+    expect(state).toBe('not-kept');
+  });
+});
+
+describe('on Express', () => {
+  test('next() leads on to another guarded handler, under the same key', async () => {
+    const keys: string[] = [];
+    @Controller()
+    @Idempotent()
+    class Orders {
+      @Post() legacy(@Next() next) {
+        next();
+      }
+      @Post() @UseInterceptors(piping(repeat(2))) current(@CurrentAttempt() attempt: Attempt) {
+        return { charge: keys.push(attempt.key) };
+      }
+    }
+    const { send } = await startApp({ controllers: [Orders] });
+    expect([await send('/', { key: 'k' }), await send('/', { key: 'k' }), keys]).toMatchObject([
+      { json: { charge: 1 }, replayed: false },
+      { json: { charge: 1 }, replayed: true },
+      ['k'],
+    ]);
+  });
+
+  test('a replay does not render its template again', async () => {
+    @Controller()
+    class Orders {
+      @Post() @Render('receipt') @Idempotent() pay() {
+        return { charge: { id: 1 } };
+      }
+    }
+    class View {
+      path = 'receipt';
+      render = (data, done) => done(null, `<p>${data.charge.id}</p>`);
+    }
+    const { send, logged } = await startApp({
+      controllers: [Orders],
+      configure: (app) => app.set('view', View),
+    });
+    await send('/', { key: 'k' });
+    expect([await send('/', { key: 'k' }), logged]).toMatchObject([
+      { text: '<p>1</p>', replayed: true },
+      [],
+    ]);
+  });
+});
