@@ -1,0 +1,60 @@
+import { figure, spread, table } from '../report.js';
+import { interleave, median, over } from '../rounds.js';
+import { RIVALS } from '../stores.js';
+import { withWorkers } from '../worker.js';
+import { checkRuns } from '../workload.js';
+
+const ROUND_SECONDS = 0.15;
+const LOADS = [
+  [256, 'fresh'],
+  [256, 'replay'],
+  [1, 'fresh'],
+  [1, 'replay'],
+];
+
+function measure(callers, concurrency, mode, rounds) {
+  // The contestants differ tenfold in speed, so each gets the count that fills a round.
+  const counts = new Map();
+  return interleave(callers, { warmUps: 3, rounds }, async (caller) => {
+    const count = counts.get(caller) ?? 0;
+    const calls = Math.max(count, 4 * concurrency, 100);
+    const sample = await caller.ask('call', mode, calls, concurrency);
+    checkRuns(caller.contestant, sample.runs, mode === 'fresh' ? calls : 0);
+    counts.set(caller, Math.round(sample.perSecond * ROUND_SECONDS));
+    return sample;
+  });
+}
+
+export async function calls({ stores, rounds }) {
+  const row = table('Service calls a second', [
+    'Backend',
+    'In flight',
+    'Key',
+    'Peer',
+    'Ours',
+    'Theirs',
+    'Ours ÷ theirs',
+    'CPU µs a call, ours / theirs',
+  ]);
+  for (const [backend, store] of Object.entries(stores)) {
+    await store.clear();
+    const contestants = ['ours', ...RIVALS[backend]];
+    const setups = contestants.map((contestant) => ({ contestant, backend, url: store.url }));
+    await withWorkers('caller.js', setups, async (callers) => {
+      for (const [concurrency, mode] of LOADS) {
+        const samples = await measure(callers, concurrency, mode, rounds);
+        for (const rival of callers.slice(1)) {
+          const both = (name) =>
+            [callers[0], rival].map((caller) => samples.get(caller).map((each) => each[name]));
+          const rates = both('perSecond');
+          const cpu = both('cpuMicros').map((values) => figure(median(values), 1));
+          const cells = [
+            ...rates.map((values) => figure(median(values))),
+            spread(over(...rates), 2),
+          ];
+          row(backend, concurrency, mode, rival.contestant, ...cells, cpu.join(' / '));
+        }
+      }
+    });
+  }
+}

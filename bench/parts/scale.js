@@ -1,0 +1,80 @@
+import { jsonRequest, post } from '../http-load.js';
+import { figure, table } from '../report.js';
+import { BACKENDS } from '../stores.js';
+import { withWorkers } from '../worker.js';
+import { checkRuns, newKeys, order } from '../workload.js';
+
+function uploadRequest(bytes) {
+  const head = '--edge\r\nContent-Disposition: form-data; name="file"; filename="a.txt"\r\n\r\n';
+  const text = newKeys(Math.ceil(bytes / 36)).join('');
+  const body = Buffer.from(`${head}${text}\r\n--edge--\r\n`);
+  return { path: '/upload', type: 'multipart/form-data; boundary=edge', body };
+}
+
+/** A fresh request and its retry, on Express. */
+const exchange = (contestant, requestOf) => (setup, bytes) =>
+  withWorkers('app.js', [{ ...setup, contestant, uploads: true }], async ([app]) => {
+    const request = requestOf(bytes);
+    const [first, key] = newKeys(2);
+    await post(app, requestOf(50_000), [first, first], 1);
+    await app.ask('startWatching');
+    const { runs } = await post(app, request, [key, key], 1);
+    checkRuns(contestant, runs, contestant === 'bare' ? 2 : 1);
+    return app.ask('stopWatching');
+  });
+
+const scenario = (name) => (setup, size) =>
+  withWorkers('scenario.js', [setup], ([worker]) => worker.ask(name, size));
+
+/** The caller has the thread throughout, so there is no event loop to stall. */
+const synchronous = (name) => async (setup, size) => ({
+  ...(await scenario(name)(setup, size)),
+  stallMs: undefined,
+});
+
+const orderRequest = (bytes) => jsonRequest(order(bytes));
+const MEMORY = ['memory'];
+
+/** The title, the larger size, the backends, and how to measure it. */
+const JOBS = [
+  ['`IdempotencyStore`, calls', 1e6, MEMORY, synchronous('store')],
+  ['`IdempotencyProcessor`, calls', 1e6, MEMORY, synchronous('processor')],
+  ['The command, commands', 1e6, MEMORY, synchronous('command')],
+  ['Upload and reply, bytes', 5e6, BACKENDS, exchange('ours', uploadRequest)],
+  ['Upload and reply, bare route', 5e6, MEMORY, exchange('bare', uploadRequest)],
+  ['JSON body and reply, bytes', 5e6, MEMORY, exchange('ours', orderRequest)],
+  ['JSON body and reply, bare route', 5e6, MEMORY, exchange('bare', orderRequest)],
+  ['Wide JSON, keys of one object', 100_000, MEMORY, scenario('wide')],
+  ['Deep JSON, chains of 190 levels', 1000, MEMORY, scenario('deep')],
+  ['Irregular JSON, rows of different shapes', 50_000, MEMORY, scenario('shapes')],
+  ['Waiters on one key', 10_000, BACKENDS, scenario('waiters')],
+  ['Transactions, 256 in flight', 10_000, ['postgres'], scenario('transactions')],
+  ['`listUnknown`, records', 1e6, BACKENDS, scenario('listUnknown')],
+  ['Clean-up, records', 1e6, BACKENDS, scenario('cleanUp')],
+];
+
+export async function scale({ stores, job = '' }) {
+  const row = table('A tenth of the size, then the full size', [
+    'Job',
+    'Backend',
+    'Full size',
+    'Time, ms',
+    'Memory growth, MB',
+    'Longest stall, ms',
+  ]);
+  for (const [title, size, backends, measure] of JOBS) {
+    if (!title.toLowerCase().includes(job.toLowerCase())) continue;
+    for (const backend of backends.filter((name) => name in stores)) {
+      const results = [];
+      for (const each of [size / 10, size]) {
+        await stores[backend].clear();
+        results.push(await measure({ backend, url: stores[backend].url }, each));
+      }
+      const both = (name, unit = 1) =>
+        results[0][name] === undefined
+          ? ''
+          : results.map((result) => figure(result[name] / unit)).join(' → ');
+      row(title, backend, figure(size), both('ms'), both('bytes', 1e6), both('stallMs'));
+    }
+  }
+}

@@ -1,0 +1,69 @@
+import { load, moduleOf, openBackend, OURS } from './libraries.js';
+import { openPlainSql } from './plain-sql.js';
+import { cpuMicros, serve, setup } from './serve.js';
+
+const { Body, Controller, Post, UploadedFile, UseInterceptors } = load('@nestjs/common');
+const { from, lastValueFrom } = load('rxjs');
+
+const ourModule = () => load(OURS).IdempotencyModule.forRoot({ backend: openBackend() });
+
+const CONTESTANTS = {
+  bare: () => ({}),
+  undecorated: () => ({ imports: [ourModule()] }),
+  floor: () => ({ decorator: UseInterceptors({ intercept: (_, next) => next.handle() }) }),
+  ours: () => ({ imports: [ourModule()], decorator: load(OURS).Idempotent() }),
+  'node-idempotency'() {
+    const { NodeIdempotencyModule, Idempotent } = load('@node-idempotency/nestjs');
+    const storage = { adapter: setup.backend, options: { url: setup.url } };
+    return { imports: [NodeIdempotencyModule.forRootAsync({ storage })], decorator: Idempotent() };
+  },
+  async 'plain SQL'() {
+    const once = await openPlainSql();
+    const intercept = (context, next) => {
+      const { headers, body } = context.getArgByIndex(0);
+      return from(once(headers['idempotency-key'], body, () => lastValueFrom(next.handle())));
+    };
+    return { decorator: UseInterceptors({ intercept }) };
+  },
+};
+
+let runs = 0;
+
+class Payments {
+  async pay(order) {
+    return { id: ++runs, ...order };
+  }
+
+  async upload(file) {
+    return { id: ++runs, text: file.buffer.toString('latin1') };
+  }
+}
+
+const { imports = [], decorator } = await CONTESTANTS[setup.contestant]();
+
+function route(name, parameter, ...decorators) {
+  const { prototype } = Payments;
+  parameter(prototype, name, 0);
+  const all = [Post(name), ...decorators, decorator].filter(Boolean);
+  const descriptor = Object.getOwnPropertyDescriptor(prototype, name);
+  Object.defineProperty(prototype, name, Reflect.decorate(all, prototype, name, descriptor));
+}
+
+const { ExpressAdapter, FileInterceptor } = load('@nestjs/platform-express');
+route('pay', Body());
+if (setup.uploads) route('upload', UploadedFile(), UseInterceptors(FileInterceptor('file')));
+Controller()(Payments);
+
+const adapter =
+  setup.platform === 'fastify'
+    ? new (load('@nestjs/platform-fastify').FastifyAdapter)()
+    : new ExpressAdapter();
+const root = moduleOf({ imports, controllers: [Payments] });
+const app = await load('@nestjs/core').NestFactory.create(root, adapter, { logger: ['error'] });
+if (setup.uploads) app.useBodyParser('json', { limit: '16mb' });
+await app.listen(0, '127.0.0.1');
+
+serve({
+  port: () => app.getHttpServer().address().port,
+  counters: () => ({ runs, cpuMicros: cpuMicros() }),
+});

@@ -1,0 +1,45 @@
+import { createRequire } from 'node:module';
+import { setup } from './serve.js';
+
+/** Loads from the folder that holds the Nest version under test. */
+export const load = createRequire(
+  new URL(setup.nest === 11 ? '../nest-11/' : '..', import.meta.url),
+);
+
+load('reflect-metadata');
+
+export const OURS = setup.build ?? 'nestjs-idempotency-keys';
+
+export function openPool() {
+  return new (load('pg').Pool)({ connectionString: setup.url, max: 10 });
+}
+
+export function openRedis() {
+  return new (load('ioredis').Redis)(setup.url);
+}
+
+export function openBackend(options) {
+  switch (setup.backend) {
+    case 'memory':
+      // The peer's store has no bound either.
+      return new (load(OURS).MemoryBackend)({ maxBytes: 2 ** 32 });
+    case 'redis':
+      return new (load(`${OURS}/redis`).RedisBackend)({ client: openRedis() });
+    case 'postgres':
+      return new (load(`${OURS}/postgres`).PostgresBackend)({ pool: openPool(), ...options });
+  }
+}
+
+export function moduleOf(metadata) {
+  class Root {}
+  load('@nestjs/common').Module(metadata)(Root);
+  return Root;
+}
+
+export async function openService(backend = openBackend()) {
+  const { IdempotencyModule, IdempotencyService } = load(OURS);
+  const root = moduleOf({ imports: [IdempotencyModule.forRoot({ backend })] });
+  const { NestFactory } = load('@nestjs/core');
+  const app = await NestFactory.createApplicationContext(root, { logger: ['error'] });
+  return app.get(IdempotencyService);
+}

@@ -1,0 +1,175 @@
+import { strict as assert } from 'node:assert';
+import { spawnSync } from 'node:child_process';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { inFlight } from '../workload.js';
+import { load, openBackend, openPool, openRedis, openService, OURS } from './libraries.js';
+import { serve, setup, watch } from './serve.js';
+
+const internal = (path) => load.resolve(OURS).replace(/index\.js$/, path);
+const times = (count, make) => Array.from({ length: count }, (_, at) => make(at));
+const scrambled = (at) => (Math.imul(at, 2_654_435_761) >>> 0).toString(36);
+
+/** The value is both payload and result, of a fresh call and of its replay. */
+async function document(made) {
+  const service = await openService();
+  const text = JSON.stringify(made);
+  const payload = JSON.parse(text);
+  const call = () => service.run({ scope: 'import', key: 'k', payload }, () => payload);
+  let replayed;
+  const measured = await watch(async () => {
+    await call();
+    await sleep(1);
+    replayed = await call();
+  });
+  assert.ok(JSON.stringify(replayed) === text);
+  return measured;
+}
+
+/** Straight into the backend, which is the quickest way to a million records. */
+async function fill(backend, count, { lifeMs, result }) {
+  const { nameRecord } = load(internal('core/identity.js'));
+  await inFlight(512, count, async (at) => {
+    const { id, label } = nameRecord({
+      kind: 'service',
+      operation: '',
+      scope: 'pay',
+      key: `k${at}`,
+      route: '',
+    });
+    const claim = { id, label, version: 1, fingerprint: id, owner: 'p1' };
+    await backend.claim({ ...claim, leaseMs: 1, ttlMs: lifeMs, keepMs: 3_600_000 });
+    if (result) assert.ok(await backend.finish(id, 'p1', result));
+  });
+}
+
+const EMPTINESS = {
+  memory: (backend) => async () => backend.size === 0,
+  redis:
+    (_, client = openRedis()) =>
+    async () =>
+      (await client.dbsize()) === 0,
+  postgres:
+    (_, pool = openPool()) =>
+    async () =>
+      (await pool.query('SELECT max(expires_at) FROM idempotency_keys WHERE result IS NOT NULL'))
+        .rows[0].max === null,
+};
+
+const SCENARIOS = {
+  store(calls) {
+    const store = new (load(OURS).IdempotencyStore)(calls / 2);
+    return watch(() => {
+      for (let t = 0; t < calls; t += 4) {
+        const key = scrambled(t);
+        assert.equal(store.begin(key, 'pay 45', t), 'run');
+        assert.equal(store.begin(key, 'pay 45', t + 1), 'wait');
+        store.finish(key, '201 paid', t + 2);
+        assert.equal(store.begin(key, 'pay 45', t + 3), '201 paid');
+      }
+    });
+  },
+
+  processor(calls) {
+    const processor = new (load(OURS).IdempotencyProcessor)();
+    return watch(() => {
+      for (let at = 0; at < calls; at += 4) {
+        const key = scrambled(at);
+        processor.begin(key, `pay ${at}`);
+        processor.complete(key, 'paid');
+        processor.begin(key, 'another payload');
+        assert.equal(processor.begin(key, `pay ${at}`), `${key}: 200 CACHED paid`);
+      }
+    });
+  },
+
+  /** A whole process, so its time and memory include Node's own. */
+  command(commands) {
+    const input = times(commands / 2, (at) => `BEGIN:k${at},pay ${at}##COMPLETE:k${at},paid`).join(
+      '##',
+    );
+    const printPeak =
+      'process.on("exit", () => fs.writeSync(2, String(process.resourceUsage().maxRSS)))';
+    const hook = `--import=data:text/javascript,import fs from "node:fs"; ${printPeak}`;
+    const startedAt = performance.now();
+    const { stdout, stderr } = spawnSync(process.execPath, [hook, internal('cli/main.js')], {
+      input,
+      maxBuffer: Infinity,
+    });
+    const ms = performance.now() - startedAt;
+    assert.equal(String(stdout).split('\n').length, commands + 1);
+    return { ms, bytes: Number(stderr) * 1024 };
+  },
+
+  wide: (keys) => document(Object.fromEntries(times(keys, (at) => [`k${scrambled(at)}`, at]))),
+
+  deep: (chains) =>
+    document(times(chains, (at) => times(190, String).reduce((inner) => ({ inner }), at))),
+
+  shapes: (rows) =>
+    document(times(rows, (at) => ({ [`z${scrambled(at)}`]: at, név: 'Ünal 商店', id: at }))),
+
+  async waiters(count) {
+    const service = await openService();
+    let runs = 0;
+    const work = () => sleep(100, ++runs);
+    const call = () => service.run({ scope: 'pay', key: 'k', waitMs: 60_000 }, work);
+    return watch(async () => {
+      // They arrive a hundred to a turn of the event loop, as they would from sockets.
+      const calls = [];
+      while (calls.length < count) {
+        calls.push(...times(100, call));
+        await nextTurn();
+      }
+      assert.ok((await Promise.all(calls)).every((result) => result === 1));
+    });
+  },
+
+  async transactions(count) {
+    const service = await openService();
+    const pool = openPool();
+    await pool.query('CREATE TABLE charges (id int)');
+    const measured = await watch(() =>
+      inFlight(256, count, (key) =>
+        service.run({ scope: 'pay', key, transaction: true }, async ({ tx }) => {
+          await tx.query('INSERT INTO charges VALUES ($1)', [key]);
+        }),
+      ),
+    );
+    assert.equal((await pool.query('SELECT FROM charges')).rowCount, count);
+    return measured;
+  },
+
+  async listUnknown(count) {
+    const backend = openBackend();
+    const service = await openService(backend);
+    await fill(backend, count, { lifeMs: 3_600_000 });
+    await sleep(10);
+    return watch(async () => {
+      let listed = 0;
+      let cursor;
+      do {
+        const page = await service.listUnknown({ limit: 1000, cursor });
+        listed += page.records.length;
+        cursor = page.cursor;
+        await nextTurn();
+      } while (cursor);
+      assert.equal(listed, count);
+    });
+  },
+
+  /** From the last write until the store is empty. Every record has expired, or is about to. */
+  async cleanUp(count) {
+    const backend = openBackend({ cleanupIntervalMs: 100 });
+    const context = { production: true, storeTimeoutMs: 5000, warn: assert.fail };
+    await backend.start?.(context);
+    await backend.stop?.();
+    await fill(backend, count, { lifeMs: 1, result: Buffer.from('v"paid"') });
+    const isEmpty = EMPTINESS[setup.backend](backend);
+    return watch(async () => {
+      await backend.start?.(context);
+      while (!(await isEmpty())) await sleep(50);
+    });
+  },
+};
+
+serve(SCENARIOS);
