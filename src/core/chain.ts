@@ -18,8 +18,8 @@ export class Link<Item> {
 }
 
 /**
- * Holds short-lived items in the order they came. A busy `Set` would not let go of them: the tables
- * that it outgrows keep their items, and so whole requests, alive until a full garbage collection.
+ * Holds items in the order they came. A busy `Set` would not let go of them: the tables that it
+ * outgrows keep their items, and so whole requests, alive until a full garbage collection.
  */
 export class Chain<Item> {
   private readonly ends = new Link<Item>(undefined as never);

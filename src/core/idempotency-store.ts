@@ -1,3 +1,4 @@
+import { Chain, type Link } from './chain.js';
 import { checkOptions, checkText, show, wholeNumber } from './option-checks.js';
 import { RecordMap } from './record-map.js';
 import { verdictOn } from './rules.js';
@@ -12,16 +13,13 @@ interface Entry<Response> {
   readonly madeAt: number;
   state: 'running' | 'finished';
   response: Response | undefined;
-  older: Entry<Response> | undefined;
-  newer: Entry<Response> | undefined;
 }
 
 /** The rules of a record in one synchronous object. The caller passes the time `t`, in milliseconds. */
 export class IdempotencyStore<Response = string> {
-  private readonly entries = new RecordMap<Entry<Response>>();
-  /** The ends of a list of the live records. With one TTL, they expire in the order they came. */
-  private oldest: Entry<Response> | undefined;
-  private newest: Entry<Response> | undefined;
+  private readonly entries = new RecordMap<Link<Entry<Response>>>();
+  /** With one TTL, records expire in the order they came. */
+  private readonly byAge = new Chain<Entry<Response>>();
   private now = 0;
 
   constructor(private readonly ttlMs: number) {
@@ -31,9 +29,10 @@ export class IdempotencyStore<Response = string> {
   /** `'run'` if the caller now owns the key, else why not, or the saved response. */
   begin(key: string, fingerprint: string, t: number): (typeof WORDS)[number] | Response {
     checkText('IdempotencyStore: fingerprint', fingerprint);
-    const entry = this.liveEntry(key, t);
+    const entry = this.live(key, t)?.item;
     if (!entry) {
-      this.add(key, fingerprint, t);
+      const made = { key, fingerprint, madeAt: t, state: 'running', response: undefined } as const;
+      this.entries.set(key, this.byAge.append(made));
       return 'run';
     }
     const verdict = verdictOn(entry.state, entry.fingerprint, fingerprint);
@@ -47,7 +46,7 @@ export class IdempotencyStore<Response = string> {
         `IdempotencyStore: the response ${show(response)} would read as an answer of begin(). Save other text, such as '200 ${String(response)}'.`,
       );
     }
-    const entry = this.liveEntry(key, t);
+    const entry = this.live(key, t)?.item;
     if (entry?.state !== 'running') return;
     entry.state = 'finished';
     entry.response = response;
@@ -55,11 +54,11 @@ export class IdempotencyStore<Response = string> {
 
   /** Deletes a live record in progress, and otherwise does nothing. */
   release(key: string, t: number): void {
-    const entry = this.liveEntry(key, t);
-    if (entry?.state === 'running') this.delete(entry);
+    const link = this.live(key, t);
+    if (link?.item.state === 'running') this.delete(link);
   }
 
-  private liveEntry(key: string, t: number): Entry<Response> | undefined {
+  private live(key: string, t: number): Link<Entry<Response>> | undefined {
     checkText('IdempotencyStore: key', key);
     if (!Number.isFinite(t) || t < this.now) {
       throw new RangeError(
@@ -67,31 +66,13 @@ export class IdempotencyStore<Response = string> {
       );
     }
     this.now = t;
-    while (this.oldest && t - this.oldest.madeAt >= this.ttlMs) this.delete(this.oldest);
+    let oldest: Link<Entry<Response>> | undefined;
+    while ((oldest = this.byAge.first) && t - oldest.item.madeAt >= this.ttlMs) this.delete(oldest);
     return this.entries.get(key);
   }
 
-  private add(key: string, fingerprint: string, madeAt: number): void {
-    const entry: Entry<Response> = {
-      key,
-      fingerprint,
-      madeAt,
-      state: 'running',
-      response: undefined,
-      older: this.newest,
-      newer: undefined,
-    };
-    this.entries.set(key, entry);
-    if (this.newest) this.newest.newer = entry;
-    else this.oldest = entry;
-    this.newest = entry;
-  }
-
-  private delete({ key, older, newer }: Entry<Response>): void {
-    this.entries.delete(key);
-    if (older) older.newer = newer;
-    else this.oldest = newer;
-    if (newer) newer.older = older;
-    else this.newest = older;
+  private delete(link: Link<Entry<Response>>): void {
+    this.entries.delete(link.item.key);
+    link.unlink();
   }
 }
