@@ -136,6 +136,11 @@ class Billing {
     return new Set([new Invoice(++runs), Object.assign(new Refund(), { reason: 'late' })]);
   }
 
+  @Mutation(() => [AnyScalar])
+  notes() {
+    return [++runs, { unstorable: Symbol('note') }].values();
+  }
+
   @Mutation(() => ByTest)
   byTest() {
     runs++;
@@ -248,6 +253,12 @@ describe.each(DRIVERS)('a mutation on %s', (driver) => {
         bill: { title: 'Invoice 1', total: '45.50', lines: [{ quantity: 3 }, { quantity: 3 }] },
       },
     });
+  });
+
+  it("gives the first caller all of an iterator's items although they cannot be stored", async () => {
+    const { ask } = await start();
+    expect(await ask('mutation { notes }', 'k')).toEqual({ data: { notes: [1, {}] } });
+    expect(JSON.stringify(await ask('mutation { notes }', 'k'))).toContain('RESPONSE_NOT_KEPT');
   });
 
   it('refuses to start with the decorator on a query', async () => {

@@ -69,7 +69,10 @@ class Survey {
     nodes: readonly FieldNode[],
   ): Promise<void> {
     if (!(Symbol.iterator in value)) return;
-    const items = (this.on(value).items ??= await Promise.all(value as Iterable<unknown>));
+    const taken = Array.from(value as Iterable<unknown>);
+    // An iterator yields only once, and a result that cannot be stored goes to GraphQL as it is.
+    if ('next' in value) Reflect.set(value, Symbol.iterator, () => taken.values());
+    const items = (this.on(value).items ??= await Promise.all(taken));
     for (const item of items) await this.visit(item, type, nodes);
   }
 
