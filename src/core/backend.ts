@@ -88,7 +88,7 @@ export interface Transactions {
  * may arrive twice when its answer was lost. A method rejects when it cannot tell what happened.
  */
 export interface IdempotencyBackend {
-  /** Set when records end with the process, so that shutdown has nothing to wait for. */
+  /** Set when records live in this process, so that no call can hang and shutdown need not wait. */
   readonly inProcess?: boolean;
   readonly transactions?: Transactions;
 

@@ -35,6 +35,14 @@ export function stateOf(record: StoredRecord): RecordState {
   return record.leaseHeld ? 'running' : 'silent';
 }
 
+function verdictFor(record: StoredRecord, fingerprint: string): Verdict {
+  return verdictOn(stateOf(record), record.fingerprint, fingerprint);
+}
+
+function mayWait({ startedAt, policy }: Call): boolean {
+  return performance.now() < startedAt + policy.waitMs;
+}
+
 /** Decides what a call gets: the right to run the work, the first result, or a refusal. */
 export class Engine {
   private readonly watcher: Watcher;
@@ -62,9 +70,6 @@ export class Engine {
 
   private async decide(call: Call, fingerprint: string, label: string): Promise<Outcome> {
     const { id, policy } = call;
-    const verdict = (record: StoredRecord): Verdict =>
-      verdictOn(stateOf(record), record.fingerprint, fingerprint);
-    const mayWait = (): boolean => performance.now() < call.startedAt + policy.waitMs;
     let lostRace = false;
 
     for (;;) {
@@ -72,11 +77,11 @@ export class Engine {
       if (claimed instanceof Ownership) return { kind: 'run', ownership: claimed };
 
       let record: StoredRecord | undefined = claimed;
-      while (record && verdict(record) === 'wait' && mayWait())
+      while (record && verdictFor(record, fingerprint) === 'wait' && mayWait(call))
         record = await this.watcher.next(id);
       if (!record) continue;
 
-      const kind = verdict(record);
+      const kind = verdictFor(record, fingerprint);
       if (kind === 'replay') {
         const result = this.runtime.unpack(id, record.result!);
         return result.kind === 'not-kept' ? result : { kind, result };
@@ -85,7 +90,7 @@ export class Engine {
       if (kind !== 'unknown' || !mayRerun) return { kind };
 
       // Losing twice means that the record is busy, for instance in its owner's commit.
-      if (lostRace && !mayWait()) return { kind: 'wait' };
+      if (lostRace && !mayWait(call)) return { kind: 'wait' };
       const ownership = await this.takeOver(call, record);
       if (ownership) return { kind: 'run', ownership };
       if (lostRace) await this.watcher.next(id);

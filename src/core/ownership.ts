@@ -59,11 +59,7 @@ export class Ownership implements LeaseHolder {
   finish(result: Result): Promise<void> {
     const bytes = this.pack(result);
     this.emit('ran');
-    const saved = this.end(async () => {
-      if (await this.runtime.backend.finish(this.id, this.owner, bytes)) return;
-      this.leaseLost();
-      this.emit('saveFailed', 'The record expired, or was taken over or resolved.');
-    }, 'saveFailed');
+    const saved = this.end(() => this.runtime.backend.finish(this.id, this.owner, bytes), true);
     return this.afterWork?.(result).then(() => saved) ?? saved;
   }
 
@@ -102,25 +98,31 @@ export class Ownership implements LeaseHolder {
     this.runtime.events.emit(type, this.call, cause);
   }
 
-  private endLease(write: () => Promise<unknown>): Promise<void> {
+  private endLease(write: () => Promise<boolean>): Promise<void> {
     return this.end(async () => {
       await this.lease.renewal;
-      await write();
-    }, 'storeUnavailable');
+      return write();
+    }, false);
   }
 
-  private async end(write: () => Promise<void>, failure: IdempotencyEventType): Promise<void> {
+  private async end(write: () => Promise<boolean>, saves: boolean): Promise<void> {
     const { runtime } = this;
     this.lease.stop();
-    const run = async (): Promise<void> => {
-      await runtime.inTime(write());
-      this.unsettled.unlink();
-    };
     try {
-      await run();
+      this.ended(await runtime.inTime(write()), saves);
     } catch (error) {
-      this.emit(failure, error);
-      runtime.retries.add({ run, giveUpAt: performance.now() + runtime.keepMs(this.policy) });
+      this.emit(saves ? 'saveFailed' : 'storeUnavailable', error);
+      runtime.retries.add({
+        run: async () => this.ended(await runtime.inTime(write()), saves),
+        giveUpAt: performance.now() + runtime.keepMs(this.policy),
+      });
     }
+  }
+
+  private ended(counted: boolean, saves: boolean): void {
+    this.unsettled.unlink();
+    if (counted || !saves) return;
+    this.leaseLost();
+    this.emit('saveFailed', 'The record expired, or was taken over or resolved.');
   }
 }

@@ -52,6 +52,7 @@ export class Runtime {
 
   /** Rejects with `StoreTimeout` if a backend call takes too long. The call itself goes on. */
   inTime<T>(call: Promise<T>): Promise<T> {
+    if (this.backend.inProcess) return call;
     const { storeTimeoutMs } = this.limits;
     return new Promise((resolve, reject) => {
       const deadline = {

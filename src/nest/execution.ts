@@ -11,7 +11,9 @@ import {
   isDefiniteError,
 } from './exceptions.js';
 
-const TOO_LATE = 'The caller was answered before the handler could start.';
+export function tooLate(): Promise<never> {
+  return Promise.reject(new Error('The caller was answered before the handler could start.'));
+}
 
 export type Work = (attempt: Attempt) => unknown;
 
@@ -56,7 +58,7 @@ export class Execution {
 
   /** A second entry, as from a `retry()` interceptor, joins the first unless a retry is allowed. */
   enter(work: Work): Promise<unknown> {
-    if (this.deserted || this.concluded) return this.entry ?? Promise.reject(new Error(TOO_LATE));
+    if (this.deserted || this.concluded) return this.entry ?? tooLate();
     this.overtaken = false;
     if (this.ownership.policy.transaction) return (this.entry ??= this.runInTransaction(work));
     if (this.state === 'failed' && this.retryIsSafe()) {
@@ -89,7 +91,7 @@ export class Execution {
 
   private async run(work: Work): Promise<unknown> {
     // A transaction may have waited for its connection since the entry.
-    if (this.deserted || this.concluded) throw new Error(TOO_LATE);
+    if (this.deserted || this.concluded) return tooLate();
     this.state = 'running';
     try {
       const value = await work(this.ownership.attempt);

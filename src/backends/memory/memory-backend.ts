@@ -75,6 +75,8 @@ export class MemoryBackend implements IdempotencyBackend {
   private pending: Pending[] = [];
   private settledCount = 0;
   private claimCount = 0;
+  /** Later claims are not on the wheel yet. Most finish before the next sweep files them. */
+  private filedUpTo = 0;
   private bytes = 0;
   private sweeper: NodeJS.Timeout | undefined;
 
@@ -217,22 +219,19 @@ export class MemoryBackend implements IdempotencyBackend {
 
   private lease(entry: Entry, pending: Pending, endsAt: number): void {
     pending.leaseEndsAt = endsAt;
-    this.expire(entry, Math.max(pending.claimedAt + pending.claim.keepMs, endsAt));
+    entry.expiresAt = Math.max(pending.claimedAt + pending.claim.keepMs, endsAt);
+    if (pending.sequence <= this.filedUpTo) this.wheel.file(entry, entry.expiresAt);
   }
 
   private save(entry: Entry, result: Buffer, now: number): void {
     if (typeof entry.content !== 'string') {
       const { claimedAt, claim } = entry.content;
-      this.expire(entry, (now < claimedAt + claim.ttlMs ? claimedAt : now) + claim.ttlMs);
+      entry.expiresAt = (now < claimedAt + claim.ttlMs ? claimedAt : now) + claim.ttlMs;
+      this.wheel.file(entry, entry.expiresAt);
     }
     this.dropContent(entry);
     entry.content = result.toString('latin1');
     this.bytes += bytesOf(entry);
-  }
-
-  private expire(entry: Entry, expiresAt: number): void {
-    entry.expiresAt = expiresAt;
-    this.wheel.file(entry, expiresAt);
   }
 
   private delete(entry: Entry): void {
@@ -245,6 +244,7 @@ export class MemoryBackend implements IdempotencyBackend {
     this.bytes -= bytesOf(entry);
     if (typeof entry.content === 'string') return;
     entry.content.entry = undefined;
+    if (this.pending.at(-1) === entry.content) return void this.pending.pop();
     if (++this.settledCount * 2 < this.pending.length) return;
     this.pending = this.pending.filter((pending) => pending.entry);
     this.settledCount = 0;
@@ -252,6 +252,10 @@ export class MemoryBackend implements IdempotencyBackend {
 
   /** Frees one batch of expired records, and says whether more may be due. */
   private sweep(now: number): boolean {
+    for (const { entry } of this.pending.slice(this.firstPendingAfter(this.filedUpTo))) {
+      if (entry) this.wheel.file(entry, entry.expiresAt);
+    }
+    this.filedUpTo = this.claimCount;
     let freed = 0;
     for (const entry of this.wheel.due(now)) {
       this.delete(entry);

@@ -37,12 +37,13 @@ export class Admission {
   /** Calls `serve` for each subscriber, and hands a failure to it through `translate`. */
   observe(
     serve: (subscriber: Subscriber<unknown>) => Promise<void>,
-    translate = (error: unknown): unknown => error,
+    translate?: (error: unknown) => unknown,
   ): Observable<unknown> {
     return new Observable((subscriber) => {
       serve(subscriber).catch((cause: unknown) => {
         try {
-          subscriber.error(translate(payloadError(cause)));
+          const error = payloadError(cause);
+          subscriber.error(translate ? translate(error) : error);
         } catch (error) {
           // From the `finalize()` of an app's interceptor. Left unhandled, it would end the process.
           const { engine, title } = this.definition;

@@ -1,5 +1,5 @@
 import type { IncomingMessage } from 'node:http';
-import { isIP } from 'node:net';
+import { isIPv4 } from 'node:net';
 import { IdempotencyPayloadUnsupportedException } from '../../exceptions.js';
 import type { Arrival } from '../admission.js';
 import { rawRequest, type HttpRequest } from './platforms.js';
@@ -29,7 +29,7 @@ export function hasUnreadBody(request: HttpRequest): boolean {
 
 /** A name may stand for a tenant. An address differs from one replica to the next. */
 export function hostNameOf({ hostname = '' }: Pick<HttpRequest, 'hostname'>): string {
-  if (hostname.startsWith('[') || isIP(hostname)) return '';
+  if (hostname.startsWith('[') || hostname.includes(':') || isIPv4(hostname)) return '';
   return (hostname.endsWith('.') ? hostname.slice(0, -1) : hostname).toLowerCase();
 }
 

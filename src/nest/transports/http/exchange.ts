@@ -6,8 +6,8 @@ import type { Attempt } from '../../../core/attempt.js';
 import type { Ownership } from '../../../core/ownership.js';
 import { NOT_KEPT, type Result } from '../../../core/result.js';
 import { notCommitted } from '../../exceptions.js';
-import { Execution, type Ending, type Work } from '../../execution.js';
-import type { Gate } from '../../guarded-handler.js';
+import { Execution, tooLate, type Ending, type Work } from '../../execution.js';
+import { GATE, type Gate } from '../../guarded-handler.js';
 import { carriesBody, clientHasGone, rawResponse } from './platforms.js';
 import type { HttpRequest, HttpResponse } from './platforms.js';
 import { readAhead } from './read-ahead.js';
@@ -15,6 +15,8 @@ import { headerChanges, snapshot } from './reply-headers.js';
 import { ResponseHold, type HoldObserver } from './response-hold.js';
 
 const LOST: Ending = { kind: 'lost' };
+
+const CLOSED: Gate = { enter: tooLate };
 
 /** Stands for the route that a request is on. */
 interface Handler {
@@ -44,9 +46,9 @@ export class Exchange implements Gate, HoldObserver {
   ) {
     this.execution = new Execution(ownership);
     this.raw = rawResponse(response);
-    this.headersBefore = snapshot(response.getHeaders());
+    this.headersBefore = snapshot(response);
     this.hold = new ResponseHold(this.raw, this);
-    this.raw.on('pipe', (source: Readable) => this.piped(source));
+    this.hold.watch();
     ownership.onBeat = () => this.checkForsaken();
     if (handler.handlerSends) this.watchDestroy();
   }
@@ -128,6 +130,8 @@ export class Exchange implements Gate, HoldObserver {
   }
 
   private deliver(deliverable: boolean): void {
+    // Frameworks keep a request for a while, and the garbage collector would copy all that is on it.
+    if (!this.handler.handlerSends) this.request[GATE] = CLOSED;
     if (deliverable) return this.hold.release();
     const refusal = notCommitted();
     const headers = {
@@ -147,8 +151,8 @@ export class Exchange implements Gate, HoldObserver {
     else this.hold.release();
   }
 
-  private piped(source: Readable): void {
-    if (!this.hold.holding || source.readableEnded) return;
+  piped(source: Readable): void {
+    if (source.readableEnded) return;
     this.watchConnection();
     this.openSources++;
     let drained = false;

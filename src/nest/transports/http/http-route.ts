@@ -11,6 +11,7 @@ import { Exchange } from './exchange.js';
 import { makeCheapToExtend, rawResponse } from './platforms.js';
 import type { HttpRequest, HttpResponse } from './platforms.js';
 import { readableBy, replayOn } from './replay.js';
+import { isHeld } from './response-hold.js';
 
 const READ_METHODS = new Set(['GET', 'HEAD', 'OPTIONS']);
 
@@ -73,8 +74,9 @@ export class HttpRoute implements Route {
     const { traits } = this;
     const [request, response] = context.getArgs<[HttpRequest, HttpResponse]>();
     const outcome = await this.admission.claim(context, arrivalOf(request), key);
-    if (subscriber.closed || rawResponse(response).headersSent) {
-      // A timeout answered while the claim was under way.
+    const raw = rawResponse(response);
+    if (subscriber.closed || raw.headersSent || isHeld(raw)) {
+      // A timeout answered while the claim was under way, or a `retry()` came back after a replay.
       if (outcome.kind === 'run') await outcome.ownership.release();
       throw exceptionFor({ kind: 'wait' });
     }

@@ -41,10 +41,10 @@ export function readableBy(request: HttpRequest, reply: Reply): Reply | Promise<
  * thus run to their end as for any request, on a placeholder.
  */
 export function replayOn(response: HttpResponse, reply: Reply): void {
-  const before = snapshot(response.getHeaders());
+  const before = snapshot(response);
   response.status(reply.status);
-  const hold: ResponseHold = new ResponseHold(rawResponse(response), {
-    ended: () => {
+  void new ResponseHold(rawResponse(response), {
+    ended(hold) {
       const headers = replayHeaders(before, reply.headers, hold.headers);
       headers['Idempotent-Replayed'] = 'true';
       hold.replace(reply.status, headers, reply.body);

@@ -1,5 +1,6 @@
-import type { OutgoingHttpHeaders } from 'node:http';
+import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { ReplyHeaders } from '../../../core/result.js';
+import { rawResponse, type HttpResponse } from './platforms.js';
 
 /** Cookies are credentials. The others describe one transmission. */
 const NEVER_STORED = new Set([
@@ -21,11 +22,20 @@ export function isStoredHeader(name: string): boolean {
 }
 
 /** Node appends to a header's array in place, so a snapshot needs its own. */
-export function snapshot(headers: OutgoingHttpHeaders): OutgoingHttpHeaders {
+export function snapshot(response: HttpResponse): OutgoingHttpHeaders {
+  // Fastify keeps headers of its own until it sends.
+  const headers = response.raw ? response.getHeaders() : headersOn(rawResponse(response));
   for (const name in headers) {
     const value = headers[name];
     if (Array.isArray(value)) headers[name] = [...value];
   }
+  return headers;
+}
+
+/** As a plain object, which is much quicker to walk than the one from `getHeaders()`. */
+export function headersOn(response: ServerResponse): OutgoingHttpHeaders {
+  const headers: OutgoingHttpHeaders = {};
+  for (const name of response.getHeaderNames()) headers[name] = response.getHeader(name);
   return headers;
 }
 

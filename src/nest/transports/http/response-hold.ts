@@ -1,19 +1,25 @@
+import { validateHeaderName, validateHeaderValue } from 'node:http';
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import type { Readable } from 'node:stream';
 import { carriesBody } from './platforms.js';
-import { sameHeader } from './reply-headers.js';
+import { headersOn, sameHeader } from './reply-headers.js';
 
 type Chunk = Buffer | string;
 type Callback = () => void;
-type Writer = (this: ServerResponse, ...args: unknown[]) => never;
+type Writer = (this: ServerResponse, ...args: unknown[]) => unknown;
+type Writers = Record<'writeHead' | 'write' | 'end', Writer>;
 
 export interface HoldObserver {
   wrote?(): void;
+  piped?(source: Readable): void;
   /** The app has ended the reply. Nothing leaves until `release` or `replace`. */
-  ended(): void;
+  ended(hold: ResponseHold): void;
 }
 
 const HOLD = Symbol('response hold');
 type HeldResponse = ServerResponse & { [HOLD]: ResponseHold };
+
+const NO_HEADERS: OutgoingHttpHeaders = Object.freeze({});
 
 /** While a reply is held, frameworks must see it as sent, or they would send a second one. */
 function shadow(
@@ -31,10 +37,8 @@ function shadow(
   };
 }
 
-const SHADOWS = {
-  headersSent: shadow('headersSent', 'begun'),
-  writableEnded: shadow('writableEnded', 'ended'),
-};
+const HEADERS_SENT = shadow('headersSent', 'begun');
+const WRITABLE_ENDED = shadow('writableEnded', 'ended');
 
 function toChunk(data: unknown, encoding: unknown): Chunk {
   if (typeof data !== 'string') {
@@ -47,40 +51,64 @@ function toChunk(data: unknown, encoding: unknown): Chunk {
     : data;
 }
 
+export function isHeld(response: ServerResponse): boolean {
+  return HOLD in response;
+}
+
 /** Takes in what the app writes to a response, and lets it out only when told to. */
 export class ResponseHold {
-  holding = true;
+  // Shared by all responses, because closures for each would be a good part of a request's cost.
+  private static readonly writeHead = function (this: HeldResponse, ...args: unknown[]): unknown {
+    const hold = this[HOLD];
+    return hold.holding ? hold.holdHead(args) : hold.writeHead.apply(this, args);
+  };
+  private static readonly write = function (this: HeldResponse, ...args: unknown[]): unknown {
+    const hold = this[HOLD];
+    return hold.holding ? hold.holdWrite(args) : hold.write.apply(this, args);
+  };
+  private static readonly end = function (this: HeldResponse, ...args: unknown[]): unknown {
+    const hold = this[HOLD];
+    return hold.holding ? hold.holdEnd(args) : hold.end.apply(this, args);
+  };
+  private static readonly onPipe = function (this: HeldResponse, source: Readable): void {
+    this[HOLD].observer?.piped?.(source);
+  };
+
   begun = false;
   ended = false;
   bytes = 0;
   /** Fixed when the reply begins, as on a real response. */
   status = 0;
-  headers: OutgoingHttpHeaders = {};
+  headers = NO_HEADERS;
+  private wroteHead = false;
   private chunks: Chunk[] = [];
   private onFinish: Callback | undefined;
+  private readonly writeHead: Writer;
   private readonly write: Writer;
   private readonly end: Writer;
 
   constructor(
     private readonly response: ServerResponse,
-    private readonly observer: HoldObserver,
+    /** Dropped when the reply leaves: frameworks keep a response, and all on it, for a while. */
+    private observer: HoldObserver | undefined,
   ) {
-    const { writeHead, write, end } = response as unknown as Record<
-      'writeHead' | 'write' | 'end',
-      Writer
-    >;
-    this.write = write;
-    this.end = end;
+    const writers = response as unknown as Writers;
+    ({ writeHead: this.writeHead, write: this.write, end: this.end } = writers);
     (response as HeldResponse)[HOLD] = this;
-    Object.defineProperties(response, SHADOWS);
-    response.writeHead = (...args: unknown[]) =>
-      this.holding ? this.holdHead(args) : writeHead.apply(response, args);
-    response.write = (data: unknown, encoding?: unknown, callback?: unknown) =>
-      this.holding
-        ? this.holdWrite(data, encoding, callback)
-        : write.call(response, data, encoding, callback);
-    response.end = (...args: unknown[]) =>
-      this.holding ? this.holdEnd(args) : end.apply(response, args);
+    writers.writeHead = ResponseHold.writeHead as Writer;
+    writers.write = ResponseHold.write as Writer;
+    writers.end = ResponseHold.end as Writer;
+  }
+
+  /** For a reply that will be held past its end: reports pipes, and makes it look sent. */
+  watch(): void {
+    this.response.on('pipe', ResponseHold.onPipe);
+    Object.defineProperty(this.response, 'headersSent', HEADERS_SENT);
+    Object.defineProperty(this.response, 'writableEnded', WRITABLE_ENDED);
+  }
+
+  get holding(): boolean {
+    return this.observer !== undefined;
   }
 
   get body(): Chunk {
@@ -92,9 +120,8 @@ export class ResponseHold {
 
   /** Sends what was held, and lets all that follows through. */
   release(): void {
-    if (!this.holding) return;
-    if (this.begun) this.send(this.status, this.headers, this.body, this.ended);
-    this.holding = false;
+    if (this.holding && this.begun) this.send(this.status, this.headers, this.body, this.ended);
+    this.observer = undefined;
   }
 
   /** Sends another reply in place of the one held. */
@@ -107,18 +134,22 @@ export class ResponseHold {
 
   private send(status: number, headers: OutgoingHttpHeaders, body: Chunk, ends: boolean): void {
     const { response } = this;
-    this.holding = false;
-    this.chunks = [];
+    this.observer = undefined;
+    this.headers = NO_HEADERS;
+    this.chunks.length = 0;
     try {
       // A handler that answers after a timeout may have changed them meanwhile.
       response.statusCode = status;
-      const current = response.getHeaders();
+      const current = headersOn(response);
       for (const name in current) if (headers[name] === undefined) response.removeHeader(name);
+      const changed: OutgoingHttpHeaders = {};
       for (const name in headers) {
         const value = headers[name];
-        if (value !== undefined && !sameHeader(value, current[name]))
-          response.setHeader(name, value);
+        if (value === undefined || sameHeader(value, current[name])) continue;
+        if (this.wroteHead) changed[name] = value;
+        else response.setHeader(name, value);
       }
+      if (this.wroteHead) this.writeHead.call(response, status, changed);
       if (!ends) return void this.write.call(response, body);
       if (this.onFinish) response.once('finish', this.onFinish);
       this.end.call(response, body.length > 0 ? body : undefined);
@@ -128,38 +159,43 @@ export class ResponseHold {
     }
   }
 
-  private begin(): void {
+  private begin(given?: OutgoingHttpHeaders): void {
     if (this.begun) return;
+    const headers = headersOn(this.response);
+    for (const name in given) {
+      // Checked now, because a bad header would fail every replay.
+      validateHeaderName(name);
+      validateHeaderValue(name, given[name] as string);
+      headers[name.toLowerCase()] = given[name];
+    }
     this.begun = true;
     this.status = this.response.statusCode;
-    this.headers = this.response.getHeaders();
+    this.headers = headers;
   }
 
-  private holdHead([status, ...rest]: unknown[]): ServerResponse {
+  private holdHead([status, second, third]: unknown[]): ServerResponse {
     const { response } = this;
     if (this.begun) return response;
     response.statusCode = status as number;
-    if (typeof rest[0] === 'string') response.statusMessage = rest[0];
-    const headers = typeof rest[0] === 'object' && rest[0] !== null ? rest[0] : rest[1];
+    if (typeof second === 'string') response.statusMessage = second;
+    const headers = typeof second === 'object' && second !== null ? second : third;
     if (Array.isArray(headers)) {
       const list = (Array.isArray(headers[0]) ? headers.flat() : headers) as string[];
       for (let at = 0; at < list.length; at += 2) response.removeHeader(list[at]!);
       for (let at = 0; at < list.length; at += 2) response.appendHeader(list[at]!, list[at + 1]!);
-    } else {
-      const named = headers as Record<string, string> | undefined;
-      for (const name in named) response.setHeader(name, named[name]!);
     }
-    this.begin();
+    this.begin(Array.isArray(headers) ? undefined : (headers as OutgoingHttpHeaders | undefined));
+    this.wroteHead = true;
     return response;
   }
 
-  private holdWrite(data: unknown, encoding: unknown, callback: unknown): boolean {
+  private holdWrite([data, encoding, callback]: unknown[]): boolean {
     const done = typeof encoding === 'function' ? encoding : callback;
     if (typeof done === 'function') process.nextTick(done);
     if (this.ended) return true;
     // A copy, because the writer may reuse its buffer once called back.
     this.add(Buffer.from(toChunk(data, encoding)));
-    this.observer.wrote?.();
+    this.observer?.wrote?.();
     return true;
   }
 
@@ -171,9 +207,9 @@ export class ResponseHold {
       this.add(this.chunks.length > 0 && typeof chunk === 'string' ? Buffer.from(chunk) : chunk);
     }
     this.begin();
-    this.onFinish = args.find((arg) => typeof arg === 'function') as Callback | undefined;
+    this.onFinish = args.find(isFunction);
     this.ended = true;
-    this.observer.ended();
+    this.observer?.ended(this);
     return this.response;
   }
 
@@ -182,4 +218,8 @@ export class ResponseHold {
     this.chunks.push(chunk);
     this.bytes += Buffer.byteLength(chunk);
   }
+}
+
+function isFunction(value: unknown): value is Callback {
+  return typeof value === 'function';
 }
