@@ -7,7 +7,7 @@ import { checkRuns, newKeys, order } from '../workload.js';
 
 const CONNECTIONS = 32;
 const BODIES = {
-  '200B': { bytes: 200, requests: 2000, warmUps: 5 },
+  '200B': { bytes: 200, requests: 2000, warmUps: 12 },
   '50kB': { bytes: 50_000, requests: 160, warmUps: 4 },
 };
 const UNGUARDED = [

@@ -1,6 +1,17 @@
 import { describe, expect, test } from '@jest/globals';
 import { Res, UseInterceptors, UsePipes } from '@nestjs/common';
-import { concatMap, defer, from, of, raceWith, retry, switchMap, throwError, timeout } from 'rxjs';
+import {
+  concatMap,
+  defer,
+  from,
+  map,
+  of,
+  raceWith,
+  retry,
+  switchMap,
+  throwError,
+  timeout,
+} from 'rxjs';
 import { piping, timeoutOn } from '../support/interceptors.js';
 import { latch, pausedWork } from '../support/latch.js';
 import type { Call, OpenShop } from '../support/shop.js';
@@ -123,6 +134,14 @@ export function timeoutCases(open: OpenShop) {
       { text: 'paid', replayed: true },
       1,
     ]);
+  });
+
+  test('an outer retry() that trips over the placeholder does not disturb a replay', async () => {
+    const shop = await open({
+      outer: [UseInterceptors(piping(retry(1)), piping(map(({ charge }) => ({ id: charge }))))],
+    });
+    await shop.pay();
+    expect([await shop.pay(), shop.runs]).toMatchObject([{ replayed: true, json: { id: 1 } }, 1]);
   });
 
   test("a handler's own 408 is its result", async () => {

@@ -1,10 +1,13 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { Module } from '@nestjs/common';
 import { Redis } from 'ioredis';
+import { backendContract } from 'nestjs-idempotency-keys/testing';
 import { startApp } from '../support/app.js';
 import { describeWith } from '../support/describe-with.js';
 import { HAS_POSTGRES, INSTALL_POSTGRES, startPostgres } from '../support/postgres-server.js';
-import { recipe } from '../support/recipe.js';
+import { blocksOf, recipe } from '../support/recipe.js';
 import { HAS_REDIS, INSTALL_REDIS, startRedis } from '../support/redis-server.js';
 
 /** Two apps with this module run the work once between them. */
@@ -72,4 +75,11 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('the example for PostgreSQL', () =>
       pools.push(pool);
       return AppModule;
     }, 'k'));
+});
+
+test("the example for a new backend passes under Node's test runner", async () => {
+  const example = blocksOf('writing-a-backend.md').find((code) => code.includes('node:test'))!;
+  const flags = ['--import=tsx', '--input-type=module', '--test-reporter=tap', '--eval', example];
+  const { stdout } = await promisify(execFile)(process.execPath, flags);
+  expect(stdout).toContain(`# pass ${backendContract.length}\n# fail 0`);
 });

@@ -33,8 +33,8 @@ test('every example compiles under strict settings', async () => {
   expect(result).toEqual({ failed: false, output: '' });
 }, 300_000);
 
-// The others need a server or borrow something from the reader's app, and have tests of their own.
-test.each(BLOCKS.filter(({ source }) => !/^declare |_URL\b/m.test(source)))(
+// The others need a server, a test runner or something from the reader's app. They have own tests.
+test.each(BLOCKS.filter(({ source }) => !/^declare |_URL\b|node:test/m.test(source)))(
   '$name runs',
   async ({ source }) => {
     await expect(runBlock(source, { console: { log: () => undefined } })).resolves.toBeDefined();
