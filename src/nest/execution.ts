@@ -37,6 +37,8 @@ export class Execution {
   overtaken = false;
   /** No interceptor waits for the handler now, as after a timeout. */
   deserted = false;
+  /** One of our own refusals, with which the entry failed. */
+  refusal: IdempotencyException | undefined;
   private followers = 0;
   private error: unknown;
   private entry: Promise<unknown> | undefined;
@@ -100,14 +102,17 @@ export class Execution {
     } catch (error) {
       this.state = 'failed';
       this.error = error;
-      throw this.wouldMislead(error) ? new IdempotencyOutcomeUnknownException(error) : error;
+      if (!(error instanceof IdempotencyException)) throw error;
+      this.refusal = this.wouldMislead(error)
+        ? new IdempotencyOutcomeUnknownException(error)
+        : error;
+      throw this.refusal;
     }
   }
 
   /** A nested call's "use a new key" would have the outer caller repeat this work's effect. */
-  private wouldMislead(error: unknown): boolean {
-    if (!(error instanceof IdempotencyException) || error.retryAfterSeconds) return false;
-    return !this.ownership.policy.transaction && !this.retryIsSafe();
+  private wouldMislead({ retryAfterSeconds }: IdempotencyException): boolean {
+    return !retryAfterSeconds && !this.ownership.policy.transaction && !this.retryIsSafe();
   }
 
   private runInTransaction(work: Work): Promise<unknown> {
@@ -118,9 +123,9 @@ export class Execution {
         return running;
       });
       this.transaction.closed.catch((cause: unknown) => {
-        if (this.state === 'waiting' && !this.concluded)
-          this.ownership.emit('storeUnavailable', cause);
-        reject(new IdempotencyStoreUnavailableException(cause));
+        if (this.state !== 'waiting') return;
+        if (!this.concluded) this.ownership.emit('storeUnavailable', cause);
+        reject((this.refusal = new IdempotencyStoreUnavailableException(cause)));
       });
     });
   }

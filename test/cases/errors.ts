@@ -128,7 +128,7 @@ export function errorCases(open: OpenShop) {
       const shop = await open({ handler });
       await shop.service.run({ scope: 'receipt', key: 'order-1', payload: 1 }, () => 'sent');
       expect([await shop.pay(), await shop.pay()]).toMatchObject([
-        { code: 'OUTCOME_UNKNOWN', replayed: false },
+        { code: 'OUTCOME_UNKNOWN', headers: { 'retry-after': '10' } },
         { code: 'OUTCOME_UNKNOWN', replayed: false },
       ]);
       expect(shop.logged[0]).toMatch(/Nobody knows.*"reason":"Th.* key/);

@@ -87,6 +87,10 @@ export class Exchange implements Gate, HoldObserver {
       this.request.method !== 'HEAD';
     if (this.openSources > 0 || wrongLength) return this.cutShort();
 
+    const { refusal } = this.execution;
+    if (refusal?.retryAfterSeconds && refusal.getStatus() === hold.status) {
+      hold.headers['retry-after'] ??= String(refusal.retryAfterSeconds);
+    }
     const headers = headerChanges(this.headersBefore, hold.headers);
     const reply: Result = { kind: 'reply', status: hold.status, headers, body: hold.body };
     void this.conclude(this.endingOf(reply)).then((deliverable) => this.deliver(deliverable));
