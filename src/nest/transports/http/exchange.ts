@@ -47,8 +47,7 @@ export class Exchange implements Gate, HoldObserver {
     this.execution = new Execution(ownership);
     this.raw = rawResponse(response);
     this.headersBefore = snapshot(response);
-    this.hold = new ResponseHold(this.raw, this);
-    this.hold.watch();
+    this.hold = ResponseHold.untilTold(this.raw, this);
     ownership.onBeat = () => this.checkForsaken();
     if (handler.handlerSends) this.watchDestroy();
   }
@@ -74,6 +73,19 @@ export class Exchange implements Gate, HoldObserver {
     if (this.hold.bytes <= maxResponseBytes || transaction) return;
     void this.conclude(this.endingOf(NOT_KEPT));
     this.hold.release();
+  }
+
+  piped(source: Readable): void {
+    if (source.readableEnded) return;
+    this.watchConnection();
+    this.openSources++;
+    let drained = false;
+    // Ahead of the listener with which pipe() ends the response.
+    source.prependOnceListener('end', () => {
+      drained = true;
+      this.openSources--;
+    });
+    source.once('close', () => drained || this.cutShort());
   }
 
   ended(): void {
@@ -153,19 +165,6 @@ export class Exchange implements Gate, HoldObserver {
     // A transaction is rolled back, so no part of its reply may go out.
     if (inTransaction) void concluded.then(() => this.deliver(false));
     else this.hold.release();
-  }
-
-  piped(source: Readable): void {
-    if (source.readableEnded) return;
-    this.watchConnection();
-    this.openSources++;
-    let drained = false;
-    // Ahead of the listener with which pipe() ends the response.
-    source.prependOnceListener('end', () => {
-      drained = true;
-      this.openSources--;
-    });
-    source.once('close', () => drained || this.cutShort());
   }
 
   private watchConnection(): void {

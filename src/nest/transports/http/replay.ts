@@ -43,11 +43,9 @@ export function readableBy(request: HttpRequest, reply: Reply): Reply | Promise<
 export function replayOn(response: HttpResponse, reply: Reply): void {
   const before = snapshot(response);
   response.status(reply.status);
-  void new ResponseHold(rawResponse(response), {
-    ended(hold) {
-      const headers = replayHeaders(before, reply.headers, hold.headers);
-      headers['Idempotent-Replayed'] = 'true';
-      hold.replace(reply.status, headers, reply.body);
-    },
+  ResponseHold.untilEnd(rawResponse(response), (hold) => {
+    const headers = replayHeaders(before, reply.headers, hold.headers);
+    headers['Idempotent-Replayed'] = 'true';
+    hold.replace(reply.status, headers, reply.body);
   });
 }

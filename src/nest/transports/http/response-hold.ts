@@ -51,29 +51,29 @@ function toChunk(data: unknown, encoding: unknown): Chunk {
     : data;
 }
 
+// Shared by all responses, because closures for each would be a good part of a request's cost.
+function writeHead(this: ServerResponse, ...args: unknown[]): unknown {
+  return (this as HeldResponse)[HOLD].onWriteHead(args);
+}
+
+function write(this: ServerResponse, ...args: unknown[]): unknown {
+  return (this as HeldResponse)[HOLD].onWrite(args);
+}
+
+function end(this: ServerResponse, ...args: unknown[]): unknown {
+  return (this as HeldResponse)[HOLD].onEnd(args);
+}
+
+function pipe(this: ServerResponse, source: Readable): void {
+  (this as HeldResponse)[HOLD].onPipe(source);
+}
+
 export function isHeld(response: ServerResponse): boolean {
   return HOLD in response;
 }
 
 /** Takes in what the app writes to a response, and lets it out only when told to. */
 export class ResponseHold {
-  // Shared by all responses, because closures for each would be a good part of a request's cost.
-  private static readonly writeHead = function (this: HeldResponse, ...args: unknown[]): unknown {
-    const hold = this[HOLD];
-    return hold.holding ? hold.holdHead(args) : hold.writeHead.apply(this, args);
-  };
-  private static readonly write = function (this: HeldResponse, ...args: unknown[]): unknown {
-    const hold = this[HOLD];
-    return hold.holding ? hold.holdWrite(args) : hold.write.apply(this, args);
-  };
-  private static readonly end = function (this: HeldResponse, ...args: unknown[]): unknown {
-    const hold = this[HOLD];
-    return hold.holding ? hold.holdEnd(args) : hold.end.apply(this, args);
-  };
-  private static readonly onPipe = function (this: HeldResponse, source: Readable): void {
-    this[HOLD].observer?.piped?.(source);
-  };
-
   begun = false;
   ended = false;
   bytes = 0;
@@ -87,7 +87,7 @@ export class ResponseHold {
   private readonly write: Writer;
   private readonly end: Writer;
 
-  constructor(
+  private constructor(
     private readonly response: ServerResponse,
     /** Dropped when the reply leaves: frameworks keep a response, and all on it, for a while. */
     private observer: HoldObserver | undefined,
@@ -95,16 +95,23 @@ export class ResponseHold {
     const writers = response as unknown as Writers;
     ({ writeHead: this.writeHead, write: this.write, end: this.end } = writers);
     (response as HeldResponse)[HOLD] = this;
-    writers.writeHead = ResponseHold.writeHead as Writer;
-    writers.write = ResponseHold.write as Writer;
-    writers.end = ResponseHold.end as Writer;
+    writers.writeHead = writeHead;
+    writers.write = write;
+    writers.end = end;
   }
 
-  /** For a reply that will be held past its end: reports pipes, and makes it look sent. */
-  watch(): void {
-    this.response.on('pipe', ResponseHold.onPipe);
-    Object.defineProperty(this.response, 'headersSent', HEADERS_SENT);
-    Object.defineProperty(this.response, 'writableEnded', WRITABLE_ENDED);
+  /** Holds a reply only until its end, at which `ended` must replace it. */
+  static untilEnd(response: ServerResponse, ended: HoldObserver['ended']): void {
+    new ResponseHold(response, { ended });
+  }
+
+  /** Holds a reply for as long as the observer likes, and makes it look sent meanwhile. */
+  static untilTold(response: ServerResponse, observer: HoldObserver): ResponseHold {
+    const hold = new ResponseHold(response, observer);
+    response.on('pipe', pipe);
+    Object.defineProperty(response, 'headersSent', HEADERS_SENT);
+    Object.defineProperty(response, 'writableEnded', WRITABLE_ENDED);
+    return hold;
   }
 
   get holding(): boolean {
@@ -173,8 +180,10 @@ export class ResponseHold {
     this.headers = headers;
   }
 
-  private holdHead([status, second, third]: unknown[]): ServerResponse {
+  onWriteHead(args: unknown[]): unknown {
     const { response } = this;
+    if (!this.holding) return this.writeHead.apply(response, args);
+    const [status, second, third] = args;
     if (this.begun) return response;
     response.statusCode = status as number;
     if (typeof second === 'string') response.statusMessage = second;
@@ -189,7 +198,9 @@ export class ResponseHold {
     return response;
   }
 
-  private holdWrite([data, encoding, callback]: unknown[]): boolean {
+  onWrite(args: unknown[]): unknown {
+    if (!this.holding) return this.write.apply(this.response, args);
+    const [data, encoding, callback] = args;
     const done = typeof encoding === 'function' ? encoding : callback;
     if (typeof done === 'function') process.nextTick(done);
     if (this.ended) return true;
@@ -199,7 +210,8 @@ export class ResponseHold {
     return true;
   }
 
-  private holdEnd(args: unknown[]): ServerResponse {
+  onEnd(args: unknown[]): unknown {
+    if (!this.holding) return this.end.apply(this.response, args);
     if (this.ended) return this.response;
     const [data, encoding] = args;
     if (data && typeof data !== 'function') {
@@ -211,6 +223,10 @@ export class ResponseHold {
     this.ended = true;
     this.observer?.ended(this);
     return this.response;
+  }
+
+  onPipe(source: Readable): void {
+    this.observer?.piped?.(source);
   }
 
   private add(chunk: Chunk): void {
