@@ -63,7 +63,8 @@ export async function startRedis({
       stdio: 'ignore',
     });
     process.on('exit', killNow);
-    await eventually(() => command('PING'));
+    // After a crash it reads its whole log first.
+    await eventually(() => command('PING'), 120_000);
   }
 
   /** As a crash would: nothing more is written to disk. */
