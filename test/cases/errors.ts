@@ -254,4 +254,54 @@ export function errorCases(open: OpenShop) {
     await shop.pay();
     expect((await shop.pay({ body: {} })).json).toEqual({ mine: 'IDEMPOTENCY_PAYLOAD_MISMATCH' });
   });
+
+  test('allowRetry() holds for the run that called it, and not for the next', async () => {
+    const shop = await open({
+      outer: [UseInterceptors(piping(retry(3)))],
+      handler: ({ run, attempt }) => (
+        run === 1 && attempt.allowRetry(),
+        Promise.reject(new Error())
+      ),
+    });
+    expect([(await shop.pay()).status, (await shop.pay()).code, shop.runs]).toEqual([
+      500,
+      'OUTCOME_UNKNOWN',
+      2,
+    ]);
+  });
+
+  test.each([
+    [200, false, 1],
+    [400, false, 2],
+    [400, true, 2],
+  ])(
+    'after allowRetry(), a %i set by hand (passthrough: %s) makes %i runs',
+    async (status, passthrough, runs) => {
+      const shop = await open({
+        response: Res({ passthrough }),
+        handler: async ({ response, attempt }) => {
+          attempt.allowRetry();
+          response.status(status);
+          if (!passthrough) response.send('answer');
+        },
+      });
+      await shop.pay();
+      await settled(shop);
+      expect(shop.runs).toBe(runs);
+    },
+  );
+
+  test.each([false, true])(
+    'a reply is saved while its handler goes on (passthrough: %s)',
+    async (passthrough) => {
+      const work = pausedWork();
+      const shop = await open({
+        response: Res({ passthrough }),
+        handler: ({ response }) => (response.send('paid'), work.run()),
+      });
+      await shop.pay();
+      expect(await shop.pay()).toMatchObject({ replayed: true, text: 'paid' });
+      work.end();
+    },
+  );
 }

@@ -1,9 +1,12 @@
 import { once } from 'node:events';
 import { PassThrough, pipeline, Readable } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
-import { Catch, Res, StreamableFile } from '@nestjs/common';
-import { from, map } from 'rxjs';
+import { Catch, Res, StreamableFile, UseInterceptors } from '@nestjs/common';
+import { delay, from, map } from 'rxjs';
 import type { Platform } from '../support/app.js';
+import { eventually } from '../support/eventually.js';
+import { piping } from '../support/interceptors.js';
 import { pausedWork } from '../support/latch.js';
 import type { Call, OpenShop, ShopSetup } from '../support/shop.js';
 import { failing, raw, settled } from './outcomes.js';
@@ -70,6 +73,13 @@ export function hangUpCases(open: OpenShop, platform: Platform) {
       ({ response }, goOn) =>
         goOn.then(() => void (raw(response).write('half'), raw(response).end())),
     ],
+    [
+      'writes that end at the hang-up',
+      ({ response }) => {
+        raw(response).on('close', () => raw(response).end());
+        raw(response).write('half');
+      },
+    ],
   ])('a hang-up during %s leaves the result not kept', async (_name, reply) => {
     const { shop, goOn } = await hangUpOn({ response: Res() }, reply);
     goOn();
@@ -111,5 +121,32 @@ export function hangUpCases(open: OpenShop, platform: Platform) {
     });
     await expect(shop.pay()).rejects.toThrow('socket hang up');
     expect((await settled(shop)).status).toBe(410);
+  });
+
+  // The waits span several renewals, at each of which the module looks for a reply that will not come.
+  test.each<[string, ShopSetup, (call: Call, goOn: Promise<void>) => unknown]>([
+    ['a slow handler', {}, (_call, goOn) => goOn.then(() => 'paid')],
+    [
+      'a slow @Res()',
+      { response: Res() },
+      ({ response }, goOn) => void goOn.then(() => void response.send('paid')),
+    ],
+  ])('%s keeps its result, however long ago the client hung up', async (_name, setup, reply) => {
+    const { shop, goOn } = await hangUpOn({ ...setup, route: { leaseMs: 60 } }, reply);
+    await sleep(150);
+    goOn();
+    await eventually(
+      async () => expect(await shop.pay()).toMatchObject({ replayed: true, text: 'paid' }),
+      3000,
+    );
+  });
+
+  test('a slow outer interceptor keeps the result for a client who waits', async () => {
+    const shop = await open({
+      route: { leaseMs: 60 },
+      outer: [UseInterceptors(piping(delay(150)))],
+    });
+    await shop.pay();
+    expect((await shop.pay()).replayed).toBe(true);
   });
 }

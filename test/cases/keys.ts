@@ -273,7 +273,11 @@ export function keyCases(open: OpenShop, setup: () => AppSetup) {
 
   test('a body that middleware only made up does not stand for the one that was sent', async () => {
     const makeUp = UseGuards({
-      canActivate: (context) => (context.getArgs()[0].body ??= { tenant: 1 }),
+      async canActivate(context) {
+        // By then, a short body has arrived whole.
+        await new Promise(setImmediate);
+        return (context.getArgs()[0].body ??= { tenant: 1 });
+      },
     });
     const shop = await open({ configure: passXmlUnread, outer: [makeUp] });
     expect((await shop.pay(xml)).status).toBe(415);

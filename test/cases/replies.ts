@@ -1,9 +1,10 @@
 import { randomUUID } from 'node:crypto';
-import { Readable } from 'node:stream';
+import { PassThrough, Readable } from 'node:stream';
 import { gunzipSync } from 'node:zlib';
 import compress from '@fastify/compress';
 import { expect, test } from '@jest/globals';
 import {
+  Catch,
   ClassSerializerInterceptor,
   ConflictException,
   Header,
@@ -49,6 +50,13 @@ async function expectReplay(shop: Shop) {
   expect(comparable(retry)).toEqual(comparable(first));
   expect([first.replayed, retry.replayed, shop.runs]).toEqual([false, true, 1]);
   return first;
+}
+
+@Catch(RangeError)
+class EndQuietly {
+  catch(_error, host) {
+    raw(host.getArgs()[1]).end();
+  }
 }
 
 export const compressing = (platform: Platform) => (app) =>
@@ -300,6 +308,44 @@ export function replyCases(open: OpenShop, platform: Platform) {
           void raw(response).writeHead(200, { 'Content-Length': 9 }).end('half'),
       },
       'RESPONSE_NOT_KEPT',
+    ],
+    [
+      'an end that comes before that of its source',
+      {
+        response: Res(),
+        handler: ({ response }) => {
+          new PassThrough().pipe(raw(response));
+          raw(response).end('half');
+        },
+      },
+      'RESPONSE_NOT_KEPT',
+    ],
+    [
+      'a source that is closed before its end',
+      {
+        response: Res(),
+        handler: ({ response }) => {
+          const source = new PassThrough();
+          source.pipe(raw(response));
+          source.destroy();
+          // Once it is no longer held, the reply stays open as any other would.
+          source.on('close', () => raw(response).socket.destroy());
+        },
+      },
+      'RESPONSE_NOT_KEPT',
+    ],
+    [
+      'a filter that ends it after an error',
+      {
+        response: Res(),
+        configure: (app) => app.useGlobalFilters(new EndQuietly()),
+        handler: ({ response }) => {
+          response.hijack?.();
+          raw(response).write('half');
+          throw new RangeError('query failed');
+        },
+      },
+      'OUTCOME_UNKNOWN',
     ],
     [
       'a handler that throws after its first write',

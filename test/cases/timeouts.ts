@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import { Res, UseInterceptors, UsePipes } from '@nestjs/common';
+import { RequestTimeoutException, Res, UseInterceptors, UsePipes } from '@nestjs/common';
 import {
   concatMap,
   defer,
@@ -59,20 +59,23 @@ export function timeoutCases(open: OpenShop) {
     });
   });
 
-  test('a timeout in middleware is not saved either', async () => {
-    const work = pausedWork();
-    let timedOut = false;
-    const timeOutOnce = (_request, response, next) => {
-      if (!timedOut) void work.started.then(() => response.writeHead(503).end());
-      timedOut = true;
-      next();
-    };
-    const shop = await open({ handler: work.run, configure: (app) => app.use(timeOutOnce) });
-    expect((await shop.pay()).status).toBe(503);
-    expect((await shop.pay()).code).toBe('IN_PROGRESS');
-    work.end();
-    expect((await settled(shop)).status).toBe(410);
-  });
+  test.each([408, 500, 503])(
+    'a %i from a timeout in middleware is not saved either',
+    async (status) => {
+      const work = pausedWork();
+      let timedOut = false;
+      const timeOutOnce = (_request, response, next) => {
+        if (!timedOut) void work.started.then(() => response.writeHead(status).end());
+        timedOut = true;
+        next();
+      };
+      const shop = await open({ handler: work.run, configure: (app) => app.use(timeOutOnce) });
+      expect((await shop.pay()).status).toBe(status);
+      expect((await shop.pay()).code).toBe('IN_PROGRESS');
+      work.end();
+      expect((await settled(shop)).status).toBe(410);
+    },
+  );
 
   test('a duplicate that times out while it waits does not run later', async () => {
     const work = pausedWork();
@@ -127,6 +130,7 @@ export function timeoutCases(open: OpenShop) {
       );
     const shop = await open({
       outer: [UseInterceptors(piping(retry(1)), piping(timeOutOnce))],
+      route: { allowRetry: () => true },
       handler: () => work.run().then(() => 'paid'),
     });
     expect([await shop.pay(), await shop.pay(), shop.runs]).toMatchObject([
@@ -151,5 +155,27 @@ export function timeoutCases(open: OpenShop) {
     });
     await shop.pay();
     expect(await shop.pay()).toMatchObject({ status: 408, text: 'slow bank', replayed: true });
+  });
+
+  test('so is one that it throws', async () => {
+    const shop = await open({ handler: failing(new RequestTimeoutException()) });
+    await shop.pay();
+    expect(await shop.pay()).toMatchObject({ status: 408, replayed: true });
+  });
+
+  test('a handler does not start after middleware has answered during its pipe', async () => {
+    const pipe = pausedWork();
+    let requests = 0;
+    const timeOutOnce = (_request, response, next) => {
+      if (requests++ === 0) void pipe.started.then(() => response.writeHead(503).end());
+      next();
+    };
+    const shop = await open({
+      outer: [UsePipes({ transform: (value) => pipe.run().then(() => value) })],
+      configure: (app) => app.use(timeOutOnce),
+    });
+    expect((await shop.pay()).status).toBe(503);
+    pipe.end();
+    expect([await shop.pay(), shop.runs]).toMatchObject([{ json: { charge: 1 } }, 1]);
   });
 }

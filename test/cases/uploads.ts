@@ -85,4 +85,24 @@ export function uploadCases(open: OpenShop, platform: Platform) {
     });
     expect(shop.runs).toBe(0);
   });
+
+  test('several files count by field, whatever the order of the fields', async () => {
+    const shop = await open(
+      platform === 'express'
+        ? { outer: [UseInterceptors(express.AnyFilesInterceptor())] }
+        : { configure: (app) => app.register(multipart, { attachFieldsToBody: true }) },
+    );
+    const pay = (...files: string[]) => {
+      const part = ([name, bytes]: string) =>
+        `--b\r\nContent-Disposition: form-data; name="${name}"; filename="f"\r\n\r\n${bytes}\r\n`;
+      const headers = { 'content-type': 'multipart/form-data; boundary=b' };
+      return shop.pay({ headers, body: `${files.map(part).join('')}--b--\r\n` });
+    };
+    await pay('a1', 'a2', 'b3');
+    expect([
+      await pay('b3', 'a1', 'a2'),
+      await pay('a1', 'a4', 'b3'),
+      await pay('a2', 'a1', 'b3'),
+    ]).toMatchObject([{ replayed: true }, { status: 422 }, { status: 422 }]);
+  });
 }

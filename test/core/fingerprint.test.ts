@@ -128,3 +128,17 @@ test.each([
 ])('content that it cannot see is refused, not ignored: %s', (name, value) => {
   expect(() => fingerprint({ value })).toThrow(name);
 });
+
+test('private state is refused beside public state too, also in a subclass', () => {
+  class Price {
+    currency = 'EUR';
+    #cents = 45;
+    format() {
+      return `${this.#cents} ${this.currency}`;
+    }
+  }
+  class Discount extends Price {}
+  for (const payload of [new Price(), new Discount(), new Price()]) {
+    expect(() => fingerprint(payload)).toThrow('whose state is private');
+  }
+});

@@ -252,3 +252,32 @@ test('the interceptor without the decorator refuses to pretend', async () => {
   }
   expect(runs).toBe(0);
 });
+
+test.each([
+  [0, 1],
+  [1, 0],
+])(
+  'without type metadata, a body at %i and an attempt at %i both arrive',
+  async (bodyAt, attemptAt) => {
+    let runs = 0;
+    class Orders {
+      pay(...args) {
+        return [args[bodyAt], args[attemptAt].key, ++runs];
+      }
+    }
+    const { prototype } = Orders;
+    Body()(prototype, 'pay', bodyAt);
+    CurrentAttempt()(prototype, 'pay', attemptAt);
+    const descriptor = Object.getOwnPropertyDescriptor(prototype, 'pay');
+    Object.defineProperty(
+      prototype,
+      'pay',
+      Reflect.decorate([Post(), Idempotent()], prototype, 'pay', descriptor),
+    );
+    Controller()(Orders);
+    const { send } = await startApp({ controllers: [Orders] });
+    for (const _call of ['first', 'retry']) {
+      expect((await send('/', { key: 'k', body: [45] })).json).toEqual([[45], 'k', 1]);
+    }
+  },
+);

@@ -33,6 +33,7 @@ export class Exchange implements Gate, HoldObserver {
   private concluded = false;
   private handlerSetError = false;
   private streaming = false;
+  private wroteByHand = false;
   private openSources = 0;
   private unansweredBeats = 0;
   /** The work of a later route, to which the handler passed the request with `next()`. */
@@ -67,8 +68,8 @@ export class Exchange implements Gate, HoldObserver {
 
   wrote(): void {
     this.watchConnection();
-    // Code that writes by hand may see that the client has gone, and end early.
-    if (clientHasGone(this.raw) && this.openSources === 0) return this.cutShort();
+    this.wroteByHand ||= this.openSources === 0;
+    if (this.mayEndEarly()) return this.cutShort();
     const { maxResponseBytes, transaction } = this.ownership.policy;
     if (this.hold.bytes <= maxResponseBytes || transaction) return;
     void this.conclude(this.endingOf(NOT_KEPT));
@@ -97,7 +98,7 @@ export class Exchange implements Gate, HoldObserver {
       Number(declared) !== hold.bytes &&
       carriesBody(hold.status) &&
       this.request.method !== 'HEAD';
-    if (this.openSources > 0 || wrongLength) return this.cutShort();
+    if (this.openSources > 0 || wrongLength || this.mayEndEarly()) return this.cutShort();
 
     const { refusal } = this.execution;
     if (refusal?.retryAfterSeconds && refusal.getStatus() === hold.status) {
@@ -125,6 +126,11 @@ export class Exchange implements Gate, HoldObserver {
       // Fastify compresses into a stream, and drops that stream for a client who has gone.
       if (clientHasGone(this.raw)) delete this.request.headers['accept-encoding'];
     }
+  }
+
+  /** Code that writes by hand may see that the client has gone, and leave out the rest. */
+  private mayEndEarly(): boolean {
+    return this.wroteByHand && clientHasGone(this.raw);
   }
 
   private endingOf(result: Result): Ending {
