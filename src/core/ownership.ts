@@ -4,6 +4,7 @@ import type { IdempotencyEventType, Occasion } from './events.js';
 import { Lease, type LeaseHolder } from './lease.js';
 import type { Policy } from './policy.js';
 import { NOT_KEPT, type Result } from './result.js';
+import { sparingly } from './retry-queue.js';
 import type { Runtime } from './runtime.js';
 
 /** One call on one record. */
@@ -112,8 +113,9 @@ export class Ownership implements LeaseHolder {
       this.ended(await runtime.inTime(write()), saves);
     } catch (error) {
       this.emit(saves ? 'saveFailed' : 'storeUnavailable', error);
+      const again = sparingly(write);
       runtime.retries.add({
-        run: async () => this.ended(await runtime.inTime(write()), saves),
+        run: async () => this.ended(await runtime.inTime(again()), saves),
         giveUpAt: performance.now() + runtime.keepMs(this.policy),
       });
     }

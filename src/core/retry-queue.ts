@@ -10,6 +10,22 @@ const PAUSE_MS = 200;
 const PROBE_SIZE = 8;
 const CHUNK_SIZE = 256;
 
+/**
+ * The client of a hung backend keeps each copy of a write. So until a copy fails, only the
+ * 1st, 2nd, 4th, 8th… go sends another, and the rest wait for the latest.
+ */
+export function sparingly<T>(write: () => Promise<T>): () => Promise<T> {
+  let goes = 0;
+  let latest: Promise<T>;
+  return () => {
+    if (Number.isInteger(Math.log2(++goes))) {
+      latest = write();
+      latest.catch(() => (goes = 0));
+    }
+    return latest;
+  };
+}
+
 /** Repeats the writes that a backend missed, on one timer, without flooding it while it is down. */
 export class RetryQueue {
   private readonly retries = new Set<Retry>();

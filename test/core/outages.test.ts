@@ -95,6 +95,19 @@ test.each([
   },
 );
 
+test('a hung backend gets ever fewer copies of a save, and the save lands in the end', async () => {
+  const { service, faults, stateIs } = await start({ storeTimeoutMs: 1 });
+  const copies: { at: number; fail: (error: Error) => void }[] = [];
+  faults.finish = () => new Promise((_, fail) => copies.push({ at: performance.now(), fail }));
+  await service.run(call, () => 'paid');
+  await eventually(() => expect(copies).toHaveLength(5));
+  // Four rounds of 200 ms lie between these two.
+  expect(copies[4]!.at - copies[3]!.at).toBeGreaterThan(700);
+  delete faults.finish;
+  copies[4]!.fail(new Error('The connection was reset.'));
+  await stateIs('finished');
+});
+
 test('saves that always fail do not hold up the others', async () => {
   const { service, faults, stateIs } = await start();
   faults.finish = down;
