@@ -118,6 +118,21 @@ test('the scope example keeps workspaces apart', async () => {
   expect([await count('a'), await count('b'), await count('a')]).toEqual([1, 2, 1]);
 });
 
+test('the CORS example lets another origin see a replay', async () => {
+  const { send } = await startApp({
+    controllers: [Counter],
+    configure: (app) => recipe('clients.md', 'enableCors', { app }),
+  });
+  const headers = { origin: 'https://shop.example' };
+  await send('/', { key: 'k', headers });
+  const retry = await send('/', { key: 'k', headers });
+  expect(retry.replayed).toBe(true);
+  expect(retry.headers).toMatchObject({
+    'access-control-allow-origin': 'https://shop.example',
+    'access-control-expose-headers': 'Retry-After,Idempotent-Replayed',
+  });
+});
+
 test('the encryption example starts with two keys and replays', async () => {
   const IDEMPOTENCY_KEYS = [1, 2].map(() => randomBytes(32).toString('base64')).join(', ');
   const { idempotency } = await recipe('encryption.md', 'encryptionKeys', {
