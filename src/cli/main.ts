@@ -34,7 +34,7 @@ async function main(): Promise<void> {
   });
   if (values.help) return void process.stdout.write(USAGE);
   const lines = runCommands(await readInput(positionals));
-  process.stdout.write(lines.map((line) => `${line}\n`).join(''));
+  if (lines.length > 0) process.stdout.write(`${lines.join('\n')}\n`);
 }
 
 function fail(error: NodeJS.ErrnoException): void {

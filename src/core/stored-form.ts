@@ -64,14 +64,8 @@ function toJson(value: unknown, depth: number): unknown {
   if (kind === 'instance' && showsNoData(value)) throw UnsupportedData.hiding(value);
   switch (kind) {
     case 'object':
-    case 'instance': {
-      const json: Record<string, unknown> = {};
-      for (const key of Object.keys(value)) {
-        const member = toJson((value as Record<string, unknown>)[key], depth);
-        setKey(json, key.startsWith('$') ? `$${key}` : key, member);
-      }
-      return json;
-    }
+    case 'instance':
+      return objectToJson(value as Record<string, unknown>, depth);
     case 'array':
       return allToJson(value as unknown[], depth);
     case 'date':
@@ -85,6 +79,22 @@ function toJson(value: unknown, depth: number): unknown {
     case 'toJSON':
       return toJson((value as HasToJSON).toJSON(), depth);
   }
+}
+
+/** Copies only what has to change, because building a wide or irregular object is slow. */
+function objectToJson(value: Record<string, unknown>, depth: number): object {
+  const keys = Object.keys(value);
+  let isJson = true;
+  const members = keys.map((key) => {
+    const member = value[key];
+    const json = toJson(member, depth);
+    isJson &&= json === member && !key.startsWith('$');
+    return json;
+  });
+  if (isJson) return value;
+  const copy: Record<string, unknown> = {};
+  keys.forEach((key, at) => setKey(copy, key.startsWith('$') ? `$${key}` : key, members[at]));
+  return copy;
 }
 
 function allToJson(members: Iterable<unknown>, depth: number): unknown[] {
