@@ -14,16 +14,17 @@ const CHOICES = {
   platform: ['express', 'fastify'],
   body: ['200B', '50kB'],
   nest: ['12', '11'],
+  connections: ['32', '1'],
 };
 const USAGE = `Usage: npm run bench -- [options]
 
 ${Object.entries(CHOICES)
-  .map(([name, choices]) => `  --${name.padEnd(9)} ${choices.join(',')}`)
+  .map(([name, choices]) => `  --${name.padEnd(12)} ${choices.join(',')}`)
   .join('\n')}
-  --rounds    how many rounds count (default 11)
-  --job       only the jobs of the part "scale" whose title holds this text
+  --rounds       how many rounds count (default 11)
+  --job          only the jobs of the part "scale" whose title holds this text
 
-The first five take one or more of their values. The default is all of them.`;
+The first six take one or more of their values. The default is all of them.`;
 
 function refuse(problem) {
   console.error(`${problem}\n\n${USAGE}`);
@@ -70,7 +71,7 @@ if (flags.help) {
 }
 const rounds = Number(flags.rounds ?? 11);
 if (!Number.isInteger(rounds) || rounds < 1) refuse('--rounds takes a whole number, at least 1.');
-const [parts, backends, platforms, bodies, nests] = Object.keys(CHOICES).map(chosen);
+const [parts, backends, platforms, bodies, nests, connections] = Object.keys(CHOICES).map(chosen);
 
 // So that the servers' exit hooks run.
 process.on('SIGINT', () => process.exit(130));
@@ -78,7 +79,7 @@ const stores = await startStores(backends);
 try {
   await describeMachine(stores);
   for (const part of parts) {
-    await PARTS[part]({ stores, platforms, bodies, nests, rounds, job: flags.job });
+    await PARTS[part]({ stores, platforms, bodies, nests, connections, rounds, job: flags.job });
   }
   console.log(`\nDone in ${Math.round(process.uptime())} s.`);
 } finally {

@@ -5,7 +5,6 @@ import { clearStores, RIVALS } from '../stores.js';
 import { withWorkers } from '../worker.js';
 import { checkRuns, newKeys, order } from '../workload.js';
 
-const CONNECTIONS = 32;
 const BODIES = {
   '200B': { bytes: 200, requests: 2000, warmUps: 12 },
   '50kB': { bytes: 50_000, requests: 160, warmUps: 4 },
@@ -17,7 +16,7 @@ const UNGUARDED = [
 ];
 
 /** The CPU microseconds of a request in each round, for fresh keys and then for replays. */
-async function measure(apps, body, rounds) {
+async function measure(apps, body, connections, rounds) {
   const { bytes, requests, warmUps } = BODIES[body];
   const request = jsonRequest(order(bytes));
   const usedKeys = new Map();
@@ -25,7 +24,7 @@ async function measure(apps, body, rounds) {
   for (const mode of ['fresh', 'replay']) {
     const samples = await interleave(apps, { warmUps, rounds }, async (app) => {
       if (mode === 'fresh') usedKeys.set(app, newKeys(requests));
-      const { runs, cpuMicros } = await post(app, request, usedKeys.get(app), CONNECTIONS);
+      const { runs, cpuMicros } = await post(app, request, usedKeys.get(app), connections);
       const guarded = !UNGUARDED.some(({ contestant }) => contestant === app.contestant);
       checkRuns(app.contestant, runs, guarded && mode === 'replay' ? 0 : requests);
       return cpuMicros;
@@ -37,8 +36,9 @@ async function measure(apps, body, rounds) {
   return results;
 }
 
-async function compare(nest, backends, { stores, platforms, bodies, rounds }) {
-  const row = table(`Nest ${nest}: CPU added to a request, in µs`, [
+async function compare(nest, connections, backends, { stores, platforms, bodies, rounds }) {
+  const title = `Nest ${nest}, ${connections} at a time`;
+  const row = table(`${title}: CPU added to a request, in µs`, [
     'Platform',
     'Body',
     'Key',
@@ -59,7 +59,9 @@ async function compare(nest, backends, { stores, platforms, bodies, rounds }) {
     for (const body of bodies) {
       await clearStores(stores);
       const setups = [...UNGUARDED, ...guarded].map((setup) => ({ ...setup, nest, platform }));
-      const results = await withWorkers('app.js', setups, (apps) => measure(apps, body, rounds));
+      const results = await withWorkers('app.js', setups, (apps) =>
+        measure(apps, body, connections, rounds),
+      );
       for (const { mode, of } of results) {
         const added = (...who) => minus(of(...who), of('bare'));
         for (const backend of backends) {
@@ -76,7 +78,7 @@ async function compare(nest, backends, { stores, platforms, bodies, rounds }) {
       floors.push([platform, body, ...cells.map((values) => spread(values, 1))]);
     }
   }
-  const floorRow = table(`Nest ${nest}: the floor, in µs`, [
+  const floorRow = table(`${title}: the floor, in µs`, [
     'Platform',
     'Body',
     'Bare route',
@@ -88,8 +90,12 @@ async function compare(nest, backends, { stores, platforms, bodies, rounds }) {
 
 export async function http(settings) {
   const backends = Object.keys(settings.stores);
-  for (const nest of settings.nests) {
-    // What differs between the versions of Nest does not depend on the backend.
-    await compare(Number(nest), nest === settings.nests[0] ? backends : [backends[0]], settings);
-  }
+  const [nest, ...otherNests] = settings.nests.map(Number);
+  const [load, ...otherLoads] = settings.connections.map(Number);
+  await compare(nest, load, backends, settings);
+  // What differs between the versions of Nest does not depend on the backend.
+  for (const other of otherNests) await compare(other, load, [backends[0]], settings);
+  // The load matters only where a request is cheap.
+  const smallest = { ...settings, bodies: settings.bodies.slice(0, 1) };
+  for (const other of otherLoads) await compare(nest, other, backends, smallest);
 }

@@ -1,6 +1,8 @@
 import { once } from 'node:events';
+import { request } from 'node:http';
 import { connect } from 'node:http2';
-import { describe, expect, test } from '@jest/globals';
+import { text } from 'node:stream/consumers';
+import { describe, expect, jest, test } from '@jest/globals';
 import { Controller, Next, Post, Render, Res, UseInterceptors } from '@nestjs/common';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Test } from '@nestjs/testing';
@@ -49,6 +51,20 @@ describe('on Fastify', () => {
       retry.body === first.body,
       retry.headers['idempotent-replayed'],
     ]).toEqual(['charge 1', true, 'true']);
+  });
+
+  test('a request is answered under fake timers', async () => {
+    const app = await boot({});
+    const url = await app.listen(0, '127.0.0.1').then(() => app.getUrl());
+    jest.useFakeTimers({ doNotFake: ['nextTick', 'queueMicrotask'] });
+    try {
+      const sent = request(url, { method: 'POST', headers: { 'idempotency-key': 'k' } }).end();
+      const [reply] = await once(sent, 'response');
+      expect((await text(reply)).slice(0, 8)).toBe('charge 1');
+    } finally {
+      jest.useRealTimers();
+      await app.close();
+    }
   });
 
   test('HTTP/2 gets replays', async () => {

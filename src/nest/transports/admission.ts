@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { ExecutionContext } from '@nestjs/common';
 import { Observable, type Subscriber } from 'rxjs';
+import { endOfTurn } from '../../core/end-of-turn.js';
 import type { Outcome } from '../../core/engine.js';
 import { fingerprint } from '../../core/fingerprint.js';
 import type { CallerKind, Subject } from '../../core/identity.js';
@@ -89,6 +90,7 @@ export class Admission {
     const subject = { kind, operation, scope, key: key ?? randomUUID(), route };
     // Stored format: the fields of the array, and their order.
     const digest = fingerprint([...address, credentials, ...content], -1);
+    if (engine.runtime.backend.inProcess) await endOfTurn();
     const outcome = await engine.begin(subject, digest, settings);
     if (outcome.kind === 'run' && key !== undefined && !settings.scope && sessionOf(caller)) {
       outcome.ownership.afterWork = (result) =>
