@@ -1,19 +1,11 @@
-import { setImmediate } from 'node:timers';
-
-// Taken now, so that a test's fake timers do not hold up requests.
-const schedule = setImmediate;
+import { scheduler } from 'node:timers/promises';
 
 let turn: Promise<void> | undefined;
 
 /**
- * Resolves when the event loop has read all waiting input. Requests that go through each step
- * together, as they do behind a shared backend's batches, cost a busy server much less CPU.
+ * Resolves when the event loop has read all waiting input. Unlike `setImmediate`, the scheduler is
+ * left alone by the fake timers of an app's tests, under which a turn would never end.
  */
 export function endOfTurn(): Promise<void> {
-  return (turn ??= new Promise((resolve) => {
-    schedule(() => {
-      turn = undefined;
-      resolve();
-    });
-  }));
+  return (turn ??= scheduler.yield().then(() => (turn = undefined)));
 }

@@ -9,17 +9,18 @@ const PAUSE_MS = 200;
 /** A backend that is still down gets only this many calls in a round. */
 const PROBE_SIZE = 8;
 const CHUNK_SIZE = 256;
+const GOES_PER_COPY = 4;
 
 /**
- * The client of a hung backend keeps each copy of a write. So until a copy fails, only the
- * 1st, 2nd, 4th, 8th… go sends another, and the rest wait for the latest.
+ * The client of a hung backend keeps each copy of a write, and may also drop one silently. So until
+ * a copy fails, only some goes send another, and the rest wait for the latest.
  */
 export function sparingly<T>(write: () => Promise<T>): () => Promise<T> {
   let goes = 0;
   let latest: Promise<T>;
   return () => {
-    if (Number.isInteger(Math.log2(++goes))) {
-      latest = write();
+    if (goes++ % GOES_PER_COPY === 0) {
+      latest = new Promise((resolve) => resolve(write()));
       latest.catch(() => (goes = 0));
     }
     return latest;

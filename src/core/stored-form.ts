@@ -65,7 +65,7 @@ function toJson(value: unknown, depth: number): unknown {
   switch (kind) {
     case 'object':
     case 'instance':
-      return objectToJson(value as Record<string, unknown>, depth);
+      return objectToJson(value, depth);
     case 'array':
       return allToJson(value as unknown[], depth);
     case 'date':
@@ -81,20 +81,18 @@ function toJson(value: unknown, depth: number): unknown {
   }
 }
 
-/** Copies only what has to change, because building a wide or irregular object is slow. */
-function objectToJson(value: Record<string, unknown>, depth: number): object {
-  const keys = Object.keys(value);
-  let isJson = true;
-  const members = keys.map((key) => {
-    const member = value[key];
-    const json = toJson(member, depth);
-    isJson &&= json === member && !key.startsWith('$');
-    return json;
-  });
-  if (isJson) return value;
-  const copy: Record<string, unknown> = {};
-  keys.forEach((key, at) => setKey(copy, key.startsWith('$') ? `$${key}` : key, members[at]));
-  return copy;
+/** Starts from a clone, because building a wide or irregular object key by key is slow. */
+function objectToJson(value: object, depth: number): object {
+  const json: Record<string, unknown> = { ...value };
+  let needsEscapes = false;
+  for (const key of Object.keys(json)) {
+    json[key] = toJson(json[key], depth);
+    needsEscapes ||= key.startsWith('$');
+  }
+  if (!needsEscapes) return json;
+  return Object.fromEntries(
+    Object.entries(json).map(([key, member]) => [key.startsWith('$') ? `$${key}` : key, member]),
+  );
 }
 
 function allToJson(members: Iterable<unknown>, depth: number): unknown[] {

@@ -1,4 +1,5 @@
 // The order of events in an outage, step by step. test/faults has the same with real servers.
+import { sparingly } from '../../src/core/retry-queue.js';
 import { expect, test } from '@jest/globals';
 import { eventually } from '../support/eventually.js';
 import { latch, pausedWork } from '../support/latch.js';
@@ -95,17 +96,24 @@ test.each([
   },
 );
 
-test('a hung backend gets ever fewer copies of a save, and the save lands in the end', async () => {
+test('a hung backend gets few copies of a save, and the save lands in the end', async () => {
   const { service, faults, stateIs } = await start({ storeTimeoutMs: 1 });
-  const copies: { at: number; fail: (error: Error) => void }[] = [];
-  faults.finish = () => new Promise((_, fail) => copies.push({ at: performance.now(), fail }));
+  const sentAt: number[] = [];
+  faults.finish = () => new Promise(() => sentAt.push(performance.now()));
   await service.run(call, () => 'paid');
-  await eventually(() => expect(copies).toHaveLength(5));
+  await eventually(() => expect(sentAt).toHaveLength(3));
   // Four rounds of 200 ms lie between these two.
-  expect(copies[4]!.at - copies[3]!.at).toBeGreaterThan(700);
+  expect(sentAt[2]! - sentAt[1]!).toBeGreaterThan(700);
   delete faults.finish;
-  copies[4]!.fail(new Error('The connection was reset.'));
   await stateIs('finished');
+});
+
+test('each go of a write that throws at once is a failure of its own', async () => {
+  let goes = 0;
+  const again = sparingly(() => {
+    throw new Error(`go ${++goes}`);
+  });
+  for (const go of [1, 2, 3]) await expect(again()).rejects.toThrow(`go ${go}`);
 });
 
 test('saves that always fail do not hold up the others', async () => {

@@ -19,3 +19,16 @@ test("data that looks like a tag or a prototype stays the user's data", () => {
 test('an invalid date stays one', () => {
   expect((decodeValue(encodeValue(new Date(Number.NaN))) as Date).getTime()).toBeNaN();
 });
+
+test('each member is stored as it was at its one reading', () => {
+  let reads = 0;
+  const reused = { n: 0 };
+  const item = (n: number) => ({ toJSON: () => Object.assign(reused, { n }) });
+  const value = {
+    get id() {
+      return ++reads;
+    },
+    items: [item(1), item(2)],
+  };
+  expect(encodeValue(value)).toBe('{"id":1,"items":[{"n":1},{"n":2}]}');
+});

@@ -1,4 +1,5 @@
 import type { Pool } from 'pg';
+import { endOfTurn } from '../../core/end-of-turn.js';
 import { withConnection, type Query } from './connection.js';
 import { encodeBatch, groupOf, isWellFormed, type Item } from './items.js';
 import type { Names } from './names.js';
@@ -61,7 +62,7 @@ export class BatchQueue {
   private schedule(): void {
     if (this.scheduled || this.waiting.size === 0) return;
     this.scheduled = true;
-    setImmediate(() => {
+    void endOfTurn().then(() => {
       this.scheduled = false;
       while (this.waiting.size > 0 && this.inFlight < MAX_BATCHES_IN_FLIGHT) {
         const calls = this.takeBatch();

@@ -1,4 +1,4 @@
-import { setImmediate } from 'node:timers';
+import { endOfTurn } from '../../core/end-of-turn.js';
 import type { Connection } from './connection.js';
 import { bytesOf, CLAIM, encodeSteps, SCRIPT, SCRIPT_SHA, type Step } from './script.js';
 
@@ -52,7 +52,7 @@ export class StepQueue {
       void this.send(batch);
     } else if (!this.flushDue) {
       this.flushDue = true;
-      setImmediate(this.flush);
+      void endOfTurn().then(this.flush);
     }
   }
 

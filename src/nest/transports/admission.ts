@@ -90,6 +90,7 @@ export class Admission {
     const subject = { kind, operation, scope, key: key ?? randomUUID(), route };
     // Stored format: the fields of the array, and their order.
     const digest = fingerprint([...address, credentials, ...content], -1);
+    // Requests that take each step together, as behind a shared backend's batches, cost less CPU.
     if (engine.runtime.backend.inProcess) await endOfTurn();
     const outcome = await engine.begin(subject, digest, settings);
     if (outcome.kind === 'run' && key !== undefined && !settings.scope && sessionOf(caller)) {
