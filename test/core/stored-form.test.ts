@@ -32,3 +32,11 @@ test('each member is stored as it was at its one reading', () => {
   };
   expect(encodeValue(value)).toBe('{"id":1,"items":[{"n":1},{"n":2}]}');
 });
+
+test('every character is written as JSON writes it, in a key and in a value', () => {
+  const objects = Array.from({ length: 2 ** 16 }, (_, code) => {
+    const text = `a${String.fromCharCode(code)}`;
+    return { [text]: text };
+  });
+  expect(encodeValue(objects) === JSON.stringify(objects)).toBe(true);
+});
