@@ -2,6 +2,7 @@ import { expect, test } from '@jest/globals';
 import { Controller, Post, UseGuards } from '@nestjs/common';
 import { Idempotent } from 'nestjs-idempotency-keys';
 import { startApp, type AppSetup } from '../support/app.js';
+import { eventually } from '../support/eventually.js';
 import { pausedWork } from '../support/latch.js';
 import type { OpenShop } from '../support/shop.js';
 
@@ -269,6 +270,21 @@ export function keyCases(open: OpenShop, setup: () => AppSetup) {
     expect(shop.runs).toBe(0);
     expect((await shop.pay({ body: undefined })).status).toBe(200);
     expect((await shop.pay({ body: undefined })).replayed).toBe(true);
+  });
+
+  test.each([
+    ['has arrived whole', (raw) => eventually(() => expect(raw.complete).toBe(true))],
+    ['a guard has used up', (raw) => raw.toArray()],
+  ])('a chunked body that %s gets 415, unless it is empty', async (_name, wait) => {
+    const canActivate = async (context) => {
+      const [request] = context.getArgs();
+      await wait(request.raw ?? request);
+      return true;
+    };
+    const shop = await open({ configure: passXmlUnread, outer: [UseGuards({ canActivate })] });
+    const headers = { ...xml.headers, 'transfer-encoding': 'chunked' };
+    expect((await shop.pay({ ...xml, headers })).status).toBe(415);
+    expect((await shop.pay({ body: '', headers })).status).toBe(200);
   });
 
   test('a body that middleware only made up does not stand for the one that was sent', async () => {

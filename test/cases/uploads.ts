@@ -1,9 +1,10 @@
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { buffer } from 'node:stream/consumers';
 import multipart from '@fastify/multipart';
 import { afterAll, describe, expect, test } from '@jest/globals';
-import { BadRequestException, UseInterceptors, UsePipes } from '@nestjs/common';
+import { BadRequestException, UseGuards, UseInterceptors, UsePipes } from '@nestjs/common';
 import * as express from '@nestjs/platform-express';
 import * as fastify from '@nestjs/platform-fastify';
 import type { Platform } from '../support/app.js';
@@ -84,6 +85,29 @@ export function uploadCases(open: OpenShop, platform: Platform) {
       code: 'PAYLOAD_UNSUPPORTED',
     });
     expect(shop.runs).toBe(0);
+  });
+
+  const leaving = (fields: (bytes: Buffer) => object): ShopSetup => {
+    const canActivate = async (context) => {
+      const [request] = context.getArgs();
+      return Object.assign(request, fields(await buffer(request.raw ?? request)));
+    };
+    return { outer: [UseGuards({ canActivate })], configure: (app) => app.register?.(multipart) };
+  };
+
+  test('an upload that went to remote storage gets 415', async () => {
+    const file = { fieldname: 'receipt', originalname: 'a.txt', location: 'bucket/a' };
+    const shop = await open(leaving(() => ({ body: {}, file })));
+    expect([(await shop.pay(form('one', 'AAAA'))).status, shop.runs]).toEqual([415, 0]);
+  });
+
+  test('a form that was read as bytes is compared by them', async () => {
+    const shop = await open(leaving((body) => ({ body })));
+    await shop.pay(form('one', 'AAAA'));
+    expect([
+      await shop.pay(form('one', 'AAAA')),
+      await shop.pay(form('one', 'AAAB')),
+    ]).toMatchObject([{ replayed: true }, { status: 422 }]);
   });
 
   test('several files count by field, whatever the order of the fields', async () => {
