@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+import { request as post } from 'node:http';
 import { expect, test } from '@jest/globals';
 import { Controller, Post, UseGuards } from '@nestjs/common';
 import { Idempotent } from 'nestjs-idempotency-keys';
@@ -81,8 +83,8 @@ export function keyCases(open: OpenShop, setup: () => AppSetup) {
     expect(shop.runs).toBe(2);
   });
 
-  test('the header option names the header in any letter case', async () => {
-    const shop = await open({ options: { header: 'X-Request-KEY' } });
+  test('the header option names the header in any letter case, with spaces around', async () => {
+    const shop = await open({ options: { header: ' X-Request-KEY ' } });
     expect((await shop.pay()).json.message).toContain('X-Request-KEY');
     await shop.pay({ headers: { 'x-request-key': 'a' } });
     expect((await shop.pay({ key: 'other', headers: { 'X-REQUEST-KEY': 'a' } })).replayed).toBe(
@@ -285,6 +287,16 @@ export function keyCases(open: OpenShop, setup: () => AppSetup) {
     const headers = { ...xml.headers, 'transfer-encoding': 'chunked' };
     expect((await shop.pay({ ...xml, headers })).status).toBe(415);
     expect((await shop.pay({ body: '', headers })).status).toBe(200);
+  });
+
+  test('a chunked body that is still on its way gets 415', async () => {
+    const shop = await open({ configure: passXmlUnread });
+    const headers = { ...xml.headers, 'idempotency-key': 'k', 'transfer-encoding': 'chunked' };
+    const sent = post(`${shop.url}/pay`, { method: 'POST', headers, agent: false });
+    sent.flushHeaders();
+    const [{ statusCode }] = await once(sent, 'response');
+    sent.destroy();
+    expect([statusCode, shop.runs]).toEqual([415, 0]);
   });
 
   test('a body that middleware only made up does not stand for the one that was sent', async () => {

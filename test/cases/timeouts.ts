@@ -163,19 +163,29 @@ export function timeoutCases(open: OpenShop) {
     expect(await shop.pay()).toMatchObject({ status: 408, replayed: true });
   });
 
-  test('a handler does not start after middleware has answered during its pipe', async () => {
-    const pipe = pausedWork();
-    let requests = 0;
-    const timeOutOnce = (_request, response, next) => {
-      if (requests++ === 0) void pipe.started.then(() => response.writeHead(503).end());
-      next();
-    };
-    const shop = await open({
-      outer: [UsePipes({ transform: (value) => pipe.run().then(() => value) })],
-      configure: (app) => app.use(timeOutOnce),
-    });
-    expect((await shop.pay()).status).toBe(503);
-    pipe.end();
-    expect([await shop.pay(), shop.runs]).toMatchObject([{ json: { charge: 1 } }, 1]);
-  });
+  test.each([
+    ['returns its reply', {}],
+    [
+      'sends its own',
+      { response: Res(), handler: ({ response, run }) => void response.send({ charge: run }) },
+    ],
+  ])(
+    'a handler that %s does not start after middleware has answered during its pipe',
+    async (_name, way) => {
+      const pipe = pausedWork();
+      let requests = 0;
+      const timeOutOnce = (_request, response, next) => {
+        if (requests++ === 0) void pipe.started.then(() => response.writeHead(503).end());
+        next();
+      };
+      const shop = await open({
+        ...way,
+        outer: [UsePipes({ transform: (value) => pipe.run().then(() => value) })],
+        configure: (app) => app.use(timeOutOnce),
+      });
+      expect((await shop.pay()).status).toBe(503);
+      pipe.end();
+      expect([await shop.pay(), shop.runs]).toMatchObject([{ json: { charge: 1 } }, 1]);
+    },
+  );
 }

@@ -125,6 +125,23 @@ test('saves that always fail do not hold up the others', async () => {
   await stateIs('finished');
 });
 
+test('a handler does not start after middleware has answered during its claim', async () => {
+  const claim = pausedWork();
+  let requests = 0;
+  const timeOutOnce = (_request, response, next) => {
+    if (requests++ === 0) void claim.started.then(() => response.writeHead(503).end());
+    next();
+  };
+  const { shop, faults, answered } = await start({ storeTimeoutMs: 20_000 }, (app) =>
+    app.use(timeOutOnce),
+  );
+  faults.claim = (apply) => claim.run().then(apply);
+  expect((await shop.pay()).status).toBe(503);
+  claim.end();
+  await eventually(() => expect(answered).toEqual(['claim', 'release']));
+  expect([await shop.pay(), shop.runs]).toMatchObject([{ json: { charge: 1 } }, 1]);
+});
+
 test.each([undefined, {}])('the reply is held until it is saved (session: %p)', async (session) => {
   const configure = (app) =>
     app.use((request, _response, next) => ((request.session = session), next()));

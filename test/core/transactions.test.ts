@@ -194,6 +194,17 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     expect([await shop.pay(), ledger.rows]).toMatchObject([NOT_COMMITTED, []]);
   });
 
+  test('nor does a reply that is shorter than it says', async () => {
+    const { shop, ledger } = await start({
+      platform,
+      handler: (visit) => (
+        insert(visit),
+        new StreamableFile(Readable.from(['paid']), { length: 9 })
+      ),
+    });
+    expect([await shop.pay(), ledger.rows]).toMatchObject([NOT_COMMITTED, []]);
+  });
+
   test('a request that a pipe rejects opens no transaction, and leaves its key free', async () => {
     let rejecting = true;
     const transform = (value) => (rejecting ? down() : value);
