@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { createReadStream } from 'node:fs';
 import { PassThrough, Readable } from 'node:stream';
 import { gunzipSync } from 'node:zlib';
 import compress from '@fastify/compress';
@@ -287,6 +288,14 @@ export function replyCases(open: OpenShop, platform: Platform) {
     await shop.pay({ body: { size: 1000 } });
     expect((await shop.pay({ body: { size: 1000 } })).replayed).toBe(true);
     expect(shop.runs).toBe(3);
+  });
+
+  test('a file that cannot be opened is not saved as an empty one', async () => {
+    const shop = await open({
+      handler: () => new StreamableFile(createReadStream('no-such-receipt')),
+    });
+    const statuses = [(await shop.pay()).status, (await settled(shop)).status];
+    expect([Math.min(...statuses) >= 400, shop.runs]).toEqual([true, 1]);
   });
 
   async function* breaking() {

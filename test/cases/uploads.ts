@@ -110,6 +110,14 @@ export function uploadCases(open: OpenShop, platform: Platform) {
     ]).toMatchObject([{ replayed: true }, { status: 422 }]);
   });
 
+  test("a field that only looks like a parser's part is compared whole", async () => {
+    const shop = await open(
+      leaving((bytes) => ({ body: { note: { type: 'field', value: 1, bytes } } })),
+    );
+    await shop.pay(form('one', 'AAAA'));
+    expect((await shop.pay(form('one', 'AAAB'))).status).toBe(422);
+  });
+
   test('several files count by field, whatever the order of the fields', async () => {
     const shop = await open(
       platform === 'express'
