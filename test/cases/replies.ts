@@ -24,6 +24,7 @@ import type { Answer } from '../support/client.js';
 import { eventually } from '../support/eventually.js';
 import { piping } from '../support/interceptors.js';
 import type { OpenShop, Shop, ShopSetup } from '../support/shop.js';
+import { settled } from './outcomes.js';
 
 class Card {
   last4 = '4242';

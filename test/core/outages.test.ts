@@ -157,3 +157,11 @@ test.each([undefined, {}])('the reply is held until it is saved (session: %p)', 
   await first;
   expect(order).toEqual(['saved', 'replied']);
 });
+
+test('by default a claim is kept for a week, even if ttlMs is shorter', async () => {
+  const { service, faults } = await start({ ttlMs: 1000 });
+  const kept: number[] = [];
+  faults.claim = (apply, { keepMs }) => (kept.push(keepMs), apply());
+  await service.run(call, () => 'paid');
+  expect(kept).toEqual([604_800_000]);
+});
