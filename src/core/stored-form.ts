@@ -52,22 +52,11 @@ function setKey(target: Record<string, unknown>, key: string, value: unknown): v
     });
 }
 
-/** What JSON escapes. */
-// oxlint-disable-next-line no-control-regex
-const SPECIAL = /["\\\0-\x1f\ud800-\udfff]/;
-
-function quoted(text: string): string {
-  return SPECIAL.test(text) ? JSON.stringify(text) : `"${text}"`;
-}
-
-/** Writes text at once, because a copy of a wide or irregular object is slow to build. */
-function toJson(value: unknown, depth: number): string {
-  if (typeof value === 'string') return quoted(value);
-  if (value === null || typeof value === 'boolean') return String(value);
-  if (typeof value === 'number')
-    return Number.isFinite(value) ? `${value}` : `{"$number":"${value}"}`;
-  if (value === undefined) return '{"$undefined":0}';
-  if (typeof value === 'bigint') return `{"$bigint":"${value}"}`;
+function toJson(value: unknown, depth: number): unknown {
+  if (value === null || typeof value === 'string' || typeof value === 'boolean') return value;
+  if (typeof value === 'number') return Number.isFinite(value) ? value : { $number: String(value) };
+  if (value === undefined) return { $undefined: 0 };
+  if (typeof value === 'bigint') return { $bigint: String(value) };
   if (typeof value !== 'object') throw UnsupportedData.holding(typeof value);
 
   checkDepth(++depth);
@@ -76,32 +65,32 @@ function toJson(value: unknown, depth: number): string {
   switch (kind) {
     case 'object':
     case 'instance': {
-      let json = '';
+      const json: Record<string, unknown> = {};
       for (const key of Object.keys(value)) {
         const member = toJson((value as Record<string, unknown>)[key], depth);
-        json += `${json && ','}${quoted(key.startsWith('$') ? `$${key}` : key)}:${member}`;
+        setKey(json, key.startsWith('$') ? `$${key}` : key, member);
       }
-      return `{${json}}`;
+      return json;
     }
     case 'array':
       return allToJson(value as unknown[], depth);
     case 'date':
-      return `{"$date":${toJson((value as Date).getTime(), depth)}}`;
+      return { $date: toJson((value as Date).getTime(), depth) };
     case 'bytes':
-      return `{"$bytes":"${Buffer.from(value as Uint8Array).toString('base64')}"}`;
+      return { $bytes: Buffer.from(value as Uint8Array).toString('base64') };
     case 'map':
-      return `{"$map":${allToJson(value as Map<unknown, unknown>, depth - 1)}}`;
+      return { $map: allToJson(value as Map<unknown, unknown>, depth - 1) };
     case 'set':
-      return `{"$set":${allToJson(value as Set<unknown>, depth)}}`;
+      return { $set: allToJson(value as Set<unknown>, depth) };
     case 'toJSON':
       return toJson((value as HasToJSON).toJSON(), depth);
   }
 }
 
-function allToJson(members: Iterable<unknown>, depth: number): string {
-  const json: string[] = [];
+function allToJson(members: Iterable<unknown>, depth: number): unknown[] {
+  const json: unknown[] = [];
   for (const member of members) json.push(toJson(member, depth));
-  return `[${json.join(',')}]`;
+  return json;
 }
 
 function fromJson(json: unknown): unknown {
@@ -119,7 +108,7 @@ function fromJson(json: unknown): unknown {
 
 /** Throws if the value is not plain data. */
 export function encodeValue(value: unknown): string {
-  return toJson(value, 0);
+  return JSON.stringify(toJson(value, 0));
 }
 
 export function decodeValue(text: string): unknown {
