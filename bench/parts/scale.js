@@ -23,8 +23,8 @@ const exchange = (contestant, requestOf) => (setup, bytes) =>
     return app.ask('stopWatching');
   });
 
-const scenario = (name) => (setup, size) =>
-  withWorkers('scenario.js', [setup], ([worker]) => worker.ask(name, size));
+const scenario = (name, variant) => (setup, size) =>
+  withWorkers('scenario.js', [setup], ([worker]) => worker.ask(name, size, variant));
 
 /** The caller has the thread throughout, so there is no event loop to stall. */
 const synchronous = (name) => async (setup, size) => ({
@@ -35,6 +35,11 @@ const synchronous = (name) => async (setup, size) => ({
 const orderRequest = (bytes) => jsonRequest(order(bytes));
 const MEMORY = ['memory'];
 
+const documentJobs = (name, unit, size, shape) => [
+  [`${name}, ${unit}`, size, MEMORY, scenario('document', shape)],
+  [`${name}, one \`JSON.parse\``, size, MEMORY, scenario('parse', shape)],
+];
+
 /** The title, the larger size, the backends, and how to measure it. */
 const JOBS = [
   ['`IdempotencyStore`, calls', 1e6, MEMORY, synchronous('store')],
@@ -44,9 +49,9 @@ const JOBS = [
   ['Upload and reply, bare route', 5e6, MEMORY, exchange('bare', uploadRequest)],
   ['JSON body and reply, bytes', 5e6, MEMORY, exchange('ours', orderRequest)],
   ['JSON body and reply, bare route', 5e6, MEMORY, exchange('bare', orderRequest)],
-  ['Wide JSON, keys of one object', 100_000, MEMORY, scenario('wide')],
-  ['Deep JSON, chains of 190 levels', 1000, MEMORY, scenario('deep')],
-  ['Irregular JSON, rows of different shapes', 50_000, MEMORY, scenario('shapes')],
+  ...documentJobs('Wide JSON', 'keys of one object', 100_000, 'wide'),
+  ...documentJobs('Deep JSON', 'chains of 190 levels', 1000, 'deep'),
+  ...documentJobs('Irregular JSON', 'rows of different shapes', 50_000, 'irregular'),
   ['Waiters on one key', 10_000, BACKENDS, scenario('waiters')],
   ['Transactions, 256 in flight', 10_000, ['postgres'], scenario('transactions')],
   ['`listUnknown`, records', 1e6, BACKENDS, scenario('listUnknown')],

@@ -9,21 +9,12 @@ const internal = (path) => load.resolve(OURS).replace(/index\.js$/, path);
 const times = (count, make) => Array.from({ length: count }, (_, at) => make(at));
 const scrambled = (at) => (Math.imul(at, 2_654_435_761) >>> 0).toString(36);
 
-/** The value is both payload and result, of a fresh call and of its replay. */
-async function document(made) {
-  const service = await openService();
-  const text = JSON.stringify(made);
-  const payload = JSON.parse(text);
-  const call = () => service.run({ scope: 'import', key: 'k', payload }, () => payload);
-  let replayed;
-  const measured = await watch(async () => {
-    await call();
-    await sleep(1);
-    replayed = await call();
-  });
-  assert.ok(JSON.stringify(replayed) === text);
-  return measured;
-}
+const DOCUMENTS = {
+  wide: (keys) => Object.fromEntries(times(keys, (at) => [`k${scrambled(at)}`, at])),
+  deep: (chains) => times(chains, (at) => times(190, String).reduce((inner) => ({ inner }), at)),
+  irregular: (rows) =>
+    times(rows, (at) => ({ [`z${scrambled(at)}`]: at, név: 'Ünal 商店', id: at })),
+};
 
 /** Straight into the backend, which is the quickest way to a million records. */
 async function fill(backend, count, { lifeMs, result }) {
@@ -100,13 +91,27 @@ const SCENARIOS = {
     return { ms, bytes: Number(stderr) * 1024 };
   },
 
-  wide: (keys) => document(Object.fromEntries(times(keys, (at) => [`k${scrambled(at)}`, at]))),
+  /** The value is both payload and result, of a fresh call and of its replay. */
+  async document(size, shape) {
+    const service = await openService();
+    const text = JSON.stringify(DOCUMENTS[shape](size));
+    const payload = JSON.parse(text);
+    const call = () => service.run({ scope: 'import', key: 'k', payload }, () => payload);
+    let replayed;
+    const measured = await watch(async () => {
+      await call();
+      await sleep(1);
+      replayed = await call();
+    });
+    assert.ok(JSON.stringify(replayed) === text);
+    return measured;
+  },
 
-  deep: (chains) =>
-    document(times(chains, (at) => times(190, String).reduce((inner) => ({ inner }), at))),
-
-  shapes: (rows) =>
-    document(times(rows, (at) => ({ [`z${scrambled(at)}`]: at, név: 'Ünal 商店', id: at }))),
+  /** What the app has already spent on such a value, if it came as JSON. */
+  parse(size, shape) {
+    const text = JSON.stringify(DOCUMENTS[shape](size));
+    return watch(() => JSON.parse(text));
+  },
 
   async waiters(count) {
     const service = await openService();

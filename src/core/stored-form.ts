@@ -54,7 +54,10 @@ function setKey(target: Record<string, unknown>, key: string, value: unknown): v
 
 function toJson(value: unknown, depth: number): unknown {
   if (value === null || typeof value === 'string' || typeof value === 'boolean') return value;
-  if (typeof value === 'number') return Number.isFinite(value) ? value : { $number: String(value) };
+  if (typeof value === 'number') {
+    // Adding 0 turns -0 into 0, as JSON does.
+    return Number.isFinite(value) ? value + 0 : { $number: String(value) };
+  }
   if (value === undefined) return { $undefined: 0 };
   if (typeof value === 'bigint') return { $bigint: String(value) };
   if (typeof value !== 'object') throw UnsupportedData.holding(typeof value);
@@ -106,12 +109,22 @@ function fromJson(json: unknown): unknown {
   return value;
 }
 
+function revived(json: unknown, text: string): unknown {
+  return text.includes('"$') ? fromJson(json) : json;
+}
+
 /** Throws if the value is not plain data. */
 export function encodeValue(value: unknown): string {
   return JSON.stringify(toJson(value, 0));
 }
 
+/** Also gives the copy that `decodeValue` would make of the text, without parsing it. */
+export function encodeAndCopy(value: unknown): { text: string; copy: unknown } {
+  const json = toJson(value, 0);
+  const text = JSON.stringify(json);
+  return { text, copy: revived(json, text) };
+}
+
 export function decodeValue(text: string): unknown {
-  const json: unknown = JSON.parse(text);
-  return text.includes('"$') ? fromJson(json) : json;
+  return revived(JSON.parse(text), text);
 }

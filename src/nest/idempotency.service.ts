@@ -1,6 +1,7 @@
 import { Inject, Injectable, type HttpException } from '@nestjs/common';
 import { isObservable, lastValueFrom, type Observable } from 'rxjs';
 import type { Attempt as AttemptOf } from '../core/attempt.js';
+import { pauseAfterSlowStep } from '../core/end-of-turn.js';
 import type { Outcome } from '../core/engine.js';
 import type { IdempotencyEvent, IdempotencyEventType, Listener } from '../core/events.js';
 import { fingerprint } from '../core/fingerprint.js';
@@ -85,7 +86,7 @@ export class IdempotencyService {
     }
     const result = resultOf('value', value);
     if (!(await execution.conclude({ kind: 'result', result }))) throw notCommitted();
-    return (result.kind === 'value' ? decodeValue(result.text) : value) as StoredForm<Settled<T>>;
+    return (result.kind === 'value' ? result.copy : value) as StoredForm<Settled<T>>;
   }
 
   /** The first step of `run`, by hand. After `kind: 'run'`, call `finish` or `release`. */
@@ -157,6 +158,7 @@ export class IdempotencyService {
     }
     if (call.transaction) this.context.checkTransactions(where);
 
+    const startedAt = performance.now();
     let content: string;
     try {
       content = fingerprint(call.payload);
@@ -164,7 +166,13 @@ export class IdempotencyService {
       throw payloadError(error);
     }
     const subject = { kind: 'service', operation: '', scope, key, route: '' } as const;
-    return this.context.engine.begin(subject, content, override(this.context.policy, call));
+    // The claim does not wait for the pause, so that calls claim in the order they were made.
+    const outcome = this.context.engine.begin(
+      subject,
+      content,
+      override(this.context.policy, call),
+    );
+    return pauseAfterSlowStep(startedAt)?.then(() => outcome) ?? outcome;
   }
 
   private end(attempt: AttemptOf): Ownership | undefined {

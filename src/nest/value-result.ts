@@ -1,13 +1,17 @@
 import { HttpException } from '@nestjs/common';
 import { NOT_KEPT, type Encoded } from '../core/result.js';
-import { decodeValue, encodeValue } from '../core/stored-form.js';
+import { decodeValue, encodeAndCopy } from '../core/stored-form.js';
 import { isDefiniteError } from './exceptions.js';
 import type { Ending } from './execution.js';
 
 /** What cannot be stored is not kept: the work has run, so this must not throw. */
-export function resultOf(kind: Encoded['kind'], value: unknown): Encoded | typeof NOT_KEPT {
+export function resultOf(
+  kind: Encoded['kind'],
+  value: unknown,
+): (Encoded & { copy: unknown }) | typeof NOT_KEPT {
   try {
-    return { kind, text: encodeValue(value) };
+    const { text, copy } = encodeAndCopy(value);
+    return { kind, text, copy };
   } catch {
     return NOT_KEPT;
   }

@@ -7,6 +7,7 @@ import { startApp, type AppSetup } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
 import { pausedWork } from '../support/latch.js';
 import type { OpenShop } from '../support/shop.js';
+import { raw } from './outcomes.js';
 
 /** Signs in whoever the `x-user` header describes. */
 const signIn = UseGuards({
@@ -275,12 +276,11 @@ export function keyCases(open: OpenShop, setup: () => AppSetup) {
   });
 
   test.each([
-    ['has arrived whole', (raw) => eventually(() => expect(raw.complete).toBe(true))],
-    ['a guard has used up', (raw) => raw.toArray()],
+    ['has arrived whole', (message) => eventually(() => expect(message.complete).toBe(true))],
+    ['a guard has used up', (message) => message.toArray()],
   ])('a chunked body that %s gets 415, unless it is empty', async (_name, wait) => {
     const canActivate = async (context) => {
-      const [request] = context.getArgs();
-      await wait(request.raw ?? request);
+      await wait(raw(context.getArgByIndex(0)));
       return true;
     };
     const shop = await open({ configure: passXmlUnread, outer: [UseGuards({ canActivate })] });

@@ -12,7 +12,7 @@ import {
   throwError,
   timeout,
 } from 'rxjs';
-import { piping, timeoutOn } from '../support/interceptors.js';
+import { piping, timeoutOn, timeOutOnce } from '../support/interceptors.js';
 import { latch, pausedWork } from '../support/latch.js';
 import type { Call, OpenShop } from '../support/shop.js';
 import { declined, failing, settled } from './outcomes.js';
@@ -63,13 +63,7 @@ export function timeoutCases(open: OpenShop) {
     'a %i from a timeout in middleware is not saved either',
     async (status) => {
       const work = pausedWork();
-      let timedOut = false;
-      const timeOutOnce = (_request, response, next) => {
-        if (!timedOut) void work.started.then(() => response.writeHead(status).end());
-        timedOut = true;
-        next();
-      };
-      const shop = await open({ handler: work.run, configure: (app) => app.use(timeOutOnce) });
+      const shop = await open({ handler: work.run, configure: timeOutOnce(work, status) });
       expect((await shop.pay()).status).toBe(status);
       expect((await shop.pay()).code).toBe('IN_PROGRESS');
       work.end();
@@ -124,12 +118,12 @@ export function timeoutCases(open: OpenShop) {
     const work = pausedWork();
     let tries = 0;
     const late = from(work.started).pipe(switchMap(() => throwError(() => new Error('Timeout'))));
-    const timeOutOnce = (handled) =>
+    const loseFirstTry = (handled) =>
       defer(() =>
         tries++ === 0 ? handled.pipe(raceWith(late)) : (setImmediate(work.end), handled),
       );
     const shop = await open({
-      outer: [UseInterceptors(piping(retry(1)), piping(timeOutOnce))],
+      outer: [UseInterceptors(piping(retry(1)), piping(loseFirstTry))],
       route: { allowRetry: () => true },
       handler: () => work.run().then(() => 'paid'),
     });
@@ -173,15 +167,10 @@ export function timeoutCases(open: OpenShop) {
     'a handler that %s does not start after middleware has answered during its pipe',
     async (_name, way) => {
       const pipe = pausedWork();
-      let requests = 0;
-      const timeOutOnce = (_request, response, next) => {
-        if (requests++ === 0) void pipe.started.then(() => response.writeHead(503).end());
-        next();
-      };
       const shop = await open({
         ...way,
         outer: [UsePipes({ transform: (value) => pipe.run().then(() => value) })],
-        configure: (app) => app.use(timeOutOnce),
+        configure: timeOutOnce(pipe),
       });
       expect((await shop.pay()).status).toBe(503);
       pipe.end();

@@ -9,6 +9,7 @@ import * as express from '@nestjs/platform-express';
 import * as fastify from '@nestjs/platform-fastify';
 import type { Platform } from '../support/app.js';
 import type { OpenShop, ShopSetup } from '../support/shop.js';
+import { raw } from './outcomes.js';
 
 function form(boundary: string, content: string, note = 'lunch') {
   const part = (disposition, text) =>
@@ -90,7 +91,7 @@ export function uploadCases(open: OpenShop, platform: Platform) {
   const leaving = (fields: (bytes: Buffer) => object): ShopSetup => {
     const canActivate = async (context) => {
       const [request] = context.getArgs();
-      return Object.assign(request, fields(await buffer(request.raw ?? request)));
+      return Object.assign(request, fields(await buffer(raw(request))));
     };
     return { outer: [UseGuards({ canActivate })], configure: (app) => app.register?.(multipart) };
   };

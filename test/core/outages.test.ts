@@ -1,7 +1,8 @@
 // The order of events in an outage, step by step. test/faults has the same with real servers.
-import { sparingly } from '../../src/core/retry-queue.js';
 import { expect, test } from '@jest/globals';
+import { sparingly } from '../../src/core/retry-queue.js';
 import { eventually } from '../support/eventually.js';
+import { timeOutOnce } from '../support/interceptors.js';
 import { latch, pausedWork } from '../support/latch.js';
 import { call, crash, down, never, start } from './tampering.js';
 
@@ -127,14 +128,7 @@ test('saves that always fail do not hold up the others', async () => {
 
 test('a handler does not start after middleware has answered during its claim', async () => {
   const claim = pausedWork();
-  let requests = 0;
-  const timeOutOnce = (_request, response, next) => {
-    if (requests++ === 0) void claim.started.then(() => response.writeHead(503).end());
-    next();
-  };
-  const { shop, faults, answered } = await start({ storeTimeoutMs: 20_000 }, (app) =>
-    app.use(timeOutOnce),
-  );
+  const { shop, faults, answered } = await start({ storeTimeoutMs: 20_000 }, timeOutOnce(claim));
   faults.claim = (apply) => claim.run().then(apply);
   expect((await shop.pay()).status).toBe(503);
   claim.end();

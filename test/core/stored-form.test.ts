@@ -1,6 +1,7 @@
+import { inspect } from 'node:util';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { decodeValue, encodeValue } from '../../src/core/stored-form.js';
+import { decodeValue, encodeAndCopy, encodeValue } from '../../src/core/stored-form.js';
 import { plainData } from '../support/plain-data.js';
 
 test('plain data comes back as it went in', () => {
@@ -8,6 +9,31 @@ test('plain data comes back as it went in', () => {
     fc.property(plainData, (value) => expect(decodeValue(encodeValue(value))).toEqual(value)),
     { seed: 2, numRuns: 3000 },
   );
+});
+
+test('the copy made while encoding is what a replay decodes', () => {
+  class Money {
+    cents = -0;
+    note = undefined;
+  }
+  const other = fc.constantFrom(-0, new Money(), { toJSON: () => [-0] }, Array(2), '"$');
+  fc.assert(
+    fc.property(fc.array(fc.oneof(plainData, other), { maxLength: 2 }), (value) => {
+      const { text, copy } = encodeAndCopy(value);
+      expect([text, inspect(copy, { depth: null })]).toEqual([
+        encodeValue(value),
+        inspect(decodeValue(text), { depth: null }),
+      ]);
+    }),
+    { seed: 3, numRuns: 3000 },
+  );
+});
+
+test.each([{}, { at: new Date(0) }])('the copy shares no object with its source: %p', (more) => {
+  const value = { lines: [{ cents: 1 }], ...more };
+  const { copy } = encodeAndCopy(value);
+  value.lines[0].cents = 2;
+  expect(copy).toEqual({ lines: [{ cents: 1 }], ...more });
 });
 
 test("data that looks like a tag or a prototype stays the user's data", () => {

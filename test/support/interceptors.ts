@@ -23,3 +23,13 @@ export function timeoutOn(
     piping((handled) => (requests++ === 0 ? handled.pipe(raceWith(late)) : handled)),
   );
 }
+
+/** Adds middleware that answers the first request itself, as soon as `work` has started. */
+export function timeOutOnce(work, status = 503) {
+  let requests = 0;
+  return (app) =>
+    app.use((_request, response, next) => {
+      if (requests++ === 0) void work.started.then(() => response.writeHead(status).end());
+      next();
+    });
+}

@@ -1,5 +1,5 @@
 import type { Pool } from 'pg';
-import { endOfTurn } from '../../core/end-of-turn.js';
+import { oncePerTurn } from '../../core/end-of-turn.js';
 import { withConnection, type Query } from './connection.js';
 import { encodeBatch, groupOf, isWellFormed, type Item } from './items.js';
 import type { Names } from './names.js';
@@ -38,7 +38,12 @@ export class BatchQueue {
   private readonly statement: string;
   private readonly waiting = new Set<Call>();
   private inFlight = 0;
-  private scheduled = false;
+  private readonly flushSoon = oncePerTurn(() => {
+    while (this.waiting.size > 0 && this.inFlight < MAX_BATCHES_IN_FLIGHT) {
+      const calls = this.takeBatch();
+      if (calls.length > 0) void this.occupy(calls);
+    }
+  });
 
   constructor(
     private readonly pool: Pool,
@@ -56,19 +61,7 @@ export class BatchQueue {
 
   private enqueue(call: Call): void {
     this.waiting.add(call);
-    this.schedule();
-  }
-
-  private schedule(): void {
-    if (this.scheduled || this.waiting.size === 0) return;
-    this.scheduled = true;
-    void endOfTurn().then(() => {
-      this.scheduled = false;
-      while (this.waiting.size > 0 && this.inFlight < MAX_BATCHES_IN_FLIGHT) {
-        const calls = this.takeBatch();
-        if (calls.length > 0) void this.occupy(calls);
-      }
-    });
+    this.flushSoon();
   }
 
   private takeBatch(): Call[] {
@@ -98,7 +91,7 @@ export class BatchQueue {
       for (const call of calls) call.reject(error);
     }
     this.inFlight--;
-    this.schedule();
+    if (this.waiting.size > 0) this.flushSoon();
   }
 
   private async send(calls: Call[], query: Query): Promise<void> {

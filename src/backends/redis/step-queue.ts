@@ -1,4 +1,4 @@
-import { endOfTurn } from '../../core/end-of-turn.js';
+import { oncePerTurn } from '../../core/end-of-turn.js';
 import type { Connection } from './connection.js';
 import { bytesOf, CLAIM, encodeSteps, SCRIPT, SCRIPT_SHA, type Step } from './script.js';
 
@@ -30,7 +30,10 @@ function failedWith(error: unknown, code: string): boolean {
 export class StepQueue {
   private readonly batches = new Map<string, Batch>();
   private bySlot: boolean;
-  private flushDue = false;
+  private readonly flushSoon = oncePerTurn(() => {
+    for (const batch of this.batches.values()) void this.send(batch);
+    this.batches.clear();
+  });
 
   constructor(private readonly connection: Connection) {
     this.bySlot = connection.isCluster;
@@ -50,17 +53,8 @@ export class StepQueue {
     if (batch.waiting.push(waiting) === BATCH_STEPS || batch.bytes >= BATCH_BYTES) {
       this.batches.delete(group);
       void this.send(batch);
-    } else if (!this.flushDue) {
-      this.flushDue = true;
-      void endOfTurn().then(this.flush);
-    }
+    } else this.flushSoon();
   }
-
-  private readonly flush = (): void => {
-    this.flushDue = false;
-    for (const batch of this.batches.values()) void this.send(batch);
-    this.batches.clear();
-  };
 
   private async send({ waiting, bytes }: Batch): Promise<void> {
     const { connection } = this;

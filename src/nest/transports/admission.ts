@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { ExecutionContext } from '@nestjs/common';
 import { Observable, type Subscriber } from 'rxjs';
-import { endOfTurn } from '../../core/end-of-turn.js';
+import { endOfTurn, pauseAfterSlowStep } from '../../core/end-of-turn.js';
 import type { Outcome } from '../../core/engine.js';
 import { fingerprint } from '../../core/fingerprint.js';
 import type { CallerKind, Subject } from '../../core/identity.js';
@@ -88,8 +88,10 @@ export class Admission {
 
     // A call without a key still needs its transaction, and gets a key that nobody can repeat.
     const subject = { kind, operation, scope, key: key ?? randomUUID(), route };
+    const startedAt = performance.now();
     // Stored format: the fields of the array, and their order.
     const digest = fingerprint([...address, credentials, ...content], -1);
+    const pause = pauseAfterSlowStep(startedAt);
     // Requests that take each step together, as behind a shared backend's batches, cost less CPU.
     if (engine.runtime.backend.inProcess) await endOfTurn();
     const outcome = await engine.begin(subject, digest, settings);
@@ -97,6 +99,7 @@ export class Admission {
       outcome.ownership.afterWork = (result) =>
         this.followSession(context, caller, subject, digest, result);
     }
+    if (pause) await pause;
     return outcome;
   }
 

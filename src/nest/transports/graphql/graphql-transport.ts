@@ -1,6 +1,6 @@
 import { HttpException, IntrinsicException, type ExecutionContext } from '@nestjs/common';
 import type { GraphQLResolveInfo } from 'graphql';
-import { decodeValue, encodeValue } from '../../../core/stored-form.js';
+import { encodeAndCopy, encodeValue } from '../../../core/stored-form.js';
 import type { IdempotencyException } from '../../exceptions.js';
 import type { Method } from '../../guarded-handler.js';
 import type { CallerSource } from '../caller.js';
@@ -97,9 +97,9 @@ async function keep(answer: Answer, context: ExecutionContext): Promise<Kept> {
   if ('error' in answer || last instanceof Error) {
     return { kind: 'error', text: encodeValue(savedFormOf(last)), answer };
   }
-  const text = encodeValue(flatten(last, await survey(last, shared, info)));
+  const { text, copy } = encodeAndCopy(flatten(last, await survey(last, shared, info)));
   // Field resolvers see the same object in the first call as in a replay.
-  return { kind: 'value', text, answer: restore('value', decodeValue(text), context) };
+  return { kind: 'value', text, answer: restore('value', copy, context) };
 }
 
 const DIALECT: Dialect = {

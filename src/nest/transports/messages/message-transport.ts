@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { ExecutionContext } from '@nestjs/common';
 import type * as Microservices from '@nestjs/microservices';
 import { lastValueFrom, throwError } from 'rxjs';
-import { decodeValue, encodeValue } from '../../../core/stored-form.js';
+import { encodeAndCopy } from '../../../core/stored-form.js';
 import type { IdempotencyException } from '../../exceptions.js';
 import type { Transport } from '../transport.js';
 import { reportsFailure } from '../value/dialect.js';
@@ -99,10 +99,10 @@ class MessageDialect implements Dialect {
     else if (answer.values.length === 1 && !isStream(answer.values[0])) data = answer.values[0];
     else data = { [STREAM]: answer.values };
 
-    const text = encodeValue(data);
+    const { text, copy } = encodeAndCopy(data);
     // A server's own serializer comes after us, and may hide the fields of a class.
     const isSerialized = serverOf(context.getArgByIndex(1)).options?.serializer;
-    if (isSerialized && !isDeepStrictEqual(data, decodeValue(text))) {
+    if (isSerialized && !isDeepStrictEqual(data, copy)) {
       throw new Error('The serializer could treat the stored value differently.');
     }
     return { kind: 'error' in answer ? 'error' : 'value', text, answer };
