@@ -1,9 +1,10 @@
 import { scheduler } from 'node:timers/promises';
 
-/** Long beside the few microseconds that a pause costs, and short beside a request. */
-const SLOW_STEP_MS = 5;
+/** A few milliseconds of fingerprinting, beside which a pause costs nothing. */
+const LARGE_PAYLOAD_BYTES = 256 * 1024;
 
 let turn: Promise<void> | undefined;
+let pause: Promise<void> | undefined;
 
 /**
  * Resolves when the event loop has read all waiting input. Unlike `setImmediate`, the scheduler is
@@ -27,8 +28,17 @@ export function oncePerTurn(job: () => void): () => void {
   };
 }
 
-/** After a slow step, lets timers and input through, so that the next does not add to the stall. */
-export function pauseAfterSlowStep(startedAt: number): Promise<void> | undefined {
+/**
+ * After a large payload, lets timers and input through, so that the work does not add to the stall
+ * of the fingerprint. Calls that come meanwhile wait too, which keeps them in their order.
+ */
+export function pauseAfter(payloadBytes: number): Promise<void> | undefined {
+  if (payloadBytes < LARGE_PAYLOAD_BYTES) return pause;
   // The first end may come straight after this step. A whole turn lies between it and the second.
-  return performance.now() - startedAt < SLOW_STEP_MS ? undefined : endOfTurn().then(endOfTurn);
+  const own = endOfTurn()
+    .then(endOfTurn)
+    .then(() => {
+      if (pause === own) pause = undefined;
+    });
+  return (pause = own);
 }

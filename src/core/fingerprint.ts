@@ -46,19 +46,29 @@ function sortedKeys(value: object): string[] {
   return keys;
 }
 
+export interface Fingerprinted {
+  readonly digest: string;
+  /** The size of the value's structure. Long texts and bytes, which hash quickly, are left out. */
+  readonly bytes: number;
+}
+
 class Encoder {
   private readonly buffer = Buffer.allocUnsafeSlow(BUFFER_BYTES);
   private readonly view = new DataView(this.buffer.buffer);
   private length = 0;
   private spilled: Hash | undefined;
+  private earlierBytes = 0;
 
-  digest(value: unknown, depth: number): string {
-    this.length = 0;
+  digest(value: unknown, depth: number): Fingerprinted {
+    this.length = this.earlierBytes = 0;
     this.spilled = undefined;
     this.value(value, depth);
-    return this.spilled === undefined
-      ? hash('sha256', this.buffer.subarray(0, this.length), 'base64url')
-      : this.spill().digest('base64url');
+    const bytes = this.earlierBytes + this.length;
+    const digest =
+      this.spilled === undefined
+        ? hash('sha256', this.buffer.subarray(0, this.length), 'base64url')
+        : this.spill().digest('base64url');
+    return { digest, bytes };
   }
 
   private value(value: unknown, depth: number): void {
@@ -113,7 +123,11 @@ class Encoder {
   }
 
   private unordered(tag: number, members: Iterable<unknown>, depth: number): void {
-    const digests = Array.from(members, (member) => fingerprint(member, depth)).sort();
+    const digests = Array.from(members, (member) => {
+      const { digest, bytes } = fingerprintAndSize(member, depth);
+      this.earlierBytes += bytes;
+      return digest;
+    }).sort();
     this.head(tag, digests.length);
     for (const digest of digests) this.text(digest);
   }
@@ -170,6 +184,7 @@ class Encoder {
   private spill(): Hash {
     this.spilled ??= createHash('sha256');
     this.spilled.update(this.buffer.subarray(0, this.length));
+    this.earlierBytes += this.length;
     this.length = 0;
     return this.spilled;
   }
@@ -181,10 +196,14 @@ const MAX_IDLE_ENCODERS = 4;
 
 /**
  * A SHA-256 of the value's content. The order of keys, and of the members of a `Map` or `Set`, does
- * not count. A caller that wraps a payload passes a negative `depth`, so that its own levels do not
- * count against the limit.
+ * not count.
  */
-export function fingerprint(value: unknown, depth = 0): string {
+export function fingerprint(value: unknown): string {
+  return fingerprintAndSize(value).digest;
+}
+
+/** A caller that wraps a payload passes a negative `depth`, so that its own levels are not counted. */
+export function fingerprintAndSize(value: unknown, depth = 0): Fingerprinted {
   const encoder = idleEncoders.pop() ?? new Encoder();
   try {
     return encoder.digest(value, depth);

@@ -119,10 +119,10 @@ export function encodeValue(value: unknown): string {
 }
 
 /** Also gives the copy that `decodeValue` would make of the text, without parsing it. */
-export function encodeAndCopy(value: unknown): { text: string; copy: unknown } {
+export function encodeAndCopy(value: unknown): { text: string; copy: () => unknown } {
   const json = toJson(value, 0);
   const text = JSON.stringify(json);
-  return { text, copy: revived(json, text) };
+  return { text, copy: () => revived(json, text) };
 }
 
 export function decodeValue(text: string): unknown {

@@ -1,10 +1,10 @@
 import { Inject, Injectable, type HttpException } from '@nestjs/common';
 import { isObservable, lastValueFrom, type Observable } from 'rxjs';
 import type { Attempt as AttemptOf } from '../core/attempt.js';
-import { pauseAfterSlowStep } from '../core/end-of-turn.js';
+import { pauseAfter } from '../core/end-of-turn.js';
 import type { Outcome } from '../core/engine.js';
 import type { IdempotencyEvent, IdempotencyEventType, Listener } from '../core/events.js';
-import { fingerprint } from '../core/fingerprint.js';
+import { fingerprintAndSize, type Fingerprinted } from '../core/fingerprint.js';
 import { checkOptions, show } from '../core/option-checks.js';
 import type { Ownership } from '../core/ownership.js';
 import type { Encoded } from '../core/result.js';
@@ -86,7 +86,7 @@ export class IdempotencyService {
     }
     const result = resultOf('value', value);
     if (!(await execution.conclude({ kind: 'result', result }))) throw notCommitted();
-    return (result.kind === 'value' ? result.copy : value) as StoredForm<Settled<T>>;
+    return (result.kind === 'value' ? result.copy() : value) as StoredForm<Settled<T>>;
   }
 
   /** The first step of `run`, by hand. After `kind: 'run'`, call `finish` or `release`. */
@@ -158,21 +158,16 @@ export class IdempotencyService {
     }
     if (call.transaction) this.context.checkTransactions(where);
 
-    const startedAt = performance.now();
-    let content: string;
+    let content: Fingerprinted;
     try {
-      content = fingerprint(call.payload);
+      content = fingerprintAndSize(call.payload);
     } catch (error) {
       throw payloadError(error);
     }
     const subject = { kind: 'service', operation: '', scope, key, route: '' } as const;
-    // The claim does not wait for the pause, so that calls claim in the order they were made.
-    const outcome = this.context.engine.begin(
-      subject,
-      content,
-      override(this.context.policy, call),
-    );
-    return pauseAfterSlowStep(startedAt)?.then(() => outcome) ?? outcome;
+    const { engine, policy } = this.context;
+    const outcome = engine.begin(subject, content.digest, override(policy, call));
+    return pauseAfter(content.bytes)?.then(() => outcome) ?? outcome;
   }
 
   private end(attempt: AttemptOf): Ownership | undefined {

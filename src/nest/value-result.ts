@@ -8,7 +8,7 @@ import type { Ending } from './execution.js';
 export function resultOf(
   kind: Encoded['kind'],
   value: unknown,
-): (Encoded & { copy: unknown }) | typeof NOT_KEPT {
+): (Encoded & { copy: () => unknown }) | typeof NOT_KEPT {
   try {
     const { text, copy } = encodeAndCopy(value);
     return { kind, text, copy };

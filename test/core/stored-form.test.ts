@@ -20,7 +20,7 @@ test('the copy made while encoding is what a replay decodes', () => {
   fc.assert(
     fc.property(fc.array(fc.oneof(plainData, other), { maxLength: 2 }), (value) => {
       const { text, copy } = encodeAndCopy(value);
-      expect([text, inspect(copy, { depth: null })]).toEqual([
+      expect([text, inspect(copy(), { depth: null })]).toEqual([
         encodeValue(value),
         inspect(decodeValue(text), { depth: null }),
       ]);
@@ -33,7 +33,7 @@ test.each([{}, { at: new Date(0) }])('the copy shares no object with its source:
   const value = { lines: [{ cents: 1 }], ...more };
   const { copy } = encodeAndCopy(value);
   value.lines[0].cents = 2;
-  expect(copy).toEqual({ lines: [{ cents: 1 }], ...more });
+  expect(copy()).toEqual({ lines: [{ cents: 1 }], ...more });
 });
 
 test("data that looks like a tag or a prototype stays the user's data", () => {

@@ -64,6 +64,24 @@ describe('a message over TCP', () => {
     },
   );
 
+  it('starts on events in their order, whatever their size', async () => {
+    const order: number[] = [];
+    @Controller()
+    class Orders {
+      @Idempotent()
+      @EventPattern('changed')
+      changed({ idempotencyKey }) {
+        order.push(idempotencyKey);
+      }
+    }
+    const { client } = await start(Orders);
+    const large = Array.from({ length: 40_000 }, () => 0);
+    const events = [large, [], large, large, [], []];
+    await client.connect();
+    events.forEach((rows, idempotencyKey) => client.emit('changed', { idempotencyKey, rows }));
+    await eventually(() => expect(order).toEqual([...events.keys()]));
+  });
+
   it('finishes and saves for a client that hung up', async () => {
     const work = pausedWork();
     @Controller()

@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import type { ExecutionContext } from '@nestjs/common';
 import { Observable, type Subscriber } from 'rxjs';
-import { endOfTurn, pauseAfterSlowStep } from '../../core/end-of-turn.js';
+import { endOfTurn, pauseAfter } from '../../core/end-of-turn.js';
 import type { Outcome } from '../../core/engine.js';
-import { fingerprint } from '../../core/fingerprint.js';
+import { fingerprintAndSize } from '../../core/fingerprint.js';
 import type { CallerKind, Subject } from '../../core/identity.js';
 import { NOT_KEPT, type Result } from '../../core/result.js';
 import { IdempotencyKeyMissingException, payloadError } from '../exceptions.js';
@@ -88,10 +88,9 @@ export class Admission {
 
     // A call without a key still needs its transaction, and gets a key that nobody can repeat.
     const subject = { kind, operation, scope, key: key ?? randomUUID(), route };
-    const startedAt = performance.now();
     // Stored format: the fields of the array, and their order.
-    const digest = fingerprint([...address, credentials, ...content], -1);
-    const pause = pauseAfterSlowStep(startedAt);
+    const { digest, bytes } = fingerprintAndSize([...address, credentials, ...content], -1);
+    const pause = pauseAfter(bytes);
     // Requests that take each step together, as behind a shared backend's batches, cost less CPU.
     if (engine.runtime.backend.inProcess) await endOfTurn();
     const outcome = await engine.begin(subject, digest, settings);

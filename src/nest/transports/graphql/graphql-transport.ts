@@ -99,7 +99,7 @@ async function keep(answer: Answer, context: ExecutionContext): Promise<Kept> {
   }
   const { text, copy } = encodeAndCopy(flatten(last, await survey(last, shared, info)));
   // Field resolvers see the same object in the first call as in a replay.
-  return { kind: 'value', text, answer: restore('value', copy, context) };
+  return { kind: 'value', text, answer: restore('value', copy(), context) };
 }
 
 const DIALECT: Dialect = {

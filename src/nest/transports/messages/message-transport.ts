@@ -102,7 +102,7 @@ class MessageDialect implements Dialect {
     const { text, copy } = encodeAndCopy(data);
     // A server's own serializer comes after us, and may hide the fields of a class.
     const isSerialized = serverOf(context.getArgByIndex(1)).options?.serializer;
-    if (isSerialized && !isDeepStrictEqual(data, copy)) {
+    if (isSerialized && !isDeepStrictEqual(data, copy())) {
       throw new Error('The serializer could treat the stored value differently.');
     }
     return { kind: 'error' in answer ? 'error' : 'value', text, answer };
