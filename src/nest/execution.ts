@@ -1,4 +1,3 @@
-import type { CallHandler } from '@nestjs/common';
 import type { Subscriber } from 'rxjs';
 import type { Attempt } from '../core/attempt.js';
 import type { Ownership } from '../core/ownership.js';
@@ -14,6 +13,9 @@ import {
 export function tooLate(): Promise<never> {
   return Promise.reject(new Error('The caller was answered before the handler could start.'));
 }
+
+/** A call may come by twice: before a route's inner interceptors, and after them. */
+export type Pass = 'first' | 'second';
 
 export type Work = (attempt: Attempt) => unknown;
 
@@ -35,11 +37,9 @@ export class Execution {
   state: 'waiting' | 'running' | 'succeeded' | 'failed' = 'waiting';
   /** The interceptors stopped waiting for the running handler, so the answer is not its own. */
   overtaken = false;
-  /** No interceptor waits for the handler now, as after a timeout. */
-  deserted = false;
   /** One of our own refusals, with which the entry failed. */
   refusal: IdempotencyException | undefined;
-  private followers = 0;
+  private readonly followers: Partial<Record<Pass, number>> = {};
   private error: unknown;
   private entry: Promise<unknown> | undefined;
   private transaction: Transaction | undefined;
@@ -47,15 +47,18 @@ export class Execution {
 
   constructor(private readonly ownership: Ownership) {}
 
-  /** Subscribes to the rest of the interceptors, and notes when the subscriber stops waiting. */
-  follow(next: CallHandler, subscriber: Subscriber<unknown>): void {
-    this.followers++;
-    this.deserted = false;
+  /** The interceptors before one of our passes no longer wait for the handler, as after a timeout. */
+  get deserted(): boolean {
+    return this.followers.first === 0 || this.followers.second === 0;
+  }
+
+  /** Notes when the subscriber stops waiting for the handler. */
+  follow(subscriber: Subscriber<unknown>, pass: Pass = 'first'): void {
+    this.followers[pass] = (this.followers[pass] ?? 0) + 1;
     subscriber.add(() => {
-      this.deserted = --this.followers === 0;
+      this.followers[pass]!--;
       this.overtaken ||= this.state === 'running';
     });
-    next.handle().subscribe(subscriber);
   }
 
   /** A second entry, as from a `retry()` interceptor, joins the first unless a retry is allowed. */

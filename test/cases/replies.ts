@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
 import { createReadStream } from 'node:fs';
 import { PassThrough, Readable } from 'node:stream';
 import { gunzipSync } from 'node:zlib';
@@ -291,6 +292,19 @@ export function replyCases(open: OpenShop, platform: Platform) {
     expect(shop.runs).toBe(3);
   });
 
+  test('a file past maxResponseBytes starts to leave before its end', async () => {
+    const source = new PassThrough();
+    source.write('x'.repeat(1001));
+    const handler = () => new StreamableFile(source);
+    const shop = await open({ handler, route: { maxResponseBytes: 1000 } });
+    const connected = once(shop.app.getHttpServer(), 'connection');
+    const first = shop.pay();
+    const [socket] = await connected;
+    await eventually(() => expect(socket.bytesWritten).toBeGreaterThan(1000));
+    source.end('y');
+    expect((await first).text).toHaveLength(1002);
+  });
+
   test('a file that cannot be opened is not saved as an empty one', async () => {
     const shop = await open({
       handler: () => new StreamableFile(createReadStream('no-such-receipt')),
@@ -371,7 +385,9 @@ export function replyCases(open: OpenShop, platform: Platform) {
     ],
   ])('a reply cut short by %s is never replayed', async (_name, setup, code) => {
     const shop = await open(setup);
-    await shop.pay().catch(() => 'the connection was cut');
+    const first = await shop.pay().catch(() => ({ code: 'the connection was cut' }));
+    // That would tell the client that nothing happened.
+    expect(first.code).not.toBe('STORE_UNAVAILABLE');
     await eventually(async () => expect((await shop.pay()).code).toBe(code));
     expect(shop.runs).toBe(1);
   });

@@ -1,4 +1,5 @@
 import { expect, test } from '@jest/globals';
+import { withSession } from '../support/interceptors.js';
 import type { Call, OpenShop } from '../support/shop.js';
 
 export function sessionCases(open: OpenShop) {
@@ -10,8 +11,7 @@ export function sessionCases(open: OpenShop) {
   ) {
     const session = { userId: before };
     return open({
-      configure: (app) =>
-        app.use((request, _response, next) => ((request.session = session), next())),
+      configure: withSession(session),
       handler: (call) => ((session.userId = after), reply(call)),
     });
   }

@@ -4,6 +4,7 @@ import {
   concatMap,
   defer,
   from,
+  lastValueFrom,
   map,
   of,
   raceWith,
@@ -132,6 +133,57 @@ export function timeoutCases(open: OpenShop) {
       { text: 'paid', replayed: true },
       1,
     ]);
+  });
+
+  test("a second entry after a timeout does not make its fallback the work's reply", async () => {
+    const work = pausedWork();
+    let enterAgain;
+    const hedging = {
+      intercept: (_context, next) => (
+        (enterAgain = () => next.handle().subscribe()),
+        next.handle()
+      ),
+    };
+    const slowly = concatMap(async (value) => {
+      if (value !== 'queued') return value;
+      await new Promise(setImmediate);
+      enterAgain();
+      await new Promise(setImmediate);
+      return value;
+    });
+    const shop = await open({
+      outer: [UseInterceptors(piping(slowly)), timeoutOn(work.started, () => of('queued'))],
+      inner: [UseInterceptors(hedging)],
+      handler: work.run,
+    });
+    expect((await shop.pay()).text).toBe('queued');
+    work.end();
+    expect([(await settled(shop)).code, shop.runs]).toEqual(['RESPONSE_NOT_KEPT', 1]);
+  });
+
+  test('a handler does not start after a timeout that an inner interceptor did not notice', async () => {
+    const [lock, fallback] = [pausedWork(), pausedWork()];
+    const entered = latch();
+    const locking = {
+      intercept: async (_context, next) => {
+        await lock.run();
+        return of(await lastValueFrom(next.handle()).finally(entered.open));
+      },
+    };
+    const shop = await open({
+      outer: [
+        UseInterceptors(piping(concatMap((value) => fallback.run().then(() => value)))),
+        timeoutOn(lock.started, () => of('queued')),
+      ],
+      inner: [UseInterceptors(locking)],
+    });
+    const first = shop.pay();
+    await fallback.started;
+    lock.end();
+    await entered.opened;
+    fallback.end();
+    expect([(await first).text, shop.runs]).toEqual(['queued', 0]);
+    expect([await shop.pay(), shop.runs]).toMatchObject([{ json: { charge: 1 } }, 1]);
   });
 
   test('an outer retry() that trips over the placeholder does not disturb a replay', async () => {

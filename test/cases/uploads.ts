@@ -7,7 +7,11 @@ import { afterAll, describe, expect, test } from '@jest/globals';
 import { BadRequestException, UseGuards, UseInterceptors, UsePipes } from '@nestjs/common';
 import * as express from '@nestjs/platform-express';
 import * as fastify from '@nestjs/platform-fastify';
+import { lastValueFrom, of } from 'rxjs';
 import type { Platform } from '../support/app.js';
+import { eventually } from '../support/eventually.js';
+import { timeoutOn } from '../support/interceptors.js';
+import { pausedWork } from '../support/latch.js';
 import type { OpenShop, ShopSetup } from '../support/shop.js';
 import { raw } from './outcomes.js';
 
@@ -60,6 +64,24 @@ export function uploadCases(open: OpenShop, platform: Platform) {
       expect((await shop.pay(form('one', 'AAAA', 'dinner'))).status).toBe(422);
       expect((await shop.pay(form('two', 'AAAA'))).replayed).toBe(true);
       expect(shop.runs).toBe(1);
+    });
+
+    test("a timeout's fallback is not saved, although an inner interceptor waits on", async () => {
+      const work = pausedWork();
+      const waiting = {
+        intercept: async (_context, next) => of(await lastValueFrom(next.handle())),
+      };
+      const shop = await open({
+        ...way,
+        outer: [timeoutOn(work.started, () => of('queued')), ...(way.outer ?? [])],
+        inner: [...(way.inner ?? []), UseInterceptors(waiting)],
+        handler: work.run,
+      });
+      expect((await shop.pay(form('one', 'AAAA'))).text).toBe('queued');
+      work.end();
+      await eventually(async () =>
+        expect((await shop.pay(form('one', 'AAAA'))).code).toBe('RESPONSE_NOT_KEPT'),
+      );
     });
 
     test('is replayed although a pipe would now reject it', async () => {

@@ -1,9 +1,12 @@
 // The order of events in an outage, step by step. test/faults has the same with real servers.
+import { Readable } from 'node:stream';
 import { expect, test } from '@jest/globals';
+import { StreamableFile } from '@nestjs/common';
 import { sparingly } from '../../src/core/retry-queue.js';
 import { eventually } from '../support/eventually.js';
-import { timeOutOnce } from '../support/interceptors.js';
+import { timeOutOnce, withSession } from '../support/interceptors.js';
 import { latch, pausedWork } from '../support/latch.js';
+import { settled } from '../cases/outcomes.js';
 import { call, crash, down, never, start } from './tampering.js';
 
 const UNAVAILABLE = { code: 'IDEMPOTENCY_STORE_UNAVAILABLE' };
@@ -128,7 +131,10 @@ test('saves that always fail do not hold up the others', async () => {
 
 test('a handler does not start after middleware has answered during its claim', async () => {
   const claim = pausedWork();
-  const { shop, faults, answered } = await start({ storeTimeoutMs: 20_000 }, timeOutOnce(claim));
+  const { shop, faults, answered } = await start(
+    { storeTimeoutMs: 20_000 },
+    { configure: timeOutOnce(claim) },
+  );
   faults.claim = (apply) => claim.run().then(apply);
   expect((await shop.pay()).status).toBe(503);
   claim.end();
@@ -137,9 +143,10 @@ test('a handler does not start after middleware has answered during its claim', 
 });
 
 test.each([undefined, {}])('the reply is held until it is saved (session: %p)', async (session) => {
-  const configure = (app) =>
-    app.use((request, _response, next) => ((request.session = session), next()));
-  const { shop, faults } = await start({ storeTimeoutMs: 20_000 }, configure);
+  const { shop, faults } = await start(
+    { storeTimeoutMs: 20_000 },
+    { configure: withSession(session) },
+  );
   const save = pausedWork();
   const order: string[] = [];
   faults.finish = (apply) => save.run().then(apply);
@@ -150,6 +157,25 @@ test.each([undefined, {}])('the reply is held until it is saved (session: %p)', 
   save.end();
   await first;
   expect(order).toEqual(['saved', 'replied']);
+});
+
+test('a streamed reply whose save fails is saved later, although its connection has closed', async () => {
+  const handler = () => new StreamableFile(Readable.from(['paid', ' in full']));
+  const { shop, faults } = await start({}, { handler });
+  faults.finish = () => (delete faults.finish, down());
+  expect((await shop.pay()).text).toBe('paid in full');
+  expect(await settled(shop)).toMatchObject({ replayed: true, text: 'paid in full' });
+});
+
+test('work that signs its caller in does not run again if no save lands', async () => {
+  const session: { userId?: number } = {};
+  const { shop, faults } = await start(
+    { leaseMs: 30 },
+    { configure: withSession(session), handler: () => (session.userId = 7) },
+  );
+  faults.finish = down;
+  await shop.pay();
+  expect([(await settled(shop)).code, shop.runs]).toEqual(['OUTCOME_UNKNOWN', 1]);
 });
 
 test('by default a claim is kept for a week, even if ttlMs is shorter', async () => {

@@ -42,6 +42,13 @@ test("data that looks like a tag or a prototype stays the user's data", () => {
   expect([JSON.stringify(value), value.admin]).toEqual([text, undefined]);
 });
 
+test('an instance without data or methods is an empty object', () => {
+  class Accepted {
+    declare note?: string;
+  }
+  expect(encodeValue(new Accepted())).toBe('{}');
+});
+
 test('an invalid date stays one', () => {
   expect((decodeValue(encodeValue(new Date(Number.NaN))) as Date).getTime()).toBeNaN();
 });

@@ -1,7 +1,7 @@
 import { expect } from '@jest/globals';
 import { MemoryBackend, type IdempotencyBackend } from 'nestjs-idempotency-keys';
 import { eventually } from '../support/eventually.js';
-import { startShop } from '../support/shop.js';
+import { startShop, type ShopSetup } from '../support/shop.js';
 
 export const call = { scope: 'payout', key: 'p1' };
 export const down = () => Promise.reject(new Error('down'));
@@ -10,7 +10,7 @@ export const never = () => new Promise<never>(() => undefined);
 type Fault = (apply: () => Promise<any>, ...args: any[]) => Promise<any>;
 
 /** An app whose way to its records can be tampered with, and a second app with a clear way. */
-export async function start(options = {}, configure?) {
+export async function start(options = {}, setup: ShopSetup = {}) {
   const records = new MemoryBackend();
   const faults: Partial<Record<keyof IdempotencyBackend, Fault>> = {};
   const answered: string[] = [];
@@ -38,7 +38,7 @@ export async function start(options = {}, configure?) {
   // First, because Nest logs to the app that started last.
   const { service: other } = await startShop({ options: { backend: records } });
   const shop = await startShop({
-    configure,
+    ...setup,
     options: { backend, storeTimeoutMs: 100, shutdownTimeoutMs: 0, ...options },
   });
   const stateIs = (state, ref = call) =>

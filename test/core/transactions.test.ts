@@ -5,7 +5,7 @@ import { MemoryBackend } from 'nestjs-idempotency-keys';
 import { Readable } from 'node:stream';
 import { PLATFORMS } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
-import { timeoutOn } from '../support/interceptors.js';
+import { timeoutOn, withSession } from '../support/interceptors.js';
 import { pausedWork } from '../support/latch.js';
 import { startShop, type ShopSetup } from '../support/shop.js';
 
@@ -181,6 +181,19 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     expect(shop.runs).toBe(1);
   });
 
+  test('a reply that the handler sent before it ended leaves after the commit', async () => {
+    const { shop, expectOneRow } = await start({
+      platform,
+      response: Res({ passthrough: true }),
+      handler: async (visit) => {
+        visit.response.send(insert(visit));
+        await new Promise(setImmediate);
+      },
+    });
+    expect(await shop.pay()).toMatchObject({ status: 200, replayed: false, json: { row: 1 } });
+    await expectOneRow();
+  });
+
   test('a reply that the handler sent before it failed does not leave', async () => {
     const { shop, ledger } = await start({
       platform,
@@ -223,6 +236,16 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     await shop.pay({ key: undefined });
     expect(ledger.rows).toEqual([1, 2]);
   });
+});
+
+test('a transaction that signs its caller in is replayed to them', async () => {
+  const session: { userId?: number } = {};
+  const { shop, expectOneRow } = await start({
+    configure: withSession(session),
+    handler: (visit) => ((session.userId = 7), insert(visit)),
+  });
+  await shop.pay();
+  await expectOneRow();
 });
 
 test("a silent owner's key runs again by itself, and that owner then commits nothing", async () => {

@@ -22,6 +22,7 @@ import {
 } from 'nestjs-idempotency-keys';
 import { fakeAttempt } from 'nestjs-idempotency-keys/testing';
 import { PLATFORMS, startApp } from '../support/app.js';
+import { startShop } from '../support/shop.js';
 
 /** Replaces the method, as tracing and transaction decorators do. */
 const Wrapping = (copiesMetadata: boolean) => (_target, _name, descriptor) => {
@@ -281,3 +282,13 @@ test.each([
     }
   },
 );
+
+test('a test that overrides the interceptor turns the protection off, in both passes', async () => {
+  const passing = { intercept: (_context, next) => next.handle() };
+  const shop = await startShop({
+    inner: [UseInterceptors(passing)],
+    override: (builder) => builder.overrideInterceptor(IdempotencyInterceptor).useValue(passing),
+  });
+  const replies = [await shop.pay(), await shop.pay()];
+  expect(replies.map(({ json }) => json)).toEqual([{ charge: 1 }, { charge: 2 }]);
+});

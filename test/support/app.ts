@@ -2,7 +2,7 @@ import { afterEach } from '@jest/globals';
 import type { INestApplication, ModuleMetadata } from '@nestjs/common';
 import { ExpressAdapter } from '@nestjs/platform-express';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
-import { Test } from '@nestjs/testing';
+import { Test, type TestingModuleBuilder } from '@nestjs/testing';
 import {
   IdempotencyModule,
   IdempotencyService,
@@ -18,6 +18,7 @@ export interface AppSetup extends ModuleMetadata {
   /** With `false`, one of the imports brings the module. */
   options?: IdempotencyModuleOptions | number | false;
   rawBody?: boolean;
+  override?: (builder: TestingModuleBuilder) => TestingModuleBuilder;
   /** Called before the app starts. */
   configure?: (app: any) => unknown;
 }
@@ -37,18 +38,18 @@ export async function startApp({
   options,
   rawBody,
   configure,
+  override = (builder) => builder,
   imports = [],
   ...metadata
 }: AppSetup) {
   const logged: string[] = [];
   const log = (line) => logged.push(String(line));
   const logger = { log: () => undefined, warn: log, error: log };
-  const module = await Test.createTestingModule({
+  const builder = Test.createTestingModule({
     ...metadata,
     imports: options === false ? imports : [IdempotencyModule.forRoot(options), ...imports],
-  })
-    .setLogger(logger)
-    .compile();
+  });
+  const module = await override(builder).setLogger(logger).compile();
   const adapter = platform === 'fastify' ? new FastifyAdapter() : new ExpressAdapter();
   const app = module.createNestApplication(adapter, { logger, rawBody });
   await configure?.(app);

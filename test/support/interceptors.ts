@@ -33,3 +33,8 @@ export function timeOutOnce(work, status = 503) {
       next();
     });
 }
+
+/** Adds middleware that gives every request the same session. */
+export function withSession(session) {
+  return (app) => app.use((request, _response, next) => ((request.session = session), next()));
+}

@@ -1,12 +1,11 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Readable } from 'node:stream';
-import type { CallHandler } from '@nestjs/common';
 import { isObservable, lastValueFrom, type Subscriber } from 'rxjs';
 import type { Attempt } from '../../../core/attempt.js';
 import type { Ownership } from '../../../core/ownership.js';
 import { NOT_KEPT, type Result } from '../../../core/result.js';
 import { notCommitted } from '../../exceptions.js';
-import { Execution, tooLate, type Ending, type Work } from '../../execution.js';
+import { Execution, tooLate, type Ending, type Pass, type Work } from '../../execution.js';
 import { GATE, type Gate } from '../../guarded-handler.js';
 import { carriesBody, clientHasGone, rawResponse } from './platforms.js';
 import type { HttpRequest, HttpResponse } from './platforms.js';
@@ -58,12 +57,11 @@ export class Exchange implements Gate, HoldObserver {
     return this.execution.enter((attempt) => this.runHandler(work, attempt));
   }
 
-  /** Passes the request on to the rest of a route's interceptors. */
-  follow(handler: Handler, next: CallHandler, subscriber: Subscriber<unknown>): void {
+  /** Notes who waits for the rest of a route's interceptors. */
+  follow(handler: Handler, subscriber: Subscriber<unknown>, pass: Pass): void {
     if (handler !== this.handler) this.sequel = {};
     this.handler = handler;
-    if (this.sequel) next.handle().subscribe(subscriber);
-    else this.execution.follow(next, subscriber);
+    if (!this.sequel) this.execution.follow(subscriber, pass);
   }
 
   wrote(): void {

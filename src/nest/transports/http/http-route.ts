@@ -1,8 +1,9 @@
-import type { CallHandler, ExecutionContext } from '@nestjs/common';
+import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
 import { Observable, type Subscriber } from 'rxjs';
 import { unprotectedAttempt } from '../../../core/attempt.js';
 import type { Reply } from '../../../core/result.js';
 import { exceptionFor } from '../../exceptions.js';
+import type { Pass } from '../../execution.js';
 import { GATE, type Gate } from '../../guarded-handler.js';
 import { Admission } from '../admission.js';
 import type { Route, RouteDefinition } from '../transport.js';
@@ -24,6 +25,20 @@ export interface HttpRouteTraits {
   readonly renders: boolean;
 }
 
+const FIRST_PASS = Symbol('first pass');
+
+interface RoutedRequest extends HttpRequest {
+  /** For the second pass. The subscriber is there if the claim has to wait for that pass. */
+  [FIRST_PASS]?: { readonly route: HttpRoute; readonly subscriber?: Subscriber<unknown> };
+}
+
+/** Hands a request back to its route. It has none where a test has overridden our interceptor. */
+export const secondPass: NestInterceptor = {
+  intercept: (context, next) =>
+    context.getArgByIndex<RoutedRequest>(0)[FIRST_PASS]?.route.intercept(context, next, 'second') ??
+    next.handle(),
+};
+
 /** One request from top to bottom: identify it, claim its key, then run, replay or refuse. */
 export class HttpRoute implements Route {
   private readonly admission: Admission;
@@ -42,17 +57,29 @@ export class HttpRoute implements Route {
     this.admission = new Admission(definition);
   }
 
-  intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
-    const [request, response] = context.getArgs<[HttpRequest, HttpResponse]>();
+  intercept(
+    context: ExecutionContext,
+    next: CallHandler,
+    pass: Pass = 'first',
+  ): Observable<unknown> {
+    const [request, response] = context.getArgs<[RoutedRequest, HttpResponse]>();
     makeCheapToExtend(request, response);
+    const comesAgain = pass === 'first' && this.traits.interceptsTwice;
+    if (comesAgain) request[FIRST_PASS] = { route: this };
     const gate = request[GATE];
     if (gate instanceof Exchange) {
-      return new Observable((subscriber) => gate.follow(this.traits, next, subscriber));
+      return new Observable((subscriber) => {
+        gate.follow(this.traits, subscriber, pass);
+        next.handle().subscribe(subscriber);
+      });
     }
     if (gate === this.unprotected) return next.handle();
-    if (gate !== this.awaitingBody && this.traits.interceptsTwice && hasUnreadBody(request)) {
+    if (comesAgain && hasUnreadBody(request)) {
       request[GATE] = this.awaitingBody;
-      return next.handle();
+      return new Observable((subscriber) => {
+        request[FIRST_PASS] = { route: this, subscriber };
+        next.handle().subscribe(subscriber);
+      });
     }
 
     const { handler, settings } = this.definition;
@@ -62,7 +89,7 @@ export class HttpRoute implements Route {
       request[GATE] = this.unprotected;
       return next.handle();
     }
-    return this.admission.observe((subscriber) => this.serve(context, next, key, subscriber));
+    return this.admission.observe((subscriber) => this.serve(context, next, key, subscriber, pass));
   }
 
   private async serve(
@@ -70,9 +97,10 @@ export class HttpRoute implements Route {
     next: CallHandler,
     key: string | undefined,
     subscriber: Subscriber<unknown>,
+    pass: Pass,
   ): Promise<void> {
     const { traits } = this;
-    const [request, response] = context.getArgs<[HttpRequest, HttpResponse]>();
+    const [request, response] = context.getArgs<[RoutedRequest, HttpResponse]>();
     const outcome = await this.admission.claim(context, arrivalOf(request), key);
     const raw = rawResponse(response);
     if (subscriber.closed || raw.headersSent || isHeld(raw)) {
@@ -84,7 +112,10 @@ export class HttpRoute implements Route {
     if (outcome.kind === 'run') {
       const exchange = new Exchange(outcome.ownership, request, response, traits);
       request[GATE] = exchange;
-      exchange.follow(traits, next, subscriber);
+      const before = request[FIRST_PASS]?.subscriber;
+      if (before) exchange.follow(traits, before, 'first');
+      exchange.follow(traits, subscriber, pass);
+      next.handle().subscribe(subscriber);
     } else if (outcome.kind === 'replay') {
       const reply = readableBy(request, outcome.result as Reply);
       replayOn(response, 'kind' in reply ? reply : await reply);

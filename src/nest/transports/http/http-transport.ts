@@ -10,7 +10,7 @@ import { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
 import type { GuardedHandler, Method } from '../../guarded-handler.js';
 import { documentRoute } from '../openapi.js';
 import type { Transport } from '../transport.js';
-import { HttpRoute } from './http-route.js';
+import { HttpRoute, secondPass } from './http-route.js';
 
 const READ_METHODS: unknown[] = [RequestMethod.GET, RequestMethod.HEAD, RequestMethod.OPTIONS];
 
@@ -29,8 +29,8 @@ function sendsForItself({ parameters, prototype, name }: GuardedHandler): boolea
 function interceptAgainIfNeeded(method: Method, ours: unknown): boolean {
   const interceptors = Reflect.getMetadata(INTERCEPTORS_METADATA, method) as unknown[];
   if (interceptors.indexOf(ours) === interceptors.length - 1) return false;
-  if (interceptors.at(-1) !== ours) {
-    Reflect.defineMetadata(INTERCEPTORS_METADATA, [...interceptors, ours], method);
+  if (interceptors.at(-1) !== secondPass) {
+    Reflect.defineMetadata(INTERCEPTORS_METADATA, [...interceptors, secondPass], method);
   }
   return true;
 }

@@ -117,8 +117,8 @@ export class ValueCall implements Carrier {
 
   /** Passes the call on to the rest of the interceptors. */
   follow(next: CallHandler, subscriber: Subscriber<unknown>): void {
-    if (this.execution) this.execution.follow(next, subscriber);
-    else next.handle().subscribe(subscriber);
+    this.execution?.follow(subscriber);
+    next.handle().subscribe(subscriber);
   }
 
   private get isUnprotected(): boolean {
