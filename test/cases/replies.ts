@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createReadStream } from 'node:fs';
 import { PassThrough, Readable } from 'node:stream';
-import { gunzipSync } from 'node:zlib';
+import { brotliDecompressSync, gunzipSync, inflateSync } from 'node:zlib';
 import compress from '@fastify/compress';
 import { expect, test } from '@jest/globals';
 import {
@@ -19,13 +19,13 @@ import {
 import { APP_INTERCEPTOR } from '@nestjs/core';
 import { Exclude } from 'class-transformer';
 import compression from 'compression';
-import { delay, map, of } from 'rxjs';
+import { delay, map, of, tap } from 'rxjs';
 import type { Platform } from '../support/app.js';
 import type { Answer } from '../support/client.js';
 import { eventually } from '../support/eventually.js';
 import { piping } from '../support/interceptors.js';
 import type { OpenShop, Shop, ShopSetup } from '../support/shop.js';
-import { settled } from './outcomes.js';
+import { raw, settled } from './outcomes.js';
 
 class Card {
   last4 = '4242';
@@ -33,7 +33,6 @@ class Card {
 }
 
 const BINARY = Buffer.from([0, 255, 10, 128, 13]);
-const raw = (response) => response.raw ?? response;
 const savedBy = async (shop: Shop) =>
   (await shop.service.inspect({ kind: 'http', scope: '', key: 'k1' }))!.result as any;
 
@@ -188,6 +187,21 @@ export function replyCases(open: OpenShop, platform: Platform) {
       { status: 201, text: 'é1xxx!', headers: { 'x-raw': 'a, b' } },
     ],
     [
+      'chunks that middleware asks for',
+      {
+        configure: (app) =>
+          app.use(
+            (_request, response, next) => (
+              response.setHeader('Transfer-Encoding', 'chunked'),
+              next()
+            ),
+          ),
+        response: Res(),
+        handler: ({ response }) => void raw(response).end('paid'),
+      },
+      { text: 'paid' },
+    ],
+    [
       'a stream piped by hand',
       {
         response: Res(),
@@ -216,19 +230,26 @@ export function replyCases(open: OpenShop, platform: Platform) {
     },
   );
 
-  test('behind compression, each retry gets a body that it can read', async () => {
-    const order = { items: 'noodles '.repeat(1000) };
-    const shop = await open({ configure: compressing(platform), handler: () => order });
-    const gzip = { headers: { 'accept-encoding': 'gzip' } };
-    const first = await shop.pay(gzip);
-    expect(JSON.parse(gunzipSync(first.bytes).toString())).toEqual(order);
-    expect(await shop.pay()).toMatchObject({ replayed: true, json: order });
-    expect((await shop.pay({ headers: { 'accept-encoding': 'gzip;q=0, identity' } })).json).toEqual(
-      order,
-    );
-    expect(await shop.pay(gzip)).toMatchObject({ replayed: true, bytes: first.bytes });
-    expect(shop.runs).toBe(1);
-  });
+  test.each([
+    ['gzip', gunzipSync],
+    ['deflate', inflateSync],
+    ['br', brotliDecompressSync],
+  ])(
+    'behind compression with %s, each retry gets a body that it can read',
+    async (name, decode) => {
+      const order = { items: 'noodles '.repeat(1000) };
+      const shop = await open({ configure: compressing(platform), handler: () => order });
+      const accepting = { headers: { 'accept-encoding': name } };
+      const first = await shop.pay(accepting);
+      expect(JSON.parse(decode(first.bytes).toString())).toEqual(order);
+      expect(await shop.pay()).toMatchObject({ replayed: true, json: order });
+      expect(
+        (await shop.pay({ headers: { 'accept-encoding': `${name};q=0, identity` } })).json,
+      ).toEqual(order);
+      expect(await shop.pay(accepting)).toMatchObject({ replayed: true, bytes: first.bytes });
+      expect(shop.runs).toBe(1);
+    },
+  );
 
   test("a replay carries the retry's own CORS and request-id headers, once", async () => {
     const shop = await open({
@@ -236,6 +257,7 @@ export function replyCases(open: OpenShop, platform: Platform) {
         app.enableCors({ origin: true });
         app.use((request, response, next) => {
           response.setHeader('X-Edge', request.headers['x-id']);
+          response.setHeader('X-Hops', ['edge', request.headers['x-id']]);
           next();
         });
         app.useGlobalInterceptors({
@@ -257,11 +279,29 @@ export function replyCases(open: OpenShop, platform: Platform) {
         headers: {
           'access-control-allow-origin': 'https://b.example',
           'x-edge': '2',
+          'x-hops': 'edge, 2',
           'x-request-id': '2',
           vary: 'Origin',
         },
       },
     );
+  });
+
+  test.each([
+    ['request-id', '2'],
+    ['access-control-expose-headers', '2'],
+    ['x-ratelimit-remaining', '2'],
+    ['x-processor-request-id', '1'],
+    ['request-id-of-charge', '1'],
+  ])('a replay takes a %s set late from request %s', async (name, from) => {
+    let requests = 0;
+    const stamping = {
+      intercept: (context, next) =>
+        next.handle().pipe(tap(() => context.getArgs()[1].header(name, String(++requests)))),
+    };
+    const shop = await open({ outer: [UseInterceptors(stamping)] });
+    await shop.pay();
+    expect((await shop.pay()).headers[name]).toBe(from);
   });
 
   test('a cookie is sent the first time and never stored', async () => {

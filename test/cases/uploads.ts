@@ -15,7 +15,7 @@ import { pausedWork } from '../support/latch.js';
 import type { OpenShop, ShopSetup } from '../support/shop.js';
 import { raw } from './outcomes.js';
 
-function form(boundary: string, content: string, note = 'lunch') {
+export function form(boundary: string, content: string, note = 'lunch') {
   const part = (disposition, text) =>
     `--${boundary}\r\nContent-Disposition: form-data; ${disposition}\r\n\r\n${text}\r\n`;
   return {

@@ -1,4 +1,5 @@
 import { expect, jest, test } from '@jest/globals';
+import { newOwnerToken } from '../../src/core/owner-token.js';
 
 async function firstToken(transactional: boolean) {
   jest.resetModules();
@@ -11,3 +12,10 @@ test.each([false, true])(
     expect(await firstToken(kind)).not.toBe(await firstToken(kind));
   },
 );
+
+test("a token's first letter, never its random part, says whether it ran in a transaction", () => {
+  expect([newOwnerToken(false), newOwnerToken(true)]).toEqual([
+    expect.stringMatching(/^p[\w-]{13,}$/),
+    expect.stringMatching(/^t[\w-]{13,}$/),
+  ]);
+});

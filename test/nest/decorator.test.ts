@@ -79,7 +79,8 @@ describe.each(PLATFORMS)('on %s', (platform) => {
       await guards(app, '/any', 'OPTIONS'),
       await guards(app, '/plain/inherited', 'PUT'),
     ]).toEqual([true, true, true, true, false, false, false]);
-    expect((await app.send('/any', { method: 'GET' })).status).toBe(200);
+    for (const method of ['GET', 'HEAD'])
+      expect((await app.send('/any', { method })).status).toBe(200);
   });
 
   test("a method's options go before its class's, and those before the module's", async () => {

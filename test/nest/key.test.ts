@@ -11,7 +11,7 @@ test.each<[string | string[], string]>([
   expect(keyFromHeader(header)).toBe(key);
 });
 
-test.each([['"a1", "a1'], [['a', '1']], ['💳'.repeat(256)]])(
+test.each([['"a1", "a1'], ['"a1"b'], [['a', '1']], ['💳'.repeat(256)]])(
   'the header %p is refused',
   (header) => {
     expect(() => keyFromHeader(header)).toThrow('Send one key');

@@ -4,6 +4,7 @@ import { connect } from 'node:http2';
 import { text } from 'node:stream/consumers';
 import { describe, expect, jest, test } from '@jest/globals';
 import { Controller, Next, Post, Render, Res, UseInterceptors } from '@nestjs/common';
+import { FileInterceptor } from '@nestjs/platform-express';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Test } from '@nestjs/testing';
 import {
@@ -14,6 +15,7 @@ import {
   type Attempt,
 } from 'nestjs-idempotency-keys';
 import { repeat } from 'rxjs';
+import { form } from '../cases/uploads.js';
 import { startApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
 import { piping } from '../support/interceptors.js';
@@ -126,6 +128,30 @@ describe('on Express', () => {
       { json: { charge: 1 }, replayed: false },
       { json: { charge: 1 }, replayed: true },
       ['k'],
+    ]);
+  });
+
+  test('an upload that next() leads on to its first key is replayed', async () => {
+    const work = pausedWork();
+    @Controller()
+    class Orders {
+      @Post()
+      @UseInterceptors(FileInterceptor('receipt'))
+      @Idempotent({ header: 'x-legacy-key', required: false })
+      async legacy(@Next() next) {
+        next();
+        await work.started;
+        setImmediate(work.end);
+      }
+      @Post() @Idempotent() current() {
+        return work.run().then(() => 'paid');
+      }
+    }
+    const { send } = await startApp({ controllers: [Orders] });
+    const upload = { key: 'k', ...form('edge', 'AAAA') };
+    expect([await send('/', upload), await send('/', upload)]).toMatchObject([
+      { text: 'paid', replayed: false },
+      { text: 'paid', replayed: true },
     ]);
   });
 

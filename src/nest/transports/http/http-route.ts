@@ -112,7 +112,7 @@ export class HttpRoute implements Route {
     if (outcome.kind === 'run') {
       const exchange = new Exchange(outcome.ownership, request, response, traits);
       request[GATE] = exchange;
-      const before = request[FIRST_PASS]?.subscriber;
+      const before = pass === 'second' && request[FIRST_PASS]?.subscriber;
       if (before) exchange.follow(traits, before, 'first');
       exchange.follow(traits, subscriber, pass);
       next.handle().subscribe(subscriber);
