@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createReadStream } from 'node:fs';
 import { PassThrough, Readable } from 'node:stream';
-import { brotliDecompressSync, gunzipSync, inflateSync } from 'node:zlib';
+import zlib, { brotliDecompressSync, gunzipSync, inflateSync } from 'node:zlib';
 import compress from '@fastify/compress';
 import { expect, test } from '@jest/globals';
 import {
@@ -220,6 +220,19 @@ export function replyCases(open: OpenShop, platform: Platform) {
       { handler: () => BINARY },
       platform === 'express' ? { json: BINARY.toJSON() } : { bytes: BINARY },
     ],
+    [
+      'an object that can also be iterated, as the lists of some SDKs',
+      {
+        handler: () => ({
+          page: 1,
+          async *[Symbol.asyncIterator]() {
+            yield 'item';
+          },
+        }),
+      },
+      // Nest 12 streams it, and Nest 11 sends it as JSON.
+      { text: expect.stringMatching(/item|page/) },
+    ],
     ['a string', { handler: () => 'payé\n' }, { text: 'payé\n' }],
     ['nothing', { handler: () => undefined }, { status: 200, text: '' }],
     ['an Observable', { handler: () => of({ n: 1 }, { n: 2 }).pipe(delay(1)) }, { json: { n: 2 } }],
@@ -302,6 +315,44 @@ export function replyCases(open: OpenShop, platform: Platform) {
     const shop = await open({ outer: [UseInterceptors(stamping)] });
     await shop.pay();
     expect((await shop.pay()).headers[name]).toBe(from);
+  });
+
+  test('a replay has the type of its body, whatever middleware picks for the retry', async () => {
+    const negotiate = (request, response, next) => (
+      response.setHeader('Content-Type', request.headers.accept),
+      next()
+    );
+    const shop = await open({
+      configure: (app) => app.use(negotiate),
+      response: Res(),
+      handler: ({ response }) => void raw(response).end('a,b'),
+    });
+    await shop.pay({ headers: { accept: 'text/csv' } });
+    const retry = await shop.pay({ headers: { accept: 'text/html' } });
+    expect(retry.headers['content-type']).toBe('text/csv');
+  });
+
+  test('a reply that announced a trailer is replayed without', async () => {
+    const handler = ({ response }) => {
+      raw(response).writeHead(200, { Trailer: 'X-Sum' }).write('paid');
+      raw(response).end();
+    };
+    const shop = await open({ response: Res(), handler });
+    expect([await shop.pay(), await shop.pay()]).toMatchObject([
+      { text: 'paid' },
+      { text: 'paid', replayed: true },
+    ]);
+  });
+
+  test('a Zstandard reply is decoded for a retry that does not accept it, if Node can', async () => {
+    const frame = Buffer.from('28b52ffd200421000070616964', 'hex');
+    const handler = ({ response }) =>
+      void raw(response).writeHead(200, { 'Content-Encoding': 'zstd' }).end(frame);
+    const shop = await open({ response: Res(), handler });
+    await shop.pay({ headers: { 'accept-encoding': 'zstd' } });
+    expect((await shop.pay()).bytes).toEqual(
+      'zstdDecompress' in zlib ? Buffer.from('paid') : frame,
+    );
   });
 
   test('a cookie is sent the first time and never stored', async () => {

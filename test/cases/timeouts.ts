@@ -4,7 +4,6 @@ import {
   concatMap,
   defer,
   from,
-  lastValueFrom,
   map,
   of,
   raceWith,
@@ -16,6 +15,7 @@ import {
 import { piping, timeoutOn, timeOutOnce } from '../support/interceptors.js';
 import { latch, pausedWork } from '../support/latch.js';
 import type { Call, OpenShop } from '../support/shop.js';
+import { expectNoLateStart } from './late-start.js';
 import { declined, failing, settled } from './outcomes.js';
 
 export function timeoutCases(open: OpenShop) {
@@ -161,30 +161,10 @@ export function timeoutCases(open: OpenShop) {
     expect([(await settled(shop)).code, shop.runs]).toEqual(['RESPONSE_NOT_KEPT', 1]);
   });
 
-  test('a handler does not start after a timeout that an inner interceptor did not notice', async () => {
-    const [lock, fallback] = [pausedWork(), pausedWork()];
-    const entered = latch();
-    const locking = {
-      intercept: async (_context, next) => {
-        await lock.run();
-        return of(await lastValueFrom(next.handle()).finally(entered.open));
-      },
-    };
-    const shop = await open({
-      outer: [
-        UseInterceptors(piping(concatMap((value) => fallback.run().then(() => value)))),
-        timeoutOn(lock.started, () => of('queued')),
-      ],
-      inner: [UseInterceptors(locking)],
-    });
-    const first = shop.pay();
-    await fallback.started;
-    lock.end();
-    await entered.opened;
-    fallback.end();
-    expect([(await first).text, shop.runs]).toEqual(['queued', 0]);
-    expect([await shop.pay(), shop.runs]).toMatchObject([{ json: { charge: 1 } }, 1]);
-  });
+  test.each(['outer', 'inner'] as const)(
+    'a handler does not start while the fallback of an %s timeout is on its way',
+    (side) => expectNoLateStart(open, side),
+  );
 
   test('an outer retry() that trips over the placeholder does not disturb a replay', async () => {
     const shop = await open({

@@ -7,12 +7,13 @@ import { afterAll, describe, expect, test } from '@jest/globals';
 import { BadRequestException, UseGuards, UseInterceptors, UsePipes } from '@nestjs/common';
 import * as express from '@nestjs/platform-express';
 import * as fastify from '@nestjs/platform-fastify';
-import { lastValueFrom, of } from 'rxjs';
+import { of } from 'rxjs';
 import type { Platform } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
-import { timeoutOn } from '../support/interceptors.js';
+import { awaiting, timeoutOn } from '../support/interceptors.js';
 import { pausedWork } from '../support/latch.js';
 import type { OpenShop, ShopSetup } from '../support/shop.js';
+import { expectNoLateStart } from './late-start.js';
 import { raw } from './outcomes.js';
 
 export function form(boundary: string, content: string, note = 'lunch') {
@@ -68,13 +69,10 @@ export function uploadCases(open: OpenShop, platform: Platform) {
 
     test("a timeout's fallback is not saved, although an inner interceptor waits on", async () => {
       const work = pausedWork();
-      const waiting = {
-        intercept: async (_context, next) => of(await lastValueFrom(next.handle())),
-      };
       const shop = await open({
         ...way,
         outer: [timeoutOn(work.started, () => of('queued')), ...(way.outer ?? [])],
-        inner: [...(way.inner ?? []), UseInterceptors(waiting)],
+        inner: [...(way.inner ?? []), UseInterceptors(awaiting)],
         handler: work.run,
       });
       expect((await shop.pay(form('one', 'AAAA'))).text).toBe('queued');
@@ -83,6 +81,9 @@ export function uploadCases(open: OpenShop, platform: Platform) {
         expect((await shop.pay(form('one', 'AAAA'))).code).toBe('RESPONSE_NOT_KEPT'),
       );
     });
+
+    test('does not reach its handler after a timeout', () =>
+      expectNoLateStart(open, 'outer', way, form('one', 'AAAA')));
 
     test('is replayed although a pipe would now reject it', async () => {
       const transform = (value) => {

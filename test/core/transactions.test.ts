@@ -1,11 +1,12 @@
 // The order of events around a commit, step by step. test/backends/postgres has real transactions.
 import { describe, expect, test } from '@jest/globals';
-import { Res, StreamableFile, UsePipes } from '@nestjs/common';
+import { Ip, Res, StreamableFile, UseInterceptors, UsePipes } from '@nestjs/common';
 import { MemoryBackend } from 'nestjs-idempotency-keys';
 import { Readable } from 'node:stream';
+import { concatMap, of } from 'rxjs';
 import { PLATFORMS } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
-import { timeoutOn, withSession } from '../support/interceptors.js';
+import { piping, timeoutOn, withSession } from '../support/interceptors.js';
 import { pausedWork } from '../support/latch.js';
 import { startShop, type ShopSetup } from '../support/shop.js';
 
@@ -179,6 +180,25 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     begin.end();
     await expectOneRow();
     expect(shop.runs).toBe(1);
+  });
+
+  test("nor in one that begins while the timeout's fallback is on its way", async () => {
+    const begin = pausedWork();
+    const slowly = concatMap(
+      async (value) => (begin.end(), await new Promise(setImmediate), value),
+    );
+    const { shop, ledger, expectOneRow } = await start({
+      platform,
+      outer: [UseInterceptors(piping(slowly)), timeoutOn(begin.started, () => of('queued'))],
+    });
+    ledger.faults.begin = begin.run;
+    expect([(await shop.pay()).text, shop.runs]).toEqual(['queued', 0]);
+    await expectOneRow();
+  });
+
+  test('a handler that takes @Ip() may have a transaction, unlike one with @Res()', async () => {
+    await (await start({ platform, response: Ip() })).expectOneRow();
+    await expect(start({ platform, response: Res() })).rejects.toThrow('@Res() and a transaction');
   });
 
   test('a reply that the handler sent before it ended leaves after the commit', async () => {

@@ -116,8 +116,9 @@ describe('on Express', () => {
     @Controller()
     @Idempotent()
     class Orders {
-      @Post() legacy(@Next() next) {
+      @Post() async legacy(@Next() next) {
         next();
+        await new Promise(setImmediate);
       }
       @Post() @UseInterceptors(piping(repeat(2))) current(@CurrentAttempt() attempt: Attempt) {
         return { charge: keys.push(attempt.key) };

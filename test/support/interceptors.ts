@@ -1,6 +1,8 @@
 import { RequestTimeoutException, UseInterceptors } from '@nestjs/common';
 import {
   from,
+  lastValueFrom,
+  of,
   raceWith,
   switchMap,
   throwError,
@@ -11,6 +13,11 @@ import {
 export function piping(operator: OperatorFunction<any, unknown>) {
   return { intercept: (_context, next) => (next.handle() as Observable<unknown>).pipe(operator) };
 }
+
+/** Built on a promise, so it does not pass an unsubscription on. */
+export const awaiting = {
+  intercept: async (_context, next) => of(await lastValueFrom(next.handle())),
+};
 
 /** Acts on the first request as `timeout()` does, but on a signal, so that a busy machine does not matter. */
 export function timeoutOn(
