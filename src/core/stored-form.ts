@@ -115,7 +115,7 @@ function revived(json: unknown, text: string): unknown {
 
 /** Throws if the value is not plain data. */
 export function encodeValue(value: unknown): string {
-  return JSON.stringify(toJson(value, 0));
+  return encodeAndCopy(value).text;
 }
 
 /** Also gives the copy that `decodeValue` would make of the text, without parsing it. */

@@ -1,8 +1,8 @@
 import { expect } from '@jest/globals';
-import { UseInterceptors, UsePipes } from '@nestjs/common';
+import { UseInterceptors } from '@nestjs/common';
 import { concatMap, of } from 'rxjs';
 import type { Sent } from '../support/client.js';
-import { awaiting, piping, timeoutOn } from '../support/interceptors.js';
+import { awaiting, pausingPipe, piping, timeoutOn } from '../support/interceptors.js';
 import { pausedWork } from '../support/latch.js';
 import type { OpenShop, ShopSetup } from '../support/shop.js';
 
@@ -18,7 +18,7 @@ export async function expectNoLateStart(
     UseInterceptors(piping(concatMap((value) => fallback.run().then(() => value)))),
     timeoutOn(pipe.started, () => of('queued')),
   ];
-  const slowPipe = UsePipes({ transform: (value) => pipe.run().then(() => value) });
+  const slowPipe = pausingPipe(pipe);
   const shop = await open({
     ...setup,
     outer: [slowPipe, ...(side === 'outer' ? timeout : []), ...outer],

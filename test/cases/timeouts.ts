@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import { RequestTimeoutException, Res, UseInterceptors, UsePipes } from '@nestjs/common';
+import { RequestTimeoutException, Res, UseInterceptors } from '@nestjs/common';
 import {
   concatMap,
   defer,
@@ -12,7 +12,7 @@ import {
   throwError,
   timeout,
 } from 'rxjs';
-import { piping, timeoutOn, timeOutOnce } from '../support/interceptors.js';
+import { pausingPipe, piping, timeoutOn, timeOutOnce } from '../support/interceptors.js';
 import { latch, pausedWork } from '../support/latch.js';
 import type { Call, OpenShop } from '../support/shop.js';
 import { expectNoLateStart } from './late-start.js';
@@ -51,7 +51,7 @@ export function timeoutCases(open: OpenShop) {
 
     test('a handler whose pipe outlasts it never starts, and the key is free', async () => {
       const pipe = pausedWork();
-      const slowPipe = UsePipes({ transform: (value) => pipe.run().then(() => value) });
+      const slowPipe = pausingPipe(pipe);
       const shop = await open({ [side]: [timeoutOn(pipe.started), slowPipe] });
       expect((await shop.pay()).status).toBe(408);
       pipe.end();
@@ -103,7 +103,7 @@ export function timeoutCases(open: OpenShop) {
       outer: [
         UseInterceptors(piping(concatMap((value) => audit.run().then(() => value)))),
         timeoutOn(pipe.started, () => of('try later')),
-        UsePipes({ transform: (value) => pipe.run().then(() => value) }),
+        pausingPipe(pipe),
       ],
     });
     const first = shop.pay();
@@ -201,7 +201,7 @@ export function timeoutCases(open: OpenShop) {
       const pipe = pausedWork();
       const shop = await open({
         ...way,
-        outer: [UsePipes({ transform: (value) => pipe.run().then(() => value) })],
+        outer: [pausingPipe(pipe)],
         configure: timeOutOnce(pipe),
       });
       expect((await shop.pay()).status).toBe(503);

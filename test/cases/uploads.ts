@@ -9,12 +9,11 @@ import * as express from '@nestjs/platform-express';
 import * as fastify from '@nestjs/platform-fastify';
 import { of } from 'rxjs';
 import type { Platform } from '../support/app.js';
-import { eventually } from '../support/eventually.js';
 import { awaiting, timeoutOn } from '../support/interceptors.js';
 import { pausedWork } from '../support/latch.js';
 import type { OpenShop, ShopSetup } from '../support/shop.js';
 import { expectNoLateStart } from './late-start.js';
-import { raw } from './outcomes.js';
+import { raw, settled } from './outcomes.js';
 
 export function form(boundary: string, content: string, note = 'lunch') {
   const part = (disposition, text) =>
@@ -77,9 +76,7 @@ export function uploadCases(open: OpenShop, platform: Platform) {
       });
       expect((await shop.pay(form('one', 'AAAA'))).text).toBe('queued');
       work.end();
-      await eventually(async () =>
-        expect((await shop.pay(form('one', 'AAAA'))).code).toBe('RESPONSE_NOT_KEPT'),
-      );
+      expect((await settled(shop, form('one', 'AAAA'))).code).toBe('RESPONSE_NOT_KEPT');
     });
 
     test('does not reach its handler after a timeout', () =>

@@ -3,10 +3,10 @@ import { Readable } from 'node:stream';
 import { expect, test } from '@jest/globals';
 import { StreamableFile } from '@nestjs/common';
 import { sparingly } from '../../src/core/retry-queue.js';
+import { settled } from '../cases/outcomes.js';
 import { eventually } from '../support/eventually.js';
 import { timeOutOnce, withSession } from '../support/interceptors.js';
 import { latch, pausedWork } from '../support/latch.js';
-import { settled } from '../cases/outcomes.js';
 import { call, crash, down, never, start } from './tampering.js';
 
 const UNAVAILABLE = { code: 'IDEMPOTENCY_STORE_UNAVAILABLE' };

@@ -1,4 +1,4 @@
-import { RequestTimeoutException, UseInterceptors } from '@nestjs/common';
+import { RequestTimeoutException, UseInterceptors, UsePipes } from '@nestjs/common';
 import {
   from,
   lastValueFrom,
@@ -44,4 +44,9 @@ export function timeOutOnce(work, status = 503) {
 /** Adds middleware that gives every request the same session. */
 export function withSession(session) {
   return (app) => app.use((request, _response, next) => ((request.session = session), next()));
+}
+
+/** A pipe that holds each value until `work` is told to end. */
+export function pausingPipe(work) {
+  return UsePipes({ transform: (value) => work.run().then(() => value) });
 }
