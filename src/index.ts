@@ -8,7 +8,7 @@ export type {
   IsolationLevel,
   LapsedPage,
   OpenTransaction,
-  Seen,
+  Revision,
   StoredRecord,
   Transactions,
   UnfinishedRecord,
@@ -16,8 +16,8 @@ export type {
 export type { IdempotencyEvent, IdempotencyEventType } from './core/events.js';
 export { IdempotencyProcessor } from './core/idempotency-processor.js';
 export { IdempotencyStore } from './core/idempotency-store.js';
-export type { CallerKind } from './core/identity.js';
-export type { StoredForm } from './core/stored-form.js';
+export type { CallerKind } from './core/format/identity.js';
+export type { StoredForm } from './core/format/stored-form.js';
 export type { Attempt } from './nest/attempt.js';
 export { CurrentAttempt } from './nest/current-attempt.decorator.js';
 export {

@@ -18,7 +18,7 @@ const DOCUMENTS = {
 
 /** Straight into the backend, which is the quickest way to a million records. */
 async function fill(backend, count, { lifeMs, result }) {
-  const { nameRecord } = load(internal('core/identity.js'));
+  const { nameRecord } = load(internal('core/format/identity.js'));
   await inFlight(512, count, async (at) => {
     const { id, label } = nameRecord({
       kind: 'service',

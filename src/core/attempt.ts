@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { deriveKey } from './identity.js';
+import { deriveKey } from './format/identity.js';
 
 /** One run of the work for one key. */
 export interface Attempt<Tx = unknown> {

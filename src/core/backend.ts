@@ -10,7 +10,10 @@ export interface Claim {
   readonly fingerprint: string;
   /** The attempt's token: up to 32 characters of base64url, never used for another attempt. */
   readonly owner: string;
-  /** Names the record for operators. Well-formed text without NUL, needed only until it finishes. */
+  /**
+   * Names the record for operators, and grows with each `append`. Well-formed text without NUL,
+   * needed only until the record finishes.
+   */
   readonly label: string;
   readonly leaseMs: number;
   /** How long the record lives once finished, counted from the claim. */
@@ -40,9 +43,17 @@ export interface FinishedRecord {
 export type StoredRecord = UnfinishedRecord | FinishedRecord;
 
 /** A record as somebody read it. It is unchanged while both fields hold and no lease is held. */
-export interface Seen {
+export interface Revision {
   readonly owner: string;
   readonly finished: boolean;
+}
+
+/** What an operator puts in place of a record's outcome. */
+export interface Replacement {
+  readonly owner: string;
+  readonly result: Buffer;
+  /** How long a record that was finished already lives from now. An unfinished one has its own. */
+  readonly ttlMs: number;
 }
 
 export interface LapsedPage {
@@ -64,15 +75,19 @@ export interface OpenTransaction {
   /** What the handler gets as `attempt.tx`. */
   readonly tx: unknown;
   /** The backend's `finish`, made inside this transaction. */
-  finish(id: string, owner: string, result: Buffer): Promise<boolean>;
+  finish(id: string, owner: string, result: Buffer, restartTtl?: boolean): Promise<boolean>;
 }
+
+/** The work ended its transaction itself, and some of its writes may have been committed. */
+export class TransactionEscaped extends Error {}
 
 export interface Transactions {
   /** Throws, with the reason and the remedy, if transactions cannot work as configured. */
   check(): void;
   /**
    * Calls `body` once in a new transaction. Rolls back and rejects if it rejects. Otherwise
-   * commits, and resolves only if the server confirmed the commit.
+   * commits, and resolves only if the server confirmed the commit. Rejects with
+   * `TransactionEscaped` if writes of the work may have been committed without its result.
    */
   run(
     isolation: IsolationLevel | undefined,
@@ -111,11 +126,18 @@ export interface IdempotencyBackend {
   renew(id: string, owner: string, leaseMs: number): Promise<boolean>;
 
   /**
-   * Saves the result on the owner's unfinished record, with or without a lease. The record then
-   * lives until `ttlMs` after its claim or, if that has passed, for `ttlMs` from now. True also when
-   * this owner finished it before; the first result stays.
+   * Adds `text` to the label of `from`'s unfinished record, with or without a lease, and hands the
+   * record to `to` with a lease of `leaseMs`. True also when `to` owns it already, and then adds
+   * nothing.
    */
-  finish(id: string, owner: string, result: Buffer): Promise<boolean>;
+  append?(id: string, from: string, to: string, leaseMs: number, text: string): Promise<boolean>;
+
+  /**
+   * Saves the result on the owner's unfinished record, with or without a lease. The record then
+   * lives until `ttlMs` after its claim or, if that has passed or with `restartTtl`, for `ttlMs`
+   * from now. True also when this owner finished it before; the first result stays.
+   */
+  finish(id: string, owner: string, result: Buffer, restartTtl?: boolean): Promise<boolean>;
 
   /** Deletes the owner's unfinished record. */
   release(id: string, owner: string): Promise<boolean>;
@@ -127,15 +149,10 @@ export interface IdempotencyBackend {
   takeOver(id: string, from: string, to: string, leaseMs: number): Promise<boolean>;
 
   /**
-   * If the record is as `seen`, finishes it under a new owner, or deletes it when there is no
-   * `replacement`. An unfinished record gets its expiry as in `finish`; a finished one keeps its
-   * own. True also when the new owner has it already.
+   * If the record is still at `revision`, finishes it under a new owner, or deletes it when there
+   * is no `replacement`. Its TTL starts anew. True also when the new owner has it already.
    */
-  resolve(
-    id: string,
-    seen: Seen,
-    replacement?: { readonly owner: string; readonly result: Buffer },
-  ): Promise<boolean>;
+  resolve(id: string, revision: Revision, replacement?: Replacement): Promise<boolean>;
 
   /**
    * Up to `limit` unfinished records whose lease has run out. A page may be short or empty and

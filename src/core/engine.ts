@@ -1,11 +1,11 @@
 import { FORMAT_VERSION, type StoredRecord } from './backend.js';
 import type { IdempotencyEventType } from './events.js';
-import { nameRecord, type Subject } from './identity.js';
+import { nameRecord, type Subject } from './format/identity.js';
 import { undoLateGrant } from './late-grant.js';
-import { leavesNoEffect, newOwnerToken } from './owner-token.js';
+import { leavesNoEffect, newOwnerToken } from './format/owner-token.js';
 import { Ownership, type Call, type Grant } from './ownership.js';
 import type { Policy } from './policy.js';
-import type { KeptResult } from './result.js';
+import type { KeptResult } from './format/result.js';
 import { verdictOn, type RecordState, type Verdict } from './rules.js';
 import { checkVersion, UnreadableRecord, type Runtime } from './runtime.js';
 import { Watcher } from './watcher.js';

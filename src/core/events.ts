@@ -1,4 +1,4 @@
-import type { Subject } from './identity.js';
+import type { Subject } from './format/identity.js';
 import { A_FUNCTION, checkOptions, oneOf, show } from './option-checks.js';
 
 const EVENT_TYPES = [

@@ -1,5 +1,5 @@
-import { UnsupportedData } from './data-kind.js';
-import { fingerprint } from './fingerprint.js';
+import { UnsupportedData } from './format/data-kind.js';
+import { fingerprint } from './format/fingerprint.js';
 import { checkText } from './option-checks.js';
 import { verdictOn } from './rules.js';
 

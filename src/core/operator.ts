@@ -1,8 +1,9 @@
 import type { StoredRecord } from './backend.js';
 import { stateOf } from './engine.js';
-import { deriveKey, nameRecord, readLabel, type Identity } from './identity.js';
-import { leavesNoEffect, newOwnerToken } from './owner-token.js';
-import type { KeptResult, Result } from './result.js';
+import { deriveKey, nameRecord, readLabel, type Identity } from './format/identity.js';
+import { leavesNoEffect, newOwnerToken } from './format/owner-token.js';
+import type { KeptResult, Result } from './format/result.js';
+import { DEFAULT_POLICY } from './policy.js';
 import type { Runtime } from './runtime.js';
 
 /** `rolled-back` is a transaction whose owner died. The next retry runs it again by itself. */
@@ -77,6 +78,7 @@ export class Operator {
     const replacement = result && {
       owner: newOwnerToken(false),
       result: runtime.pack(id, result, Infinity),
+      ttlMs: DEFAULT_POLICY.ttlMs,
     };
     const resolved = await runtime.inTime(runtime.backend.resolve(id, seen, replacement));
     return resolved ? undefined : 'changed';

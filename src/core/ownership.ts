@@ -3,7 +3,7 @@ import type { Link } from './chain.js';
 import type { IdempotencyEventType, Occasion } from './events.js';
 import { Lease, type LeaseHolder } from './lease.js';
 import type { Policy } from './policy.js';
-import { NOT_KEPT, type Result } from './result.js';
+import { NOT_KEPT, type Result } from './format/result.js';
 import { sparingly } from './retry-queue.js';
 import type { Runtime } from './runtime.js';
 

@@ -3,7 +3,7 @@ import { FORMAT_VERSION, type IdempotencyBackend, type StoredRecord } from './ba
 import { Chain } from './chain.js';
 import { DelayQueue } from './delay-queue.js';
 import { Events } from './events.js';
-import { Keyring } from './keyring.js';
+import { Keyring } from './format/keyring.js';
 import type { Limits, Policy } from './policy.js';
 import {
   decodeResult,
@@ -11,7 +11,7 @@ import {
   type KeptResult,
   type NOT_KEPT,
   type Result,
-} from './result.js';
+} from './format/result.js';
 import { RetryQueue } from './retry-queue.js';
 
 const DRAIN_POLL_MS = 10;

@@ -1,5 +1,5 @@
 import type { Ownership } from './ownership.js';
-import type { Result } from './result.js';
+import type { Result } from './format/result.js';
 
 /** Keeps the backend's transaction open from the start of the work until its result is known. */
 export class Transaction {

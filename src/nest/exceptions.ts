@@ -1,6 +1,6 @@
 import { STATUS_CODES } from 'node:http';
 import { HttpException } from '@nestjs/common';
-import { UnsupportedData } from '../core/data-kind.js';
+import { UnsupportedData } from '../core/format/data-kind.js';
 import type { Refusal } from '../core/engine.js';
 
 export type IdempotencyErrorCode = `IDEMPOTENCY_${

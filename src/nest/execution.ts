@@ -1,7 +1,7 @@
 import type { Subscriber } from 'rxjs';
 import type { Attempt } from '../core/attempt.js';
 import type { Ownership } from '../core/ownership.js';
-import { NOT_KEPT, type Result } from '../core/result.js';
+import { NOT_KEPT, type Result } from '../core/format/result.js';
 import { Transaction } from '../core/transaction.js';
 import {
   IdempotencyException,

@@ -4,11 +4,11 @@ import type { Attempt as AttemptOf } from '../core/attempt.js';
 import { pauseAfter } from '../core/end-of-turn.js';
 import type { Outcome } from '../core/engine.js';
 import type { IdempotencyEvent, IdempotencyEventType, Listener } from '../core/events.js';
-import { fingerprintAndSize, type Fingerprinted } from '../core/fingerprint.js';
+import { fingerprintAndSize, type Fingerprinted } from '../core/format/fingerprint.js';
 import { checkOptions, show } from '../core/option-checks.js';
 import type { Ownership } from '../core/ownership.js';
-import type { Encoded } from '../core/result.js';
-import { decodeValue, type StoredForm } from '../core/stored-form.js';
+import type { Encoded } from '../core/format/result.js';
+import { decodeValue, type StoredForm } from '../core/format/stored-form.js';
 import type { Attempt, DefaultTransaction } from './attempt.js';
 import {
   exceptionFor,

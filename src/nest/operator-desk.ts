@@ -1,6 +1,6 @@
 import { validateHeaderName, validateHeaderValue } from 'node:http';
 import { messageOf } from '../core/events.js';
-import type { CallerKind, Identity } from '../core/identity.js';
+import type { CallerKind, Identity } from '../core/format/identity.js';
 import { Operator, type Obstacle, type Report } from '../core/operator.js';
 import {
   ANYTHING,
@@ -10,9 +10,9 @@ import {
   wholeNumber,
   type OptionCheck,
 } from '../core/option-checks.js';
-import type { KeptResult, ReplyHeaders, Result } from '../core/result.js';
+import type { KeptResult, ReplyHeaders, Result } from '../core/format/result.js';
 import type { Runtime } from '../core/runtime.js';
-import { decodeValue, encodeValue } from '../core/stored-form.js';
+import { decodeValue, encodeValue } from '../core/format/stored-form.js';
 import { IdempotencyRecordChangedException } from './exceptions.js';
 import { nameFrom } from './key.js';
 import { isStoredHeader } from './transports/http/reply-headers.js';

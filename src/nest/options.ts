@@ -1,6 +1,6 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { IdempotencyBackend } from '../core/backend.js';
-import { isEncryptionKey } from '../core/keyring.js';
+import { isEncryptionKey } from '../core/format/keyring.js';
 import {
   A_BOOLEAN,
   A_FUNCTION,

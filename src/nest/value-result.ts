@@ -1,6 +1,6 @@
 import { HttpException } from '@nestjs/common';
-import { NOT_KEPT, type Encoded } from '../core/result.js';
-import { decodeValue, encodeAndCopy } from '../core/stored-form.js';
+import { NOT_KEPT, type Encoded } from '../core/format/result.js';
+import { decodeValue, encodeAndCopy } from '../core/format/stored-form.js';
 import { isDefiniteError } from './exceptions.js';
 import type { Ending } from './execution.js';
 

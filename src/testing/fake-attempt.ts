@@ -1,4 +1,4 @@
-import { deriveKey, nameRecord } from '../core/identity.js';
+import { deriveKey, nameRecord } from '../core/format/identity.js';
 import type { Attempt, DefaultTransaction } from '../nest/attempt.js';
 
 export interface FakeAttempt<Tx = DefaultTransaction> extends Attempt<Tx> {

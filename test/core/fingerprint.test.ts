@@ -3,7 +3,7 @@ import { Readable } from 'node:stream';
 import { isDeepStrictEqual } from 'node:util';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { fingerprint } from '../../src/core/fingerprint.js';
+import { fingerprint } from '../../src/core/format/fingerprint.js';
 import { plainData } from '../support/plain-data.js';
 
 /** An equal value that was built in the opposite order. */

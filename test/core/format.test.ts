@@ -1,9 +1,9 @@
 // These values are stored format. A change here orphans live records, and so repeats their work.
 import { describe, expect, test } from '@jest/globals';
 import { MemoryBackend } from 'nestjs-idempotency-keys';
-import { fingerprint } from '../../src/core/fingerprint.js';
-import { deriveKey, nameRecord } from '../../src/core/identity.js';
-import { encodeValue } from '../../src/core/stored-form.js';
+import { fingerprint } from '../../src/core/format/fingerprint.js';
+import { deriveKey, nameRecord } from '../../src/core/format/identity.js';
+import { encodeValue } from '../../src/core/format/stored-form.js';
 import { PLATFORMS } from '../support/app.js';
 import { startShop } from '../support/shop.js';
 

@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { deriveKey, nameRecord, readLabel, type Subject } from '../../src/core/identity.js';
+import { deriveKey, nameRecord, readLabel, type Subject } from '../../src/core/format/identity.js';
 
 const subject: Subject = {
   kind: 'http',

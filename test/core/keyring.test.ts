@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { Keyring } from '../../src/core/keyring.js';
+import { Keyring } from '../../src/core/format/keyring.js';
 
 test('a sealed result opens only under its own id, and unchanged', () => {
   const keyring = new Keyring([Buffer.alloc(32, 1).toString('base64')]);

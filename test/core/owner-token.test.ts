@@ -1,9 +1,9 @@
 import { expect, jest, test } from '@jest/globals';
-import { newOwnerToken } from '../../src/core/owner-token.js';
+import { newOwnerToken } from '../../src/core/format/owner-token.js';
 
 async function firstToken(transactional: boolean) {
   jest.resetModules();
-  return (await import('../../src/core/owner-token.js')).newOwnerToken(transactional);
+  return (await import('../../src/core/format/owner-token.js')).newOwnerToken(transactional);
 }
 
 test.each([false, true])(

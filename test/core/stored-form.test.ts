@@ -1,7 +1,7 @@
 import { inspect } from 'node:util';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { decodeValue, encodeAndCopy, encodeValue } from '../../src/core/stored-form.js';
+import { decodeValue, encodeAndCopy, encodeValue } from '../../src/core/format/stored-form.js';
 import { plainData } from '../support/plain-data.js';
 
 test('plain data comes back as it went in', () => {

@@ -2,7 +2,7 @@ import type {
   Claim,
   IdempotencyBackend,
   LapsedPage,
-  Seen,
+  Revision,
   StoredRecord,
   UnfinishedRecord,
 } from '../../core/backend.js';
@@ -161,7 +161,7 @@ export class MemoryBackend implements IdempotencyBackend {
 
   async resolve(
     id: string,
-    seen: Seen,
+    seen: Revision,
     replacement?: { owner: string; result: Buffer },
   ): Promise<boolean> {
     const now = performance.now();

@@ -4,7 +4,7 @@ import type {
   Claim,
   IdempotencyBackend,
   LapsedPage,
-  Seen,
+  Revision,
   StoredRecord,
   Transactions,
   UnfinishedRecord,
@@ -145,7 +145,7 @@ export class PostgresBackend implements IdempotencyBackend {
 
   resolve(
     id: string,
-    seen: Seen,
+    seen: Revision,
     replacement?: { owner: string; result: Buffer },
   ): Promise<boolean> {
     return this.write({

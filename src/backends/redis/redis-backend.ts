@@ -4,7 +4,7 @@ import {
   type Claim,
   type IdempotencyBackend,
   type LapsedPage,
-  type Seen,
+  type Revision,
   type StoredRecord,
   type UnfinishedRecord,
 } from '../../core/backend.js';
@@ -127,7 +127,7 @@ export class RedisBackend implements IdempotencyBackend {
 
   resolve(
     id: string,
-    seen: Seen,
+    seen: Revision,
     replacement?: { owner: string; result: Buffer },
   ): Promise<boolean> {
     const { owner, result } = replacement ?? {};

@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { ExecutionContext } from '@nestjs/common';
-import { fingerprint } from '../../core/fingerprint.js';
+import { fingerprint } from '../../core/format/fingerprint.js';
 import { show } from '../../core/option-checks.js';
 import { nameFrom } from '../key.js';
 import type { RouteDefinition } from './transport.js';

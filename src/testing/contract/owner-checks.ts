@@ -8,7 +8,7 @@ const SECOND = Buffer.from('second');
 /** Asserts that no write in the name of `owner` counts. */
 export async function assertPowerless(probe: Probe, id: string, owner: string): Promise<void> {
   const { backend } = probe;
-  const replacement = { owner: newOwner(), result: SECOND };
+  const replacement = { owner: newOwner(), result: SECOND, ttlMs: 60_000 };
   const answers = {
     renew: await backend.renew(id, owner, LONG_MS),
     endLease: await backend.renew(id, owner, 0),
@@ -27,7 +27,7 @@ export async function assertPowerless(probe: Probe, id: string, owner: string): 
 
 function resolveAs(probe: Probe, claim: Claim, finished: boolean, to: string): Promise<boolean> {
   const seen = { owner: claim.owner, finished };
-  return probe.backend.resolve(claim.id, seen, { owner: to, result: SECOND });
+  return probe.backend.resolve(claim.id, seen, { owner: to, result: SECOND, ttlMs: 60_000 });
 }
 
 export const OWNER_CHECKS: Checks = {

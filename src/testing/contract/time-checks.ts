@@ -24,7 +24,11 @@ const ENDINGS: readonly Ending[] = [
   ({ backend }, { id, owner }) => backend.finish(id, owner, RESULT),
   ({ backend }, { id, owner }) => backend.finish(id, owner, Buffer.alloc(LARGE_BYTES)),
   ({ backend }, { id, owner }) =>
-    backend.resolve(id, { owner, finished: false }, { owner: 'operator', result: RESULT }),
+    backend.resolve(
+      id,
+      { owner, finished: false },
+      { owner: 'operator', result: RESULT, ttlMs: 60_000 },
+    ),
 ];
 
 /** The claim, unless the machine was so slow that the TTL may have started anew. */
@@ -109,7 +113,11 @@ export const TIME_CHECKS: Checks = {
     const ended = await timed(() => backend.finish(id, owner, RESULT));
     await sleep(SHORT_MS / 2);
     await backend.finish(id, owner, RESULT);
-    await backend.resolve(id, { owner, finished: true }, { owner: newOwner(), result: RESULT });
+    await backend.resolve(
+      id,
+      { owner, finished: true },
+      { owner: newOwner(), result: RESULT, ttlMs: 60_000 },
+    );
     // On a slow machine the record is gone by now, and this claim makes a new one.
     const retry = probe.newClaim({ id });
     if (!(await backend.claim(retry))) await backend.release(id, retry.owner);

@@ -1,6 +1,6 @@
 import { HttpException, IntrinsicException, type ExecutionContext } from '@nestjs/common';
 import type { GraphQLResolveInfo } from 'graphql';
-import { encodeAndCopy, encodeValue } from '../../../core/stored-form.js';
+import { encodeAndCopy, encodeValue } from '../../../core/format/stored-form.js';
 import type { IdempotencyException } from '../../exceptions.js';
 import type { Method } from '../../guarded-handler.js';
 import type { CallerSource } from '../caller.js';

@@ -1,5 +1,5 @@
 import type { GraphQLAbstractType, GraphQLLeafType, GraphQLSchema } from 'graphql';
-import { checkDepth, kindOf, type HasToJSON } from '../../../core/data-kind.js';
+import { checkDepth, kindOf, type HasToJSON } from '../../../core/format/data-kind.js';
 import { classNamed, typeNameOf } from './object-classes.js';
 import type { Findings } from './survey.js';
 

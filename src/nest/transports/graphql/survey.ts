@@ -8,7 +8,7 @@ import type {
   GraphQLResolveInfo,
   SelectionNode,
 } from 'graphql';
-import { encodeValue } from '../../../core/stored-form.js';
+import { encodeValue } from '../../../core/format/stored-form.js';
 import { propertyOf } from './object-classes.js';
 
 /** What GraphQL would read from an object, and a copy of its own properties would lose. */

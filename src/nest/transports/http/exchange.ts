@@ -3,7 +3,7 @@ import type { Readable } from 'node:stream';
 import { isObservable, lastValueFrom, type Subscriber } from 'rxjs';
 import type { Attempt } from '../../../core/attempt.js';
 import type { Ownership } from '../../../core/ownership.js';
-import { NOT_KEPT, type Result } from '../../../core/result.js';
+import { NOT_KEPT, type Result } from '../../../core/format/result.js';
 import { notCommitted } from '../../exceptions.js';
 import { Execution, tooLate, type Ending, type Pass, type Work } from '../../execution.js';
 import { GATE, type Gate } from '../../guarded-handler.js';

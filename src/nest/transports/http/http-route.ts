@@ -1,7 +1,7 @@
 import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
 import { Observable, type Subscriber } from 'rxjs';
 import { unprotectedAttempt } from '../../../core/attempt.js';
-import type { Reply } from '../../../core/result.js';
+import type { Reply } from '../../../core/format/result.js';
 import { exceptionFor } from '../../exceptions.js';
 import type { Pass } from '../../execution.js';
 import { GATE, type Gate } from '../../guarded-handler.js';

@@ -1,6 +1,6 @@
 import { promisify } from 'node:util';
 import zlib from 'node:zlib';
-import type { Reply } from '../../../core/result.js';
+import type { Reply } from '../../../core/format/result.js';
 import { rawResponse, type HttpRequest, type HttpResponse } from './platforms.js';
 import { replayHeaders, snapshot } from './reply-headers.js';
 import { ResponseHold } from './response-hold.js';

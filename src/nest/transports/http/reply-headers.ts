@@ -1,5 +1,5 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
-import type { ReplyHeaders } from '../../../core/result.js';
+import type { ReplyHeaders } from '../../../core/format/result.js';
 import { rawResponse, type HttpResponse } from './platforms.js';
 
 /** Cookies are credentials. The others describe one transmission. */

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { ExecutionContext } from '@nestjs/common';
 import type * as Microservices from '@nestjs/microservices';
 import { lastValueFrom, throwError } from 'rxjs';
-import { encodeAndCopy } from '../../../core/stored-form.js';
+import { encodeAndCopy } from '../../../core/format/stored-form.js';
 import type { IdempotencyException } from '../../exceptions.js';
 import type { Transport } from '../transport.js';
 import { reportsFailure } from '../value/dialect.js';

@@ -1,5 +1,5 @@
 import type { ExecutionContext } from '@nestjs/common';
-import type { CallerKind } from '../../../core/identity.js';
+import type { CallerKind } from '../../../core/format/identity.js';
 import type { IdempotencyException } from '../../exceptions.js';
 import type { Arrival } from '../admission.js';
 

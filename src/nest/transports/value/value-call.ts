@@ -3,8 +3,8 @@ import { from, isObservable, lastValueFrom, toArray } from 'rxjs';
 import type { Observable, Subscriber } from 'rxjs';
 import { unprotectedAttempt } from '../../../core/attempt.js';
 import type { Ownership } from '../../../core/ownership.js';
-import { NOT_KEPT, type Encoded } from '../../../core/result.js';
-import { decodeValue } from '../../../core/stored-form.js';
+import { NOT_KEPT, type Encoded } from '../../../core/format/result.js';
+import { decodeValue } from '../../../core/format/stored-form.js';
 import {
   IdempotencyException,
   IdempotencyInProgressException,

@@ -2,7 +2,7 @@ import type { CallHandler, ExecutionContext } from '@nestjs/common';
 import { CUSTOM_ROUTE_ARGS_METADATA } from '@nestjs/common/constants.js';
 import { Observable, type Subscriber } from 'rxjs';
 import type { Outcome } from '../../../core/engine.js';
-import type { Encoded } from '../../../core/result.js';
+import type { Encoded } from '../../../core/format/result.js';
 import { exceptionFor, IdempotencyException } from '../../exceptions.js';
 import { GATE } from '../../guarded-handler.js';
 import { Admission } from '../admission.js';
