@@ -68,6 +68,41 @@ const FLAWS: [string, string, Flaw][] = [
     }),
   ],
   [
+    'appends without an owner check',
+    'without the owner token',
+    (sound) => ({
+      append: async (id, _, ...rest) => sound.append(id, await ownerOf(sound, id), ...rest),
+    }),
+  ],
+  [
+    'appends only once the lease has run out',
+    'an append adds',
+    (sound) => ({ append: (id, from, to, ms) => sound.takeOver(id, from, to, ms) }),
+  ],
+  [
+    'adds the text of a repeated append again',
+    'repeat of an append',
+    (sound) => ({
+      async append(id, from, to, ms, text) {
+        await sound.append(id, to, from, ms, '');
+        return sound.append(id, from, to, ms, text);
+      },
+    }),
+  ],
+  [
+    'ignores restartTtl',
+    'start the TTL anew',
+    (sound) => ({ finish: (id, owner, result) => sound.finish(id, owner, result) }),
+  ],
+  [
+    "ignores a replacement's TTL",
+    "replacement's ttlMs",
+    (sound) => ({
+      resolve: (id, revision, given) =>
+        sound.resolve(id, revision, given && { ...given, ttlMs: 1e9 }),
+    }),
+  ],
+  [
     'stores results as text',
     'byte for byte',
     (sound) => ({

@@ -2,6 +2,7 @@ import type {
   Claim,
   IdempotencyBackend,
   LapsedPage,
+  Replacement,
   Revision,
   StoredRecord,
   UnfinishedRecord,
@@ -21,7 +22,7 @@ interface Pending {
   /** Cleared when the record finishes or goes. */
   entry: Entry | undefined;
   readonly sequence: number;
-  readonly claim: Claim;
+  claim: Claim;
   readonly claimedAt: number;
   leaseEndsAt: number;
 }
@@ -133,12 +134,34 @@ export class MemoryBackend implements IdempotencyBackend {
     return true;
   }
 
+  async append(
+    id: string,
+    from: string,
+    to: string,
+    leaseMs: number,
+    text: string,
+  ): Promise<boolean> {
+    const now = performance.now();
+    const entry = this.live(id, now);
+    if (entry?.owner === to) return true;
+    if (entry?.owner !== from || typeof entry.content === 'string') return false;
+    const { claim } = entry.content;
+    entry.owner = to;
+    entry.content.claim = { ...claim, label: claim.label + text };
+    this.bytes += text.length;
+    this.lease(entry, entry.content, now + leaseMs);
+    return true;
+  }
+
   /** Saves even when full: the work has run, and only a new key can safely be refused. */
-  async finish(id: string, owner: string, result: Buffer): Promise<boolean> {
+  async finish(id: string, owner: string, result: Buffer, restartTtl = false): Promise<boolean> {
     const now = performance.now();
     const entry = this.live(id, now);
     if (entry?.owner !== owner) return false;
-    if (typeof entry.content !== 'string') this.save(entry, result, now);
+    if (typeof entry.content === 'string') return true;
+    const { claimedAt, claim } = entry.content;
+    const fromNow = restartTtl || now >= claimedAt + claim.ttlMs;
+    this.save(entry, result, (fromNow ? now : claimedAt) + claim.ttlMs);
     return true;
   }
 
@@ -159,21 +182,20 @@ export class MemoryBackend implements IdempotencyBackend {
     return true;
   }
 
-  async resolve(
-    id: string,
-    seen: Revision,
-    replacement?: { owner: string; result: Buffer },
-  ): Promise<boolean> {
+  async resolve(id: string, revision: Revision, replacement?: Replacement): Promise<boolean> {
     const now = performance.now();
     const entry = this.live(id, now);
-    if (entry?.owner !== seen.owner) return !!entry && entry.owner === replacement?.owner;
+    if (entry?.owner !== revision.owner) return !!entry && entry.owner === replacement?.owner;
     const { content } = entry;
     const unchanged =
-      typeof content === 'string' ? seen.finished : !seen.finished && now >= content.leaseEndsAt;
+      typeof content === 'string'
+        ? revision.finished
+        : !revision.finished && now >= content.leaseEndsAt;
     if (!unchanged) return false;
     if (replacement) {
       entry.owner = replacement.owner;
-      this.save(entry, replacement.result, now);
+      const { ttlMs } = typeof content === 'string' ? replacement : content.claim;
+      this.save(entry, replacement.result, now + ttlMs);
     } else this.delete(entry);
     return true;
   }
@@ -223,12 +245,9 @@ export class MemoryBackend implements IdempotencyBackend {
     if (pending.sequence <= this.filedUpTo) this.wheel.file(entry, entry.expiresAt);
   }
 
-  private save(entry: Entry, result: Buffer, now: number): void {
-    if (typeof entry.content !== 'string') {
-      const { claimedAt, claim } = entry.content;
-      entry.expiresAt = (now < claimedAt + claim.ttlMs ? claimedAt : now) + claim.ttlMs;
-      this.wheel.file(entry, entry.expiresAt);
-    }
+  private save(entry: Entry, result: Buffer, expiresAt: number): void {
+    entry.expiresAt = expiresAt;
+    this.wheel.file(entry, expiresAt);
     this.dropContent(entry);
     entry.content = result.toString('latin1');
     this.bytes += bytesOf(entry);

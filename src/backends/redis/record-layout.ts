@@ -1,4 +1,4 @@
-import { FORMAT_VERSION, type Claim, type StoredRecord } from '../../core/backend.js';
+import { FORMAT_VERSION, type StoredRecord } from '../../core/backend.js';
 
 // Stored format: a record is one string. In every format, its first byte is the version.
 //
@@ -17,11 +17,6 @@ const NO_BYTES = Buffer.alloc(0);
 /** Where the result, or the times of an unfinished record, begin. */
 export function headBytes(ownerLength: number): number {
   return OWNER_AT + ownerLength;
-}
-
-/** As Latin-1 text. */
-export function unfinishedHead({ version, fingerprint, owner }: Claim): string {
-  return `${String.fromCharCode(version)}U${fingerprint}${String.fromCharCode(owner.length)}${owner}`;
 }
 
 export function keepUntilOf(unfinished: Buffer): number {

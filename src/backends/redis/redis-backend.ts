@@ -4,35 +4,20 @@ import {
   type Claim,
   type IdempotencyBackend,
   type LapsedPage,
+  type Replacement,
   type Revision,
   type StoredRecord,
   type UnfinishedRecord,
 } from '../../core/backend.js';
 import { A_BOOLEAN, checkOptions, type OptionChecks } from '../../core/option-checks.js';
 import { parseCursor } from '../cursor.js';
+import type { Action, Argument, Command } from './command.js';
+import { CommandQueue, type Reader } from './command-queue.js';
 import { connectionOver, isRedisClient, type Connection, type RedisClient } from './connection.js';
 import { BUCKETS, nameBuckets, type BucketKeys } from './key-names.js';
-import {
-  decodeRecord,
-  headBytes,
-  keepUntilOf,
-  TIME_BYTES,
-  unfinishedHead,
-} from './record-layout.js';
-import {
-  CLAIM,
-  FINISH,
-  INLINE_BYTES,
-  LIST,
-  READ,
-  RELEASE,
-  RENEW,
-  RESOLVE,
-  TAKE_OVER,
-  type Step,
-} from './script.js';
+import { decodeRecord, headBytes, keepUntilOf, TIME_BYTES } from './record-layout.js';
+import { INLINE_BYTES } from './script.js';
 import { checkServer } from './server-check.js';
-import { StepQueue, type Reader } from './step-queue.js';
 
 export interface RedisBackendOptions {
   /** The app's ioredis or node-redis client. The app connects and closes it. */
@@ -63,15 +48,18 @@ const CURSOR = new RegExp(`^([\\w-])([\\da-f]{${2 * ENTRY_BYTES}})?$`);
 /** How many index entries one page examines. */
 const MIN_SCAN = 64;
 const MAX_SCAN = 1000;
-/** A large result waits this long for the step that attaches it to its record. */
+/** A large result waits this long for the command that attaches it to its record. */
 const STAGED_MS = 600_000;
+const NO_REPLACEMENT: Replacement = { owner: '', result: Buffer.alloc(0), ttlMs: 0 };
 
 const isYes: Reader<boolean> = (answer) => answer === 1;
+const toRecord = (answer: Buffer | number, now: number): StoredRecord | undefined =>
+  typeof answer === 'number' ? undefined : decodeRecord(answer, now);
 
 /** Keeps records in Redis or Valkey: a single server, Sentinel or Cluster. */
 export class RedisBackend implements IdempotencyBackend {
   private readonly connection: Connection;
-  private readonly queue: StepQueue;
+  private readonly queue: CommandQueue;
   private readonly buckets: Readonly<Record<string, BucketKeys>>;
   private readonly acceptDataLoss: boolean;
   private warned = false;
@@ -85,7 +73,7 @@ export class RedisBackend implements IdempotencyBackend {
     }
     checkOptions('RedisBackend', { ...options, client: options?.client ?? null }, CHECKS);
     this.connection = connectionOver(options.client);
-    this.queue = new StepQueue(this.connection);
+    this.queue = new CommandQueue(this.connection);
     this.buckets = nameBuckets(options.keyPrefix ?? 'idempotency:');
     this.acceptDataLoss = options.acceptDataLoss ?? false;
   }
@@ -100,39 +88,40 @@ export class RedisBackend implements IdempotencyBackend {
   }
 
   claim(claim: Claim): Promise<StoredRecord | undefined> {
-    const { id, owner, label, leaseMs, ttlMs, keepMs } = claim;
-    const head = unfinishedHead(claim);
-    return this.fetch(this.step(CLAIM, id, owner, head, [leaseMs, ttlMs, keepMs], label));
+    const { id, version, fingerprint, owner, label, leaseMs, ttlMs, keepMs } = claim;
+    const args = [version, fingerprint, owner, leaseMs, ttlMs, keepMs, label];
+    return this.fetch(this.command('claim', id, args));
   }
 
   read(id: string): Promise<StoredRecord | undefined> {
-    return this.fetch(this.step(READ, id));
+    return this.fetch(this.command('read', id));
   }
 
   renew(id: string, owner: string, leaseMs: number): Promise<boolean> {
-    return this.queue.run(this.step(RENEW, id, owner, '', [leaseMs]), isYes);
+    return this.queue.run(this.command('renew', id, [owner, leaseMs]), isYes);
   }
 
-  finish(id: string, owner: string, result: Buffer): Promise<boolean> {
-    return this.save(this.step(FINISH, id, owner, '', undefined, result), owner, result);
+  append(id: string, from: string, to: string, leaseMs: number, text: string): Promise<boolean> {
+    return this.queue.run(this.command('append', id, [from, to, leaseMs, text]), isYes);
+  }
+
+  finish(id: string, owner: string, result: Buffer, restartTtl = false): Promise<boolean> {
+    const command = this.command('finish', id, [owner, result, Number(restartTtl)]);
+    return this.save(command, owner, result);
   }
 
   release(id: string, owner: string): Promise<boolean> {
-    return this.queue.run(this.step(RELEASE, id, owner), isYes);
+    return this.queue.run(this.command('release', id, [owner]), isYes);
   }
 
   takeOver(id: string, from: string, to: string, leaseMs: number): Promise<boolean> {
-    return this.queue.run(this.step(TAKE_OVER, id, from, to, [leaseMs]), isYes);
+    return this.queue.run(this.command('takeOver', id, [from, to, leaseMs]), isYes);
   }
 
-  resolve(
-    id: string,
-    seen: Revision,
-    replacement?: { owner: string; result: Buffer },
-  ): Promise<boolean> {
-    const { owner, result } = replacement ?? {};
-    const step = this.step(RESOLVE, id, seen.owner, owner, [Number(seen.finished)], result);
-    return result ? this.save(step, owner!, result) : this.queue.run(step, isYes);
+  resolve(id: string, revision: Revision, replacement = NO_REPLACEMENT): Promise<boolean> {
+    const { owner, result, ttlMs } = replacement;
+    const args = [revision.owner, Number(revision.finished), owner, result, ttlMs];
+    return this.save(this.command('resolve', id, args), owner, result);
   }
 
   /** A page covers part of one bucket's index, and never looks at finished records. */
@@ -142,7 +131,7 @@ export class RedisBackend implements IdempotencyBackend {
     const count = Math.min(Math.max(limit, MIN_SCAN), MAX_SCAN);
     const after = Buffer.from(lastEntry, 'hex');
     const entries = await this.queue.run(
-      { code: LIST, key: index, index, numbers: [count], data: after },
+      { action: 'list', key: index, index, args: [count, after] },
       (answer) => splitEntries(answer as Buffer),
     );
     const found = await Promise.all(entries.map((entry) => this.lapsedAt(entry)));
@@ -159,7 +148,7 @@ export class RedisBackend implements IdempotencyBackend {
 
   private lapsedAt(entry: Buffer): Promise<UnfinishedRecord | undefined> {
     const id = entry.toString('latin1', TIME_BYTES);
-    return this.queue.run(this.step(READ, id), (answer, now) => {
+    return this.queue.run(this.command('read', id), (answer, now) => {
       if (typeof answer === 'number') return undefined;
       const record = decodeRecord(answer, now);
       // It may have lapsed, so the caller must hear that the list cannot be complete.
@@ -172,46 +161,38 @@ export class RedisBackend implements IdempotencyBackend {
     });
   }
 
-  private step(
-    code: number,
-    id: string,
-    owner = '',
-    other = '',
-    numbers: readonly number[] = [],
-    data: string | Buffer = '',
-  ): Step {
+  private command(action: Action, id: string, args: readonly Argument[] = []): Command {
     const { prefix, index } = this.buckets[id[0]!]!;
-    return { code, key: prefix + id, index, owner, other, numbers, data };
+    return { action, key: prefix + id, index, args };
   }
 
-  private fetch(step: Step): Promise<StoredRecord | undefined> {
-    return this.queue.run(step, (answer, now) => {
-      if (typeof answer === 'number') return undefined;
-      const record = decodeRecord(answer, now);
-      const isCut = answer.length > INLINE_BYTES && record.result?.length;
-      return isCut ? this.fetchWhole(step, record.owner) : record;
+  private fetch(command: Command): Promise<StoredRecord | undefined> {
+    return this.queue.run(command, (answer, now) => {
+      const record = toRecord(answer, now);
+      const isCut = record?.result?.length && (answer as Buffer).length > INLINE_BYTES;
+      return isCut ? this.fetchWhole(command, record.owner) : record;
     });
   }
 
-  private async fetchWhole(step: Step, owner: string): Promise<StoredRecord | undefined> {
-    const bytes = await this.connection.get(step.key);
+  private async fetchWhole(command: Command, owner: string): Promise<StoredRecord | undefined> {
+    const bytes = await this.connection.get(command.key);
     const record = bytes && decodeRecord(bytes, 0);
     if (record?.result && record.owner === owner) return record;
     // The client read from a replica that lags, or the record has changed since.
-    const current = await this.queue.run({ ...step, code: READ, numbers: [1] }, (answer, now) =>
-      typeof answer === 'number' ? undefined : decodeRecord(answer, now),
-    );
-    return current ?? this.fetch(step);
+    const current = await this.queue.run({ ...command, action: 'readWhole', args: [] }, toRecord);
+    return current ?? this.fetch(command);
   }
 
-  private save(step: Step, owner: string, result: Buffer): Promise<boolean> {
-    if (result.length <= INLINE_BYTES) return this.queue.run(step, isYes);
+  /** Runs a command that has `result` among its arguments, and uploads a large one beforehand. */
+  private save(command: Command, owner: string, result: Buffer): Promise<boolean> {
+    if (result.length <= INLINE_BYTES) return this.queue.run(command, isYes);
     // Named for the owner, so that a retry overwrites the copy that a failed save left.
-    const staged = `${step.key}:${owner}`;
+    const staged = `${command.key}:${owner}`;
     const value = Buffer.concat([Buffer.alloc(headBytes(owner.length)), result]);
+    const args = command.args.map((arg) => (arg === result ? '' : arg));
     return this.connection
       .set(staged, value, STAGED_MS)
-      .then(() => this.queue.run({ ...step, staged, data: '' }, isYes));
+      .then(() => this.queue.run({ ...command, staged, args }, isYes));
   }
 }
 

@@ -1,4 +1,4 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { clock, sleep, Timeout, within } from '../../core/clock.js';
 import { messageOf } from '../../core/events.js';
 import type { Connection, MasterInfo } from './connection.js';
 
@@ -36,21 +36,18 @@ function risksOf({ address, info }: MasterInfo): string[] {
 
 /** Asks more than once, because a client without an offline queue fails while it connects. */
 async function describeMasters(connection: Connection, waitMs: number): Promise<MasterInfo[]> {
-  const done = new AbortController();
-  const timeUp = sleep(waitMs, undefined, { signal: done.signal });
-  const giveUpAt = performance.now() + waitMs;
-  let failure: unknown = new Error(`No answer came in ${waitMs} ms`);
-  try {
-    do {
-      const asked = connection.describeMasters().catch((error: unknown) => void (failure = error));
-      const masters = await Promise.race([asked, timeUp]);
-      if (masters) return masters;
+  const giveUpAt = clock.now() + waitMs;
+  let failure: unknown;
+  for (let leftMs = waitMs; leftMs > 0; leftMs = Math.ceil(giveUpAt - clock.now())) {
+    try {
+      return await within(leftMs, 'Redis', connection.describeMasters());
+    } catch (error) {
+      // The client's own error says more than the timeout of a later try.
+      if (!failure || !(error instanceof Timeout)) failure = error;
       await sleep(RETRY_MS);
-    } while (performance.now() < giveUpAt);
-    throw failure;
-  } finally {
-    done.abort();
+    }
   }
+  throw failure;
 }
 
 /** Throws for a server that cannot work. Otherwise describes how it may lose records, if it may. */

@@ -88,11 +88,19 @@ export const CLAIM_CHECKS: Checks = {
     }
   },
 
-  async 'a label comes back as it was given'(probe) {
-    const claims = await Promise.all(ODD_LABELS.map((label) => probe.lapsed({ label })));
+  async 'a label comes back as it was given, by a claim or an append'(probe) {
+    const claims = await Promise.all(
+      ODD_LABELS.flatMap((label) => [
+        probe.lapsed({ label }),
+        probe.running({ label }).then((claim) => probe.appended(claim, label, { leaseMs: 0 })),
+      ]),
+    );
     for (const claim of claims) await probe.assertUnfinished(claim, false);
     const listed = await probe.listed(claims, 100);
-    assert.deepEqual(listed.map(({ label }) => label).sort(), ODD_LABELS.toSorted());
+    assert.deepEqual(
+      listed.map(({ label }) => label).sort(),
+      claims.map(({ label }) => label).sort(),
+    );
   },
 
   async 'a result comes back byte for byte, be it empty, binary or 9 MiB'(probe) {
@@ -108,18 +116,26 @@ export const CLAIM_CHECKS: Checks = {
     );
   },
 
+  async 'a record of the first format keeps its version through every write'(probe) {
+    const claim = await probe.appended(await probe.lapsed({ version: 1 }), 'more');
+    await probe.assertUnfinished(claim, true);
+    await timed(() => probe.backend.finish(claim.id, claim.owner, RESULT));
+    await probe.assertFinished(claim, RESULT);
+  },
+
   async 'a record of a newer format is reported with its version, and stays'(probe) {
     const { id, version } = await probe.running({ version: FORMAT_VERSION + 1 });
     assert.equal((await probe.backend.claim(probe.newClaim({ id })))?.version, version);
     assert.equal((await probe.backend.read(id))?.version, version);
   },
 
-  async "a record's age counts from its claim, through renewals and takeovers"(probe) {
+  async "a record's age counts from its claim, through every change of lease"(probe) {
     const { backend } = probe;
     const claim = await probe.running();
     await sleep(5 * SLACK_MS);
     await timed(() => backend.renew(claim.id, claim.owner, 0));
     await timed(() => backend.takeOver(claim.id, claim.owner, 'next', claim.leaseMs));
+    await probe.appended({ ...claim, owner: 'next' }, 'more');
     const atLeast = performance.now() - claim.to - SLACK_MS;
     const record = await backend.read(claim.id);
     const atMost = performance.now() - claim.from + SLACK_MS;

@@ -16,7 +16,7 @@ function manyLapsed(probe: Probe, count: number): Promise<Claim[]> {
 export const LISTING_CHECKS: Checks = {
   async 'the list holds the unfinished records without a lease, and no others'(probe) {
     const { backend } = probe;
-    const silent = await probe.running({ leaseMs: 1 });
+    const ranOut = await probe.running({ leaseMs: 1 });
     const [ended, renewed, finished, released, taken] = await manyLapsed(probe, 5);
     await timed(() => backend.renew(renewed!.id, renewed!.owner, LONG_MS));
     await timed(() => backend.finish(finished!.id, finished!.owner, RESULT));
@@ -25,12 +25,12 @@ export const LISTING_CHECKS: Checks = {
     const others = [renewed!, finished!, released!, taken!, await probe.running()];
     await sleep(2 * SLACK_MS);
 
-    const listed = await probe.listed([silent, ended!, ...others], 100);
-    assert.deepEqual(ownersOf(listed), ownersOf([silent, ended!]));
-    const record = listed.find(({ owner }) => owner === silent.owner)!;
+    const listed = await probe.listed([ranOut, ended!, ...others], 100);
+    assert.deepEqual(ownersOf(listed), ownersOf([ranOut, ended!]));
+    const record = listed.find(({ owner }) => owner === ranOut.owner)!;
     assert.deepEqual(
       [record.version, record.fingerprint, record.label, record.leaseHeld, record.result],
-      [silent.version, silent.fingerprint, silent.label, false, undefined],
+      [ranOut.version, ranOut.fingerprint, ranOut.label, false, undefined],
     );
     assert.ok(record.ageMs >= SLACK_MS, `Its age is ${record.ageMs} ms.`);
   },

@@ -8,10 +8,11 @@ const SECOND = Buffer.from('second');
 /** Asserts that no write in the name of `owner` counts. */
 export async function assertPowerless(probe: Probe, id: string, owner: string): Promise<void> {
   const { backend } = probe;
-  const replacement = { owner: newOwner(), result: SECOND, ttlMs: 60_000 };
+  const replacement = { owner: newOwner(), result: SECOND, ttlMs: LONG_MS };
   const answers = {
     renew: await backend.renew(id, owner, LONG_MS),
     endLease: await backend.renew(id, owner, 0),
+    append: await backend.append!(id, owner, newOwner(), LONG_MS, 'more'),
     finish: await backend.finish(id, owner, SECOND),
     release: await backend.release(id, owner),
     takeOver: await backend.takeOver(id, owner, newOwner(), LONG_MS),
@@ -26,8 +27,8 @@ export async function assertPowerless(probe: Probe, id: string, owner: string): 
 }
 
 function resolveAs(probe: Probe, claim: Claim, finished: boolean, to: string): Promise<boolean> {
-  const seen = { owner: claim.owner, finished };
-  return probe.backend.resolve(claim.id, seen, { owner: to, result: SECOND, ttlMs: 60_000 });
+  const revision = { owner: claim.owner, finished };
+  return probe.backend.resolve(claim.id, revision, { owner: to, result: SECOND, ttlMs: LONG_MS });
 }
 
 export const OWNER_CHECKS: Checks = {
@@ -77,13 +78,14 @@ export const OWNER_CHECKS: Checks = {
     }
   },
 
-  async 'a finished record cannot be renewed, released or taken over'(probe) {
+  async 'a finished record cannot be renewed, appended to, released or taken over'(probe) {
     const { backend } = probe;
     const claim = await probe.lapsed();
     const { id, owner } = claim;
     await timed(() => backend.finish(id, owner, FIRST));
     assert.equal(await backend.renew(id, owner, LONG_MS), false);
     assert.equal(await backend.renew(id, owner, 0), false);
+    assert.equal(await backend.append!(id, owner, newOwner(), LONG_MS, 'more'), false);
     assert.equal(await backend.release(id, owner), false);
     assert.equal(await backend.takeOver(id, owner, newOwner(), LONG_MS), false);
     await probe.assertFinished(claim, FIRST);
@@ -120,17 +122,42 @@ export const OWNER_CHECKS: Checks = {
     await probe.assertFinished(claim, FIRST, next);
   },
 
-  async 'of takeovers, resolutions and a late finish at once, exactly one counts'(probe) {
+  async 'an append adds its text and revokes the old owner, with or without a lease'(probe) {
+    for (const first of [await probe.running(), await probe.lapsed()]) {
+      let claim: Claim = first;
+      for (const owner of ['a', 'Z'.repeat(32), newOwner()]) {
+        const former = claim.owner;
+        claim = await probe.appended(claim, `\n${owner}`, { owner });
+        await assertPowerless(probe, claim.id, former);
+        await probe.assertUnfinished(claim, true);
+      }
+      await timed(() => probe.backend.finish(claim.id, claim.owner, FIRST));
+      await probe.assertFinished(claim, FIRST);
+    }
+  },
+
+  async 'a repeat of an append succeeds, and adds nothing'(probe) {
+    const claim = await probe.running();
+    const owner = newOwner();
+    const append = (): Promise<Claim> => probe.appended(claim, 'more', { owner });
+    await Promise.all([append(), append()]);
+    await probe.assertUnfinished(await append(), true);
+  },
+
+  async 'of takeovers, appends, resolutions and a late finish at once, exactly one counts'(probe) {
     const { backend } = probe;
     const race = async (round: number): Promise<void> => {
       const claim = await probe.lapsed();
       const writes = [
         () => backend.takeOver(claim.id, claim.owner, newOwner(), LONG_MS),
         () => backend.takeOver(claim.id, claim.owner, newOwner(), LONG_MS),
+        () => backend.append!(claim.id, claim.owner, newOwner(), LONG_MS, 'more'),
         () => resolveAs(probe, claim, false, newOwner()),
         () => backend.finish(claim.id, claim.owner, FIRST),
       ];
-      const answers = await Promise.all(writes.map((_, at) => writes[(at + round) % 4]!()));
+      const answers = await Promise.all(
+        writes.map((_, at) => writes[(at + round) % writes.length]!()),
+      );
       assert.equal(answers.filter(Boolean).length, 1, `The answers were ${answers.join(', ')}.`);
     };
     await Promise.all(Array.from({ length: 20 }, (_, round) => race(round)));

@@ -103,6 +103,18 @@ export class Probe {
     return claim;
   }
 
+  /** Gives the claim as the record should be after the append. */
+  async appended(
+    claim: Claim,
+    text: string,
+    { owner = newOwner(), leaseMs = LONG_MS } = {},
+  ): Promise<Claimed> {
+    const span = await timed(() =>
+      this.backend.append!(claim.id, claim.owner, owner, leaseMs, text),
+    );
+    return { ...claim, ...span, owner, label: claim.label + text };
+  }
+
   async assertUnfinished(claim: Claim, leaseHeld: boolean, owner = claim.owner): Promise<void> {
     const record = (await this.backend.read(claim.id)) as UnfinishedRecord | undefined;
     assert.ok(record, 'The record is gone.');

@@ -20,16 +20,14 @@ const BRIEF = { ttlMs: 1, keepMs: 1 };
 
 type Ending = (probe: Probe, claim: Claimed) => Promise<boolean>;
 
-const ENDINGS: readonly Ending[] = [
-  ({ backend }, { id, owner }) => backend.finish(id, owner, RESULT),
-  ({ backend }, { id, owner }) => backend.finish(id, owner, Buffer.alloc(LARGE_BYTES)),
+const RESULTS = [RESULT, Buffer.alloc(LARGE_BYTES)];
+
+/** The writes that start a TTL anew. An unfinished record has its own, so `LONG_MS` must not count. */
+const RESTARTS = RESULTS.flatMap((result): Ending[] => [
+  ({ backend }, { id, owner }) => backend.finish(id, owner, result, true),
   ({ backend }, { id, owner }) =>
-    backend.resolve(
-      id,
-      { owner, finished: false },
-      { owner: 'operator', result: RESULT, ttlMs: 60_000 },
-    ),
-];
+    backend.resolve(id, { owner, finished: false }, { owner: 'operator', result, ttlMs: LONG_MS }),
+]);
 
 /** The claim, unless the machine was so slow that the TTL may have started anew. */
 function startOfTtl(claim: Claimed, ended: Span): Span {
@@ -43,14 +41,17 @@ export const TIME_CHECKS: Checks = {
     await probe.assertLeaseEnds(claim, claim, SHORT_MS);
   },
 
-  async 'a renewal and a takeover count the lease from now'(probe) {
+  async 'a renewal, an append and a takeover count the lease from now'(probe) {
     const { backend } = probe;
-    const [held, lapsed] = [await probe.running(), await probe.lapsed()];
+    const [held, grown] = [await probe.running(), await probe.running()];
+    const lapsed = await probe.lapsed();
     await sleep(SHORT_MS / 2);
     const renewed = await timed(() => backend.renew(held.id, held.owner, SHORT_MS));
     const taken = await timed(() => backend.takeOver(lapsed.id, lapsed.owner, 'next', SHORT_MS));
+    const appended = await probe.appended(grown, 'more', { leaseMs: SHORT_MS });
     await Promise.all([
       probe.assertLeaseEnds(held, renewed, SHORT_MS),
+      probe.assertLeaseEnds(grown, appended, SHORT_MS),
       probe.assertLeaseEnds(lapsed, taken, SHORT_MS),
     ]);
   },
@@ -71,26 +72,29 @@ export const TIME_CHECKS: Checks = {
     await probe.assertExpires(claim, renewed, SHORT_MS);
   },
 
-  async 'a renewal and a takeover keep a record past its first expiry'(probe) {
+  async 'a renewal, an append and a takeover keep a record past its first expiry'(probe) {
     const { backend } = probe;
     const times = { leaseMs: 1, ttlMs: 1, keepMs: SHORT_MS };
     const [first, second] = [await probe.running(times), await probe.running(times)];
+    const third = await probe.running(times);
     await sleep(SLACK_MS);
     const renewed = await backend.renew(first.id, first.owner, LONG_MS);
     const taken = await backend.takeOver(second.id, second.owner, 'next', LONG_MS);
+    const appended = await backend.append!(third.id, third.owner, 'next', LONG_MS, '');
     const late = performance.now() > first.from + SHORT_MS - SLACK_MS;
-    assert.ok(late || (renewed && taken), 'A write to a live record was refused.');
+    assert.ok(late || (renewed && taken && appended), 'A write to a live record was refused.');
     await sleep(SHORT_MS);
     if (renewed) await probe.assertUnfinished(first, true);
     if (taken) await probe.assertUnfinished(second, true, 'next');
+    if (appended) await probe.assertUnfinished(third, true, 'next');
   },
 
   async 'a finished record lives until ttlMs after its claim'(probe) {
     await Promise.all(
-      ENDINGS.map(async (end) => {
+      RESULTS.map(async (result) => {
         const claim = await probe.lapsed({ ttlMs: 2 * SHORT_MS });
         await sleep(SHORT_MS / 2);
-        const ended = await timed(() => end(probe, claim));
+        const ended = await timed(() => probe.backend.finish(claim.id, claim.owner, result));
         await probe.assertExpires(claim, startOfTtl(claim, ended), claim.ttlMs);
       }),
     );
@@ -98,26 +102,48 @@ export const TIME_CHECKS: Checks = {
 
   async 'a record that finishes after its TTL lives for ttlMs from then'(probe) {
     await Promise.all(
-      ENDINGS.map(async (end) => {
+      RESULTS.map(async (result) => {
         const claim = await probe.lapsed({ ttlMs: SHORT_MS });
         await sleep(SHORT_MS + SLACK_MS);
-        await probe.assertExpires(claim, await timed(() => end(probe, claim)), SHORT_MS);
+        await probe.assertExpires(
+          claim,
+          await timed(() => probe.backend.finish(claim.id, claim.owner, result)),
+          SHORT_MS,
+        );
       }),
     );
   },
 
-  async 'replays, repeats and a new result leave the expiry of a finished record'(probe) {
+  async 'a finish with restartTtl and a resolution start the TTL anew'(probe) {
+    await Promise.all(
+      RESTARTS.map(async (end) => {
+        const claim = await probe.lapsed({ ttlMs: 2 * SHORT_MS });
+        await sleep(SHORT_MS / 2);
+        await probe.assertExpires(claim, await timed(() => end(probe, claim)), claim.ttlMs);
+      }),
+    );
+  },
+
+  async "a finished record that gets a new result lives for the replacement's ttlMs"(probe) {
+    await Promise.all(
+      RESULTS.map(async (result) => {
+        const claim = await probe.finished(RESULT);
+        const revision = { owner: claim.owner, finished: true };
+        const replacement = { owner: newOwner(), result, ttlMs: SHORT_MS };
+        await sleep(SHORT_MS / 2);
+        const replaced = await timed(() => probe.backend.resolve(claim.id, revision, replacement));
+        await probe.assertExpires(claim, replaced, SHORT_MS);
+      }),
+    );
+  },
+
+  async 'replays and repeats leave the expiry of a finished record'(probe) {
     const { backend } = probe;
     const claim = await probe.running({ ttlMs: 2 * SHORT_MS });
     const { id, owner } = claim;
     const ended = await timed(() => backend.finish(id, owner, RESULT));
     await sleep(SHORT_MS / 2);
-    await backend.finish(id, owner, RESULT);
-    await backend.resolve(
-      id,
-      { owner, finished: true },
-      { owner: newOwner(), result: RESULT, ttlMs: 60_000 },
-    );
+    await backend.finish(id, owner, RESULT, true);
     // On a slow machine the record is gone by now, and this claim makes a new one.
     const retry = probe.newClaim({ id });
     if (!(await backend.claim(retry))) await backend.release(id, retry.owner);

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Transactions } from '../../core/backend.js';
-import { newOwner, type Checks, type Probe } from './probe.js';
+import { newOwner, SHORT_MS, type Checks, type Probe } from './probe.js';
 
 const RESULT = Buffer.from('201 paid');
 
@@ -23,6 +24,16 @@ export const TRANSACTION_CHECKS: Checks = {
       assert.equal(calls, 1);
       await probe.assertFinished(claim, RESULT);
     }
+  },
+
+  async 'a finish in a transaction with restartTtl starts the TTL anew'(probe) {
+    const claim = await probe.running({ ttlMs: 2 * SHORT_MS });
+    await sleep(SHORT_MS / 2);
+    const from = performance.now();
+    await transactionsOf(probe).run(undefined, async (transaction) => {
+      assert.equal(await transaction.finish(claim.id, claim.owner, RESULT, true), true);
+    });
+    await probe.assertExpires(claim, { from, to: performance.now() }, claim.ttlMs);
   },
 
   async 'a transaction whose body rejects is rolled back, and rejects'(probe) {

@@ -1,4 +1,4 @@
-import type { Claim } from '../../../src/core/backend.js';
+import { FORMAT_VERSION, type Claim } from '../../../src/core/backend.js';
 import { newHash, newOwner } from '../../../src/testing/contract/probe.js';
 
 export const PRODUCTION = {
@@ -12,7 +12,7 @@ export const PRODUCTION = {
 export function newClaim(given: Partial<Claim> = {}): Claim {
   return {
     id: newHash(),
-    version: 1,
+    version: FORMAT_VERSION,
     fingerprint: newHash(),
     owner: newOwner(),
     label: '["service","","pay","k1"]\n""',

@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { expect, test } from '@jest/globals';
 import { RedisBackend } from 'nestjs-idempotency-keys/redis';
+import { FORMAT_VERSION } from '../../../src/core/backend.js';
 import { describeWith } from '../../support/describe-with.js';
 import { eventually } from '../../support/eventually.js';
 import { freePort } from '../../support/programs.js';
@@ -107,12 +108,17 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('RedisBackend', () => {
     await backend.claim(newClaim({ id, owner }));
     const key = await keyOf({ id });
     const ours: Buffer = await client.getBuffer(key);
-    for (const newer of [Buffer.of(2), Buffer.concat([Buffer.of(2), ours.subarray(1)])]) {
+    const version = FORMAT_VERSION + 1;
+    for (const newer of [
+      Buffer.of(version),
+      Buffer.concat([Buffer.of(version), ours.subarray(1)]),
+    ]) {
       await client.set(key, newer);
-      expect(await backend.claim(newClaim({ id, owner }))).toMatchObject({ version: 2 });
-      expect(await walk(backend)).toMatchObject([{ version: 2 }]);
+      expect(await backend.claim(newClaim({ id, owner }))).toMatchObject({ version });
+      expect(await walk(backend)).toMatchObject([{ version }]);
       const writes = [
         backend.renew(id, owner, 0),
+        backend.append(id, owner, 'next', 1000, 'more'),
         backend.finish(id, owner, RESULT),
         backend.takeOver(id, owner, 'next', 1000),
         backend.resolve(id, { owner, finished: false }),
@@ -239,7 +245,7 @@ for (const [name, program, install] of [
   ['Valkey', VALKEY_SERVER, INSTALL_VALKEY],
 ] as const) {
   describeWith(program, install)(`RedisBackend on a full ${name}`, () => {
-    test('refuses new keys, and still replays, renews, saves and releases', async () => {
+    test('refuses new keys, and still replays, renews, appends, saves and releases', async () => {
       const { server, backend, finished } = await open({ program });
       const done = await finished();
       const [renewed, saved, released] = [newClaim(), newClaim(), newClaim()];
@@ -248,6 +254,7 @@ for (const [name, program, install] of [
       await server.command('SCRIPT', 'FLUSH');
 
       expect(await backend.renew(renewed.id, renewed.owner, 60_000)).toBe(true);
+      expect(await backend.append(renewed.id, renewed.owner, 'next', 0, 'more')).toBe(true);
       expect(await backend.finish(saved.id, saved.owner, RESULT)).toBe(true);
       const fresh = newClaim();
       const batch = [

@@ -78,7 +78,7 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('the start-up check of RedisBackend', 
     const start = (client) =>
       new RedisBackend({ client }).start({ ...PRODUCTION, storeTimeoutMs: 100 });
     await Promise.all([
-      expect(start(unreachable)).rejects.toThrow('INFO failed (No answer came in 5000 ms)'),
+      expect(start(unreachable)).rejects.toThrow('INFO failed (Redis did not answer in 5000 ms.)'),
       expect(start(createClient({ url }))).rejects.toThrow('Connect the client'),
     ]);
   });

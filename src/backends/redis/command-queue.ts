@@ -1,16 +1,17 @@
 import { oncePerTurn } from '../../core/end-of-turn.js';
+import { bytesOf, encodeCommands, type Command } from './command.js';
 import type { Connection } from './connection.js';
-import { bytesOf, CLAIM, encodeSteps, SCRIPT, SCRIPT_SHA, type Step } from './script.js';
+import { SCRIPT, SCRIPT_SHA } from './script.js';
 
 /** Small enough that Redis works on one batch while the app fills the next, and never blocks long. */
-const BATCH_STEPS = 64;
+const BATCH_COMMANDS = 64;
 const BATCH_BYTES = 256 * 1024;
 
 /** Turns the script's answer, and the server's time when it gave it, into the caller's. */
 export type Reader<T> = (answer: Buffer | number, now: number) => T | Promise<T>;
 
 interface Waiting {
-  readonly step: Step;
+  readonly command: Command;
   readonly bytes: number;
   readonly read: Reader<unknown>;
   readonly resolve: (value: never) => void;
@@ -22,12 +23,17 @@ interface Batch {
   bytes: number;
 }
 
+/** A full server refuses a claim only if it is the script's first write. */
+function claimsFirst(left: Waiting, right: Waiting): number {
+  return Number(right.command.action === 'claim') - Number(left.command.action === 'claim');
+}
+
 function failedWith(error: unknown, code: string): boolean {
   return String((error as Error | undefined)?.message).includes(code);
 }
 
-/** Sends the steps of one turn of the event loop together: in a Cluster, one script for each slot. */
-export class StepQueue {
+/** Sends the commands of one turn of the event loop as one script, or in a Cluster one a slot. */
+export class CommandQueue {
   private readonly batches = new Map<string, Batch>();
   private bySlot: boolean;
   private readonly flushSoon = oncePerTurn(() => {
@@ -39,18 +45,18 @@ export class StepQueue {
     this.bySlot = connection.isCluster;
   }
 
-  run<T>(step: Step, read: Reader<T>): Promise<T> {
+  run<T>(command: Command, read: Reader<T>): Promise<T> {
     return new Promise((resolve, reject) => {
-      this.add({ step, bytes: bytesOf(step), read, resolve, reject });
+      this.add({ command, bytes: bytesOf(command), read, resolve, reject });
     });
   }
 
   private add(waiting: Waiting): void {
-    const group = this.bySlot ? waiting.step.index : '';
+    const group = this.bySlot ? waiting.command.index : '';
     let batch = this.batches.get(group);
     if (!batch) this.batches.set(group, (batch = { waiting: [], bytes: 0 }));
     batch.bytes += waiting.bytes;
-    if (batch.waiting.push(waiting) === BATCH_STEPS || batch.bytes >= BATCH_BYTES) {
+    if (batch.waiting.push(waiting) === BATCH_COMMANDS || batch.bytes >= BATCH_BYTES) {
       this.batches.delete(group);
       void this.send(batch);
     } else this.flushSoon();
@@ -58,19 +64,18 @@ export class StepQueue {
 
   private async send({ waiting, bytes }: Batch): Promise<void> {
     const { connection } = this;
-    // Claims first: see what the script says about a full server.
-    waiting.sort((a, b) => Number(b.step.code === CLAIM) - Number(a.step.code === CLAIM));
+    waiting.sort(claimsFirst);
     let answers: unknown[];
     try {
-      const steps = waiting.map(({ step }) => step);
-      const [keys, input] = encodeSteps(steps, bytes);
+      const commands = waiting.map(({ command }) => command);
+      const [keys, input] = encodeCommands(commands, bytes);
       answers = (await connection.evalSha(SCRIPT_SHA, keys, input).catch((error: unknown) => {
         if (failedWith(error, 'NOSCRIPT')) return connection.eval(SCRIPT, keys, input);
         throw error;
       })) as unknown[];
     } catch (error) {
       // A plain client may talk to a sharded server, which says so before it runs anything.
-      const mixed = waiting.some(({ step }) => step.index !== waiting[0]!.step.index);
+      const mixed = waiting.some(({ command }) => command.index !== waiting[0]!.command.index);
       const sharded = mixed && failedWith(error, 'CROSSSLOT');
       this.bySlot ||= sharded;
       for (const each of waiting) {

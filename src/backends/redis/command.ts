@@ -1,0 +1,60 @@
+/** The functions of the script's `actions` table. */
+export type Action =
+  | 'claim'
+  | 'read'
+  | 'readWhole'
+  | 'renew'
+  | 'append'
+  | 'finish'
+  | 'release'
+  | 'takeOver'
+  | 'resolve'
+  | 'list';
+
+export type Argument = number | string | Buffer;
+
+/** One call of one of the script's actions. */
+export interface Command {
+  readonly action: Action;
+  readonly key: string;
+  /** The key of the record's index. Commands with the same one are in the same Cluster slot. */
+  readonly index: string;
+  /** A key that holds a large result, after room for the record's head. */
+  readonly staged?: string | undefined;
+  /** In the order in which the action unpacks them: a number as `d`, anything else as `I4c0`. */
+  readonly args: readonly Argument[];
+}
+
+/** The length of the command, the positions of two keys and the length of the action's name. */
+const HEADER_BYTES = 4 + 2 + 2 + 1;
+
+export function bytesOf({ action, args }: Command): number {
+  let bytes = HEADER_BYTES + action.length;
+  for (const arg of args) bytes += typeof arg === 'number' ? 8 : 4 + Buffer.byteLength(arg);
+  return bytes;
+}
+
+function writeArgument(input: Buffer, arg: Argument, at: number): number {
+  if (typeof arg === 'number') return input.writeDoubleBE(arg, at);
+  const length = typeof arg === 'string' ? input.write(arg, at + 4) : arg.copy(input, at + 4);
+  return input.writeUInt32BE(length, at) + length;
+}
+
+/** Packs all commands into one argument, because each argument costs the driver more than this. */
+export function encodeCommands(commands: readonly Command[], bytes: number): [string[], Buffer] {
+  const keys = commands.map(({ key }) => key);
+  const indexes = new Map<string, number>();
+  const input = Buffer.allocUnsafe(bytes);
+  let at = 0;
+  for (const { action, index, staged, args } of commands) {
+    const start = at;
+    if (!indexes.has(index)) indexes.set(index, keys.push(index));
+    at = input.writeUInt16BE(indexes.get(index)!, start + 4);
+    at = input.writeUInt16BE(staged ? keys.push(staged) : 0, at);
+    input[at++] = action.length;
+    at += input.write(action, at, 'latin1');
+    for (const arg of args) at = writeArgument(input, arg, at);
+    input.writeUInt32BE(at - start, start);
+  }
+  return [keys, input];
+}
