@@ -1,4 +1,5 @@
 import type { Pool } from 'pg';
+import { clock } from '../../core/clock.js';
 import { oncePerTurn } from '../../core/end-of-turn.js';
 import { withConnection, type Query } from './connection.js';
 import { encodeBatch, groupOf, isWellFormed, type Item } from './items.js';
@@ -55,7 +56,7 @@ export class BatchQueue {
   ask(item: Item): Promise<string> {
     return new Promise((resolve, reject) => {
       if (!isWellFormed(item)) throw new TypeError('Ids, fingerprints and owners are base64url.');
-      this.enqueue({ item, askedAt: performance.now(), resolve, reject });
+      this.enqueue({ item, askedAt: clock.now(), resolve, reject });
     });
   }
 
@@ -66,7 +67,7 @@ export class BatchQueue {
 
   private takeBatch(): Call[] {
     const calls: Call[] = [];
-    const tooOld = performance.now() - this.patienceMs;
+    const tooOld = clock.now() - this.patienceMs;
     let bytes = 0;
     for (const call of this.waiting) {
       // A sweep may be slow or cancelled, so nothing shares its statement.
@@ -117,7 +118,7 @@ export class BatchQueue {
 
   /** Waits here, not in the server, where it would hold a connection and the rest of its batch. */
   private retry(call: Call): void {
-    const pauseMs = Math.min((performance.now() - call.askedAt) / 4, MAX_BUSY_PAUSE_MS);
-    setTimeout(() => this.enqueue(call), Math.ceil(pauseMs));
+    const pauseMs = Math.min((clock.now() - call.askedAt) / 4, MAX_BUSY_PAUSE_MS);
+    clock.after(Math.ceil(pauseMs), () => this.enqueue(call));
   }
 }

@@ -1,5 +1,6 @@
 import type { EventEmitter } from 'node:events';
 import type { CustomTypesConfig, Pool, PoolClient, QueryArrayResult } from 'pg';
+import { within } from '../../core/clock.js';
 
 /** Resolves to the first column of the first row, as text. */
 export type Query = (text: string, values?: unknown[]) => Promise<string | undefined>;
@@ -26,21 +27,10 @@ export function surviveBrokenConnections(pool: Pool): void {
   if (!pool.listeners('acquire').includes(absorbErrors)) pool.on('acquire', absorbErrors);
 }
 
-/** Rejects if `step` takes longer than `timeoutMs`. The step itself goes on. */
-export function within<T>(timeoutMs: number, step: Promise<T>): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const timer = setTimeout(
-      () => reject(new Error(`PostgreSQL did not answer in ${timeoutMs} ms.`)),
-      timeoutMs,
-    );
-    step.finally(() => clearTimeout(timer)).then(resolve, reject);
-  });
-}
-
 export async function connect(pool: Pool, timeoutMs: number): Promise<PoolClient> {
   const connecting = pool.connect();
   try {
-    return await within(timeoutMs, connecting);
+    return await within(timeoutMs, 'PostgreSQL', connecting);
   } catch (error) {
     connecting.then((late) => late.release(), ignore);
     throw error;
@@ -71,10 +61,8 @@ export async function withConnection<T>(
   const client = await connect(pool, timeoutMs);
   let failed = true;
   try {
-    const value = await within(
-      timeoutMs,
-      use((text, values) => firstValue(client, text, values)),
-    );
+    const query: Query = (text, values) => firstValue(client, text, values);
+    const value = await within(timeoutMs, 'PostgreSQL', use(query));
     failed = false;
     return value;
   } finally {

@@ -1,13 +1,15 @@
 import type { StoredRecord } from '../../core/backend.js';
 
-/** One call to the server's routines, which say what each field means to each action. */
+/** One call to the server's routines. Each action reads only the fields that it needs. */
 export interface Item {
   readonly action:
     | 'claim'
     | 'try_claim'
     | 'read'
     | 'renew'
+    | 'append'
     | 'finish'
+    | 'finish_anew'
     | 'release'
     | 'take'
     | 'resolve'
@@ -17,10 +19,13 @@ export interface Item {
     | 'outcome';
   readonly id: string;
   readonly owner?: string;
-  readonly detail?: string | undefined;
+  readonly newOwner?: string | undefined;
+  readonly fingerprint?: string;
+  /** The time of expiry at which a list or a sweep goes on. */
+  readonly afterMs?: string | undefined;
   readonly version?: number;
   readonly leaseMs?: number;
-  readonly ttlMs?: number;
+  readonly ttlMs?: number | undefined;
   readonly keepMs?: number;
   readonly bytes?: Buffer | undefined;
   readonly limit?: number;
@@ -28,9 +33,15 @@ export interface Item {
 
 const BASE64URL = /^[\w-]*$/;
 
+/** The server's type has one field for these three, of which no action needs two. */
+function detailOf(item: Item): string {
+  return item.fingerprint ?? item.newOwner ?? item.afterMs ?? '';
+}
+
 /** Text goes unescaped into an array literal, so any other character could reach the next item. */
-export function isWellFormed({ id, owner = '', detail = '' }: Item): boolean {
-  return BASE64URL.test(id) && BASE64URL.test(owner) && BASE64URL.test(detail);
+export function isWellFormed(item: Item): boolean {
+  const { id, owner = '' } = item;
+  return BASE64URL.test(id) && BASE64URL.test(owner) && BASE64URL.test(detailOf(item));
 }
 
 /** The server answers a batch's claims, then its finishes, then the rest. */
@@ -49,11 +60,11 @@ export function encodeBatch(items: readonly Item[]): unknown[] {
   const chunks: Buffer[] = [];
   let start = 0;
   for (const item of items) {
-    const { action, id, owner = '', detail = '', bytes } = item;
+    const { action, id, owner = '', bytes } = item;
     const times = `${field(item.leaseMs)},${field(item.ttlMs)},${field(item.keepMs)}`;
     const size = field(bytes?.length ?? item.limit);
     groups[groupOf(item)].push(
-      `"(${action},${id},${owner},${detail},${field(item.version)},${times},${start},${size})"`,
+      `"(${action},${id},${owner},${detailOf(item)},${field(item.version)},${times},${start},${size})"`,
     );
     if (!bytes) continue;
     chunks.push(bytes);

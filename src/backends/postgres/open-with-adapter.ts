@@ -1,6 +1,6 @@
+import { within } from '../../core/clock.js';
 import { messageOf } from '../../core/events.js';
 import type { BatchQueue } from './batch-queue.js';
-import { within } from './connection.js';
 import type { Opener } from './open-with-pg.js';
 import type { TransactionAdapter } from './transaction-adapter.js';
 
@@ -52,7 +52,7 @@ export function openWithAdapter(
       });
       ended.then(resolve, reject);
     });
-    await within(beginMs, begun).catch((error: unknown) => {
+    await within(beginMs, 'PostgreSQL', begun).catch((error: unknown) => {
       timedOut = true;
       throw error;
     });

@@ -1,5 +1,6 @@
 import type { Pool, PoolClient } from 'pg';
-import { connect, firstValue, within } from './connection.js';
+import { clock, within } from '../../core/clock.js';
+import { connect, firstValue } from './connection.js';
 import { transactionEnded } from './transaction-adapter.js';
 
 /** A transaction that has begun. */
@@ -43,28 +44,31 @@ export interface Timeouts {
 
 export function openWithPg(pool: Pool, { beginMs, endMs }: Timeouts): Opener {
   return async (setUp, body) => {
-    const askedAt = performance.now();
+    const askedAt = clock.now();
     const client = await connect(pool, beginMs);
     let workIsOver = false;
     let reusable = false;
     try {
-      const leftMs = Math.max(Math.ceil(askedAt + beginMs - performance.now()), 1);
-      await within(leftMs, client.query(['BEGIN', ...setUp].join('; ')));
+      const leftMs = Math.max(Math.ceil(askedAt + beginMs - clock.now()), 1);
+      await within(leftMs, 'PostgreSQL', client.query(['BEGIN', ...setUp].join('; ')));
       try {
         await body({
           tx: lend(client, () => workIsOver),
           save(sql, parameters) {
             workIsOver = true;
-            return within(endMs, firstValue(client, sql, parameters));
+            return within(endMs, 'PostgreSQL', firstValue(client, sql, parameters));
           },
         });
       } catch (error) {
         workIsOver = true;
-        reusable = await within(endMs, client.query('ROLLBACK')).then(Boolean, () => false);
+        reusable = await within(endMs, 'PostgreSQL', client.query('ROLLBACK')).then(
+          Boolean,
+          () => false,
+        );
         throw error;
       }
       workIsOver = true;
-      const { command } = await within(endMs, client.query('COMMIT'));
+      const { command } = await within(endMs, 'PostgreSQL', client.query('COMMIT'));
       reusable = true;
       if (command !== 'COMMIT') throw new Error('PostgreSQL rolled the transaction back.');
     } finally {

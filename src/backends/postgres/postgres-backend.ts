@@ -4,11 +4,13 @@ import type {
   Claim,
   IdempotencyBackend,
   LapsedPage,
+  Replacement,
   Revision,
   StoredRecord,
   Transactions,
   UnfinishedRecord,
 } from '../../core/backend.js';
+import { clock, type Timer } from '../../core/clock.js';
 import { messageOf } from '../../core/events.js';
 import { A_BOOLEAN, checkOptions, timerMs, type OptionCheck } from '../../core/option-checks.js';
 import { parseCursor } from '../cursor.js';
@@ -65,7 +67,7 @@ export class PostgresBackend implements IdempotencyBackend {
   private readonly names: Names;
   private readonly queue: BatchQueue;
   /** Set from `start` until `stop`. */
-  private cleaner: NodeJS.Timeout | undefined;
+  private nextCleanUp: Timer | undefined;
   private cleaning: Promise<void> | undefined;
 
   constructor(private readonly options: PostgresBackendOptions) {
@@ -91,34 +93,22 @@ export class PostgresBackend implements IdempotencyBackend {
   }
 
   async start({ storeTimeoutMs, warn }: BackendContext): Promise<void> {
-    const { pool, migrate = true, cleanupIntervalMs = 60_000 } = this.options;
+    const { pool, migrate = true } = this.options;
     this.transactions.storeTimeoutMs = storeTimeoutMs;
     this.queue.patienceMs = Math.max(this.queue.patienceMs, storeTimeoutMs);
     await prepareSchema(pool, this.names, migrate);
-    this.cleaner ??= setInterval(() => {
-      this.cleaning ??= this.cleanUp(warn).finally(() => (this.cleaning = undefined));
-    }, cleanupIntervalMs).unref();
+    if (!this.nextCleanUp) this.scheduleCleanUp(warn);
   }
 
   async stop(): Promise<void> {
-    clearInterval(this.cleaner);
-    this.cleaner = undefined;
+    this.nextCleanUp?.cancel();
+    this.nextCleanUp = undefined;
     await this.cleaning;
   }
 
   async claim(claim: Claim): Promise<StoredRecord | undefined> {
-    const { id, owner, version, leaseMs, ttlMs, keepMs } = claim;
-    const answer = await this.queue.ask({
-      action: 'claim',
-      id,
-      owner,
-      detail: claim.fingerprint,
-      version,
-      leaseMs,
-      ttlMs,
-      keepMs,
-      bytes: Buffer.from(claim.label),
-    });
+    const bytes = Buffer.from(claim.label);
+    const answer = await this.queue.ask({ action: 'claim', bytes, ...claim });
     return answer === 'yes' ? undefined : decodeRecord(answer);
   }
 
@@ -131,8 +121,13 @@ export class PostgresBackend implements IdempotencyBackend {
     return this.write({ action: 'renew', id, owner, leaseMs });
   }
 
-  finish(id: string, owner: string, result: Buffer): Promise<boolean> {
-    return this.write({ action: 'finish', id, owner, bytes: result });
+  append(id: string, owner: string, to: string, leaseMs: number, text: string): Promise<boolean> {
+    const bytes = Buffer.from(text);
+    return this.write({ action: 'append', id, owner, newOwner: to, leaseMs, bytes });
+  }
+
+  finish(id: string, owner: string, result: Buffer, restartTtl = false): Promise<boolean> {
+    return this.write({ action: restartTtl ? 'finish_anew' : 'finish', id, owner, bytes: result });
   }
 
   release(id: string, owner: string): Promise<boolean> {
@@ -140,27 +135,24 @@ export class PostgresBackend implements IdempotencyBackend {
   }
 
   takeOver(id: string, from: string, to: string, leaseMs: number): Promise<boolean> {
-    return this.write({ action: 'take', id, owner: from, detail: to, leaseMs });
+    return this.write({ action: 'take', id, owner: from, newOwner: to, leaseMs });
   }
 
-  resolve(
-    id: string,
-    seen: Revision,
-    replacement?: { owner: string; result: Buffer },
-  ): Promise<boolean> {
+  resolve(id: string, revision: Revision, replacement?: Replacement): Promise<boolean> {
     return this.write({
-      action: seen.finished ? 'replace' : 'resolve',
+      action: revision.finished ? 'replace' : 'resolve',
       id,
-      owner: seen.owner,
-      detail: replacement?.owner,
+      owner: revision.owner,
+      newOwner: replacement?.owner,
+      ttlMs: replacement?.ttlMs,
       bytes: replacement?.result,
     });
   }
 
   async listLapsed(wanted: number, cursor = '0.0'): Promise<LapsedPage> {
-    const [, expiresAt, id = ''] = parseCursor(cursor, CURSOR);
+    const [, afterMs, id = ''] = parseCursor(cursor, CURSOR);
     const limit = Math.min(wanted, MAX_PAGE);
-    const answer = await this.queue.ask({ action: 'list', id, detail: expiresAt, limit });
+    const answer = await this.queue.ask({ action: 'list', id, afterMs, limit });
     const rows = answer === '' ? [] : answer.split('|').map((row) => row.split(' '));
     const records = rows.map(([, record]) => decodeRecord(record!) as UnfinishedRecord);
     return rows.length < limit ? { records } : { records, cursor: rows.at(-1)![0] };
@@ -170,18 +162,21 @@ export class PostgresBackend implements IdempotencyBackend {
     return (await this.queue.ask(item)) === 'yes';
   }
 
+  private scheduleCleanUp(warn: BackendContext['warn']): void {
+    const cleanUp = (): void => {
+      this.cleaning ??= this.cleanUp(warn).finally(() => (this.cleaning = undefined));
+      this.scheduleCleanUp(warn);
+    };
+    this.nextCleanUp = clock.after(this.options.cleanupIntervalMs ?? 60_000, cleanUp).unref();
+  }
+
   private async cleanUp(warn: BackendContext['warn']): Promise<void> {
     try {
-      let [deleted, detail]: (string | undefined)[] = [undefined, '0'];
+      let [deleted, afterMs]: (string | undefined)[] = [undefined, '0'];
       do {
-        const answer = await this.queue.ask({
-          action: 'sweep',
-          id: '',
-          detail,
-          limit: CLEANUP_BATCH,
-        });
-        [deleted, detail] = answer.split(',');
-      } while (Number(deleted) === CLEANUP_BATCH && this.cleaner);
+        const sweep: Item = { action: 'sweep', id: '', afterMs, limit: CLEANUP_BATCH };
+        [deleted, afterMs] = (await this.queue.ask(sweep)).split(',');
+      } while (Number(deleted) === CLEANUP_BATCH && this.nextCleanUp);
     } catch (error) {
       warn(`Could not delete expired records: ${JSON.stringify(messageOf(error))}`);
     }

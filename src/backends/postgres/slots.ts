@@ -1,3 +1,5 @@
+import { clock, type Timer } from '../../core/clock.js';
+
 interface Waiter {
   readonly admit: () => void;
   readonly refuse: (error: Error) => void;
@@ -6,7 +8,8 @@ interface Waiter {
 /** Limits how many transactions are open at once. The others wait in order, without a connection. */
 export class Slots {
   private readonly waiters = new Set<Waiter>();
-  private stall: NodeJS.Timeout | undefined;
+  private stall: Timer | undefined;
+  private stallMs = 0;
 
   constructor(private free: number) {}
 
@@ -16,8 +19,12 @@ export class Slots {
       this.free--;
       return;
     }
-    this.stall ??= setTimeout(() => this.refuseAll(stallMs), stallMs);
-    return new Promise((admit, refuse) => this.waiters.add({ admit, refuse }));
+    const turn = new Promise<void>((admit, refuse) => this.waiters.add({ admit, refuse }));
+    if (this.waiters.size === 1) {
+      this.stallMs = stallMs;
+      this.watchForStall();
+    }
+    return turn;
   }
 
   giveBack(): void {
@@ -28,21 +35,19 @@ export class Slots {
     }
     this.waiters.delete(next);
     next.admit();
-    if (this.waiters.size > 0) this.stall?.refresh();
-    else this.stopWatching();
+    this.watchForStall();
   }
 
-  private refuseAll(stallMs: number): void {
+  private watchForStall(): void {
+    this.stall?.cancel();
+    if (this.waiters.size > 0) this.stall = clock.after(this.stallMs, () => this.refuseAll());
+  }
+
+  private refuseAll(): void {
     const error = new Error(
-      `No transaction has ended in ${stallMs} ms, and the pool has no connection for another. Raise the pool's max. If transactional work calls run() with a transaction of its own, pass attempt.tx down instead.`,
+      `No transaction has ended in ${this.stallMs} ms, and the pool has no connection for another. Raise the pool's max. If transactional work calls run() with a transaction of its own, pass attempt.tx down instead.`,
     );
     for (const waiter of this.waiters) waiter.refuse(error);
     this.waiters.clear();
-    this.stopWatching();
-  }
-
-  private stopWatching(): void {
-    clearTimeout(this.stall);
-    this.stall = undefined;
   }
 }

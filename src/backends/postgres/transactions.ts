@@ -27,7 +27,7 @@ export class PostgresTransactions implements Transactions {
     this.slots = SLOTS.get(pool) ?? new Slots(pool.options.max - 1);
     SLOTS.set(pool, this.slots);
     this.guardStatement = `DECLARE idempotency_guard CURSOR WITH HOLD FOR SELECT ${names.of('guard')}()`;
-    this.saveStatement = `SELECT ${names.of('save')}($1, $2, $3, $4) AS saved`;
+    this.saveStatement = `SELECT ${names.of('save')}($1, $2, $3, $4, $5) AS saved`;
   }
 
   check(): void {
@@ -53,8 +53,8 @@ export class PostgresTransactions implements Transactions {
       await open([...setUp, this.guardStatement], (session) =>
         body({
           tx: session.tx,
-          finish: async (id, owner, result) => {
-            const parameters = [id, owner, result, String(storeTimeoutMs)];
+          finish: async (id, owner, result, restartTtl = false) => {
+            const parameters = [id, owner, result, String(storeTimeoutMs), restartTtl];
             return (await session.save(this.saveStatement, parameters)) !== undefined;
           },
         }),

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import { migrationSql, PostgresBackend } from 'nestjs-idempotency-keys/postgres';
@@ -9,6 +10,7 @@ import { HAS_POSTGRES, INSTALL_POSTGRES } from '../../support/postgres-server.js
 import { newClaim, useDatabase } from './database.js';
 
 const RESULT = Buffer.from('201 paid');
+const REVISION_1 = readFileSync(new URL('revision-1.sql', import.meta.url), 'utf8');
 
 test.each([
   [{}, /needs a pool/],
@@ -63,6 +65,16 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('PostgresBackend', () => {
       await expect(database.start()).rejects.toThrow(/version 99.*Upgrade/);
     });
 
+    test('works on later routines that still serve it, and leaves them in place', async () => {
+      await database.start();
+      await database.query(
+        `CREATE OR REPLACE FUNCTION ${records()}_revision() RETURNS integer LANGUAGE sql AS 'SELECT 99'`,
+      );
+      await database.query(migrationSql({ schema: database.schema }));
+      expect(await (await database.start()).claim(newClaim())).toBeUndefined();
+      expect(await database.query(`SELECT ${records()}_revision() n`)).toEqual([{ n: 99 }]);
+    });
+
     test("leaves another's table of the same name alone", async () => {
       await database.query(
         `CREATE SCHEMA ${database.schema}; CREATE TABLE ${records()} AS SELECT 7 n`,
@@ -95,6 +107,53 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('PostgresBackend', () => {
     test('accepts the longest table name', async () => {
       const backend = await database.start({ table: 'x'.repeat(50) });
       expect(await backend.claim(newClaim())).toBeUndefined();
+    });
+  });
+
+  describe('on a schema of revision 1', () => {
+    const installRevision1 = () =>
+      database.query(REVISION_1.replaceAll(/(?<=["'])released(?=["'])/g, database.schema));
+
+    /** One call to the batch procedure, as revision 1 writes it. */
+    async function callAsRevision1(item: string, bytes: Buffer) {
+      const sql = `CALL ${records()}_batch('{}', '{}', $1, $2, NULL)`;
+      return (await database.query(sql, [`{"(${item},0,${bytes.length})"}`, bytes]))[0].answers;
+    }
+
+    test('upgrades it when replicas and migration tools start together', async () => {
+      await installRevision1();
+      await expect(database.start({ migrate: false })).rejects.toThrow(/Run the SQL/);
+      const migrate = () => database.query(migrationSql({ schema: database.schema }));
+      await Promise.all([migrate(), database.start(), migrate(), database.start()]);
+
+      const backend = await database.start({ migrate: false });
+      const claim = newClaim({ label: 'a' });
+      await backend.claim(claim);
+      expect(await backend.append(claim.id, claim.owner, 'next', 0, 'b')).toBe(true);
+      expect(await backend.read(claim.id)).toMatchObject({ owner: 'next', label: 'ab' });
+    });
+
+    test('lets a replica of revision 1 start after the upgrade, which undoes nothing', async () => {
+      await installRevision1();
+      await database.start();
+      await installRevision1();
+      expect(await database.query(`TABLE ${records()}_version`)).toEqual([{ version: 1 }]);
+      await database.start({ migrate: false });
+    });
+
+    test('lets a caller of revision 1 save in a transaction, and replace the result', async () => {
+      await installRevision1();
+      const backend = await database.start();
+      const { id, owner } = newClaim();
+      await backend.claim(newClaim({ id, owner }));
+      await database.query(`BEGIN;
+        DECLARE idempotency_guard CURSOR WITH HOLD FOR SELECT ${records()}_guard();
+        SELECT ${records()}_save('${id}', '${owner}', 'first', '5000');
+        COMMIT`);
+      expect(await backend.read(id)).toMatchObject({ result: Buffer.from('first') });
+
+      expect(await callAsRevision1(`replace,${id},${owner},operator,,,,`, RESULT)).toBe('yes');
+      expect(await backend.read(id)).toMatchObject({ owner: 'operator', result: RESULT });
     });
   });
 

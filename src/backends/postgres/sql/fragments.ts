@@ -1,6 +1,6 @@
 import type { Names } from '../names.js';
 
-// SQL that several routines of this migration share.
+// SQL that several routines share.
 
 export const CLOCK = `floor(date_part('epoch', clock_timestamp()) * 1000)`;
 
@@ -9,8 +9,11 @@ export const COMMIT_DURABLY = `IF current_setting('synchronous_commit') = 'off' 
     PERFORM set_config('synchronous_commit', 'on', true);
   END IF;`;
 
-export const FINISH = `label = NULL,
-      expires_at = r.ttl_ms + CASE WHEN now_ms < r.claimed_at + r.ttl_ms THEN r.claimed_at ELSE now_ms END`;
+/** What else changes when the record `r` gets its result. `restartTtl` is an SQL condition. */
+export function finishing(restartTtl = 'false'): string {
+  return `label = NULL, expires_at = r.ttl_ms +
+      CASE WHEN ${restartTtl} OR now_ms >= r.claimed_at + r.ttl_ms THEN now_ms ELSE r.claimed_at END`;
+}
 
 export const COLUMNS =
   'claimed_at, ttl_ms, expires_at, lease_ends_at, version, id, fingerprint, owner, label';

@@ -5,11 +5,14 @@ import {
   COLUMNS,
   COMMIT_DURABLY,
   describe,
-  FINISH,
+  finishing,
   insertUnlessPresent,
   leaseEnd,
   recordFor,
-} from './001-fragments.js';
+} from './fragments.js';
+
+/** Goes up with every change here. Callers of earlier revisions must still be served. */
+export const REVISION = 2;
 
 /** Plans are kept for the session, so one made while the table was small must suit a large one. */
 const INDEXED_PLANS = `SET plan_cache_mode = force_generic_plan SET jit = off
@@ -20,9 +23,10 @@ function step(names: Names): string {
   const { records } = names;
   return `
 -- One call on one record. It locks the row only to write, and answers 'busy' rather than wait.
-CREATE FUNCTION ${names.of('step')}(item ${names.of('item')}, bytes bytea) RETURNS text
+CREATE OR REPLACE FUNCTION ${names.of('step')}(item ${names.of('item')}, bytes bytea) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
+  new_owner text := item.detail;
   seen record;
   now_ms bigint;
   live boolean;
@@ -41,10 +45,12 @@ BEGIN
       NULL;
     ELSIF NOT live THEN
       RETURN 'no';
-    ELSIF seen.owner <> item.owner THEN
+    ELSIF seen.owner = new_owner THEN
       -- The repeat of a hand-over that has happened.
-      RETURN CASE WHEN seen.owner = item.detail THEN 'yes' ELSE 'no' END;
-    ELSIF item.action = 'finish' AND seen.result IS NOT NULL THEN
+      RETURN 'yes';
+    ELSIF seen.owner <> item.owner THEN
+      RETURN 'no';
+    ELSIF item.action IN ('finish', 'finish_anew') AND seen.result IS NOT NULL THEN
       RETURN 'yes';
     ELSIF (seen.result IS NOT NULL) <> (item.action = 'replace') THEN
       RETURN 'no';
@@ -64,17 +70,22 @@ BEGIN
     UPDATE ${records} SET result = NULL, (${COLUMNS}) = (
       ${recordFor('item')})
     WHERE id = item.id;
-  ELSIF item.action IN ('renew', 'take') THEN
-    UPDATE ${records} SET owner = item.detail WHERE id = item.id AND item.action = 'take';
+  ELSIF item.action IN ('renew', 'take', 'append') THEN
+    UPDATE ${records} SET owner = new_owner, label = label || coalesce(${bytesOf('item')}, '')
+    WHERE id = item.id AND item.action <> 'renew';
     INSERT INTO ${names.of('renewals')} VALUES (item.id, now_ms + item.lease_ms)
     ON CONFLICT (id) DO UPDATE SET lease_ends_at = excluded.lease_ends_at;
   ELSIF item.size IS NULL THEN
     DELETE FROM ${records} WHERE id = item.id;
   ELSIF item.action = 'replace' THEN
-    UPDATE ${records} SET owner = item.detail, result = ${bytesOf('item')} WHERE id = item.id;
+    -- A caller of revision 1 sends no TTL.
+    UPDATE ${records} SET owner = new_owner, result = ${bytesOf('item')},
+      expires_at = coalesce(now_ms + item.ttl_ms, expires_at)
+    WHERE id = item.id;
   ELSE
     UPDATE ${records} r
-    SET owner = coalesce(item.detail, item.owner), result = ${bytesOf('item')}, ${FINISH}
+    SET owner = coalesce(new_owner, item.owner), result = ${bytesOf('item')},
+      ${finishing("item.action <> 'finish'")}
     WHERE r.id = item.id;
   END IF;
   RETURN 'yes';
@@ -86,7 +97,7 @@ function tryClaim(names: Names): string {
   return `
 -- A claim that answers 'busy' rather than wait for another session's uncommitted claim. It costs a
 -- subtransaction, so it is sent only after a batch has met a lock.
-CREATE FUNCTION ${names.of('try_claim')}(item ${names.of('item')}, bytes bytea) RETURNS text
+CREATE OR REPLACE FUNCTION ${names.of('try_claim')}(item ${names.of('item')}, bytes bytea) RETURNS text
 LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
 DECLARE
   now_ms bigint := ${CLOCK};
@@ -102,8 +113,8 @@ END $$;
 
 function list(names: Names): string {
   return `
--- Up to item.size lapsed records after (item.detail, item.id), each after its own such pair.
-CREATE FUNCTION ${names.of('list')}(item ${names.of('item')}) RETURNS text LANGUAGE plpgsql AS $$
+-- Up to item.size lapsed records after the cursor (after_ms, item.id), each behind its own cursor.
+CREATE OR REPLACE FUNCTION ${names.of('list')}(item ${names.of('item')}) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
   now_ms bigint := ${CLOCK};
   after_ms bigint := greatest(item.detail::bigint, now_ms);
@@ -121,14 +132,14 @@ END $$;
 function sweep(names: Names): string {
   const { records } = names;
   return `
--- Deletes up to item.size expired records. Answers how many, and the item.detail with which the
+-- Deletes up to item.size expired records. Answers how many, and the time reached, with which the
 -- next call skips the index entries that this one has left behind.
-CREATE FUNCTION ${names.of('sweep')}(item ${names.of('item')}) RETURNS text LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION ${names.of('sweep')}(item ${names.of('item')}) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
   now_ms bigint := ${CLOCK};
   ids text[];
   deleted integer;
-  reached bigint := item.detail;
+  reached_ms bigint := item.detail;
 BEGIN
   ids := ARRAY(
     SELECT r.id FROM ${records} r
@@ -141,11 +152,11 @@ BEGIN
   WITH gone AS (
     DELETE FROM ${records} WHERE id = ANY (ARRAY(
       SELECT id FROM ${records}
-      WHERE result IS NOT NULL AND expires_at BETWEEN reached AND now_ms
+      WHERE result IS NOT NULL AND expires_at BETWEEN reached_ms AND now_ms
       ORDER BY expires_at LIMIT item.size - deleted FOR UPDATE SKIP LOCKED))
     RETURNING expires_at)
-  SELECT deleted + count(*), coalesce(max(expires_at), reached) INTO deleted, reached FROM gone;
-  RETURN deleted || ',' || reached;
+  SELECT deleted + count(*), coalesce(max(expires_at), reached_ms) INTO deleted, reached_ms FROM gone;
+  RETURN deleted || ',' || reached_ms;
 END $$;
 `;
 }
@@ -157,7 +168,7 @@ function batch(names: Names): string {
 -- Answers each item, in order. Claims and finishes first try one statement for all. Of several items
 -- only that insert can wait for another session, and it goes in order of id, so none deadlock.
 -- OFFSET 0 keeps each lookup on the primary key.
-CREATE FUNCTION ${names.of('apply')}(claims ${items}, finishes ${items}, others ${items}, bytes bytea)
+CREATE OR REPLACE FUNCTION ${names.of('apply')}(claims ${items}, finishes ${items}, others ${items}, bytes bytea)
 RETURNS text LANGUAGE plpgsql SET lock_timeout = '250ms' ${INDEXED_PLANS} AS $$
 DECLARE
   now_ms bigint := ${CLOCK};
@@ -173,7 +184,7 @@ BEGIN
     item := coalesce(claims[1], finishes[1]);
     IF item.action = 'finish' THEN
       -- Only an unfinished record has a label. Asking for no result could pick the wrong index.
-      UPDATE ${records} r SET result = bytes, ${FINISH}
+      UPDATE ${records} r SET result = bytes, ${finishing()}
       WHERE r.id = item.id AND r.owner = item.owner AND r.label IS NOT NULL AND now_ms < r.expires_at;
     ELSE
       ${insertUnlessPresent(names)}
@@ -190,7 +201,7 @@ BEGIN
     GET DIAGNOSTICS claimed = ROW_COUNT;
   END IF;
   IF cardinality(finishes) > 0 THEN
-    UPDATE ${records} r SET result = ${bytesOf('f')}, ${FINISH}
+    UPDATE ${records} r SET result = ${bytesOf('f')}, ${finishing()}
     FROM unnest(finishes) f, LATERAL (
       SELECT ctid, owner, expires_at, result IS NULL AS unfinished FROM ${records}
       WHERE id = f.id OFFSET 0 FOR UPDATE SKIP LOCKED) mine
@@ -223,7 +234,7 @@ BEGIN
 END $$;
 
 -- A procedure, because only that can change the isolation level without another round trip.
-CREATE PROCEDURE ${names.of('batch')}(
+CREATE OR REPLACE PROCEDURE ${names.of('batch')}(
   claims ${items}, finishes ${items}, others ${items}, bytes bytea, INOUT answers text)
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -240,14 +251,15 @@ END $$;
 function transactionRoutines(names: Names): string {
   return `
 -- The query of a cursor WITH HOLD, which PostgreSQL runs at COMMIT unless the save has closed it.
-CREATE FUNCTION ${names.of('guard')}() RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION ${names.of('guard')}() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
   RAISE invalid_transaction_termination USING MESSAGE =
     'attempt.tx is committed by IdempotencyModule, together with the reply. Use a savepoint to nest.';
 END $$;
 
 -- Finishes a record inside its owner's transaction. Answers that transaction's id, or NULL.
-CREATE FUNCTION ${names.of('save')}(record_id text, token text, bytes bytea, commit_within_ms text)
+CREATE OR REPLACE FUNCTION ${names.of('save')}(
+  record_id text, token text, bytes bytea, commit_within_ms text, restart_ttl boolean)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
   now_ms bigint := ${CLOCK};
@@ -259,7 +271,7 @@ BEGIN
     -- index pages, and make SERIALIZABLE transactions on unrelated keys fail each other.
     INSERT INTO ${names.records} AS r (${COLUMNS})
     VALUES (0, 0, 0, 0, 0, record_id, '', '', NULL)
-    ON CONFLICT (id) DO UPDATE SET result = bytes, ${FINISH}
+    ON CONFLICT (id) DO UPDATE SET result = bytes, ${finishing('restart_ttl')}
     WHERE r.owner = token AND r.result IS NULL
     RETURNING r.owner = token INTO saved;
     -- Undoes the insert or the lock.
@@ -275,20 +287,16 @@ BEGIN
   ${COMMIT_DURABLY}
   RETURN txid_current();
 END $$;
+
+-- For callers of revision 1.
+CREATE OR REPLACE FUNCTION ${names.of('save')}(record_id text, token text, bytes bytea, commit_within_ms text)
+RETURNS text LANGUAGE sql AS $$ SELECT ${names.of('save')}($1, $2, $3, $4, false) $$;
 `;
 }
 
 /** Routines keep their plans behind PgBouncer, where prepared statements are lost. */
 export function createRoutines(names: Names): string {
-  const item = `
--- One call. The detail is a claim's fingerprint or a new owner. Start and size mark its label or
--- result among the bytes of the batch.
-CREATE TYPE ${names.of('item')} AS (
-  action text, id text COLLATE "C", owner text COLLATE "C", detail text COLLATE "C", version integer,
-  lease_ms bigint, ttl_ms bigint, keep_ms bigint, start integer, size integer);
-`;
-  return (
-    item +
-    [step, tryClaim, list, sweep, batch, transactionRoutines].map((part) => part(names)).join('')
-  );
+  const routines = [step, tryClaim, list, sweep, batch, transactionRoutines];
+  return `${routines.map((create) => create(names)).join('')}
+CREATE OR REPLACE FUNCTION ${names.of('revision')}() RETURNS integer LANGUAGE sql AS 'SELECT ${REVISION}';`;
 }
