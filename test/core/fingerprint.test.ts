@@ -1,7 +1,9 @@
 import { createHash } from 'node:crypto';
 import { Readable } from 'node:stream';
 import { isDeepStrictEqual } from 'node:util';
-import { expect, test } from '@jest/globals';
+import { runInNewContext } from 'node:vm';
+import { describe, expect, test } from '@jest/globals';
+import { transformSync } from 'esbuild';
 import fc from 'fast-check';
 import { fingerprint } from '../../src/core/format/fingerprint.js';
 import { plainData } from '../support/plain-data.js';
@@ -122,23 +124,95 @@ test.each([
   ['Promise', Promise.resolve()],
   ['Float64Array', new Float64Array(1)],
   ['Stream', Readable.from([])],
-  ['Tip, whose state is private', new Tip()],
-  ['Opaque, whose state is private', new Opaque()],
+  ['Tip, whose state may be private', new Tip()],
+  ['Opaque, whose state may be private', new Opaque()],
   ['refers to itself', cyclic],
 ])('content that it cannot see is refused, not ignored: %s', (name, value) => {
   expect(() => fingerprint({ value })).toThrow(name);
 });
 
-test('private state is refused beside public state too, also in a subclass', () => {
+const PRIVATE_STATE = {
+  'a getter': 'get cents() { return this.#cents }',
+  'a getter of a nested value': 'get total() { return { cents: [this.#cents] } }',
+  'a method': 'format() { return `${this.#cents} ${this.currency}` }',
+  'an iterator': '*[Symbol.iterator]() { yield this.#cents }',
+  'a static method': 'static centsOf(price) { return price.#cents }',
+};
+
+describe.each(['es2022', 'es2020'])('a private field compiled for %s', (target) => {
+  test.each(Object.entries(PRIVATE_STATE))('is refused if %s can read it', (_name, member) => {
+    const source = `class Price {
+      currency = 'EUR';
+      #cents;
+      constructor(cents) { this.#cents = cents }
+      ${member}
+    }`;
+    const Price = runInNewContext(`${transformSync(source, { target }).code}; Price`);
+    class Discount extends Price {}
+    for (const type of [Price, Discount]) {
+      expect(() => fingerprint([new type(45)])).toThrow(/may be private.*toJSON\(\).*spread/);
+    }
+  });
+});
+
+test('state in a WeakMap, a closure or under a symbol is refused', () => {
+  const cents = new WeakMap();
   class Price {
     currency = 'EUR';
-    #cents = 45;
-    format() {
-      return `${this.#cents} ${this.currency}`;
+    get cents() {
+      return cents.get(this);
     }
   }
-  class Discount extends Price {}
-  for (const payload of [new Price(), new Discount(), new Price()]) {
-    expect(() => fingerprint(payload)).toThrow('whose state is private');
+  class Bare {
+    currency = 'EUR';
   }
+  const inWeakMap = new Price();
+  cents.set(inWeakMap, 45);
+  for (const payload of [
+    inWeakMap,
+    Object.defineProperty(new Bare(), 'cents', { get: () => 45 }),
+    Object.assign(new Bare(), { [Symbol('cents')]: 45 }),
+  ]) {
+    expect(() => fingerprint(payload)).toThrow('whose state may be private');
+  }
+});
+
+test('a DTO passes as its fields, with getters that derive from them and with plugin metadata', () => {
+  class Line {
+    cents = 45;
+    count = 2;
+    declare tags: string[];
+    declare cached: number;
+    static _OPENAPI_METADATA_FACTORY() {
+      return {};
+    }
+    get total() {
+      return (this.cached ??= this.cents * this.count);
+    }
+    get summary() {
+      return { of: [this.count], average: Number.NaN };
+    }
+    get firstTag() {
+      return this.tags[0];
+    }
+  }
+  class GiftLine extends Line {}
+  expect(fingerprint(new GiftLine())).toBe(fingerprint({ cents: 45, count: 2 }));
+});
+
+test('a class with methods passes once it has a toJSON()', () => {
+  class Price {
+    #cents = 45;
+    toJSON() {
+      return { cents: this.#cents };
+    }
+  }
+  expect(fingerprint(new Price())).toBe(fingerprint({ cents: 45 }));
+});
+
+test('a negative depth allows as many more levels, and leaves the digest as it is', () => {
+  const nested = (levels) => (levels === 0 ? 1 : [nested(levels - 1)]);
+  expect(fingerprint(nested(200), -1)).toBe(fingerprint(nested(200)));
+  expect(() => fingerprint(nested(201))).toThrow('levels deep');
+  expect(() => fingerprint(nested(201), -1)).not.toThrow();
 });

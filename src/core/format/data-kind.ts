@@ -18,7 +18,7 @@ export class UnsupportedData extends Error {
 
   static hiding(instance: object): UnsupportedData {
     return new UnsupportedData(
-      `holds an instance of ${instance.constructor.name}, whose state is private. Give that class a toJSON()`,
+      `holds an instance of ${instance.constructor.name}, whose state may be private. Give that class a toJSON(), or spread the instance into a plain object if all of its fields are public`,
     );
   }
 }
@@ -56,15 +56,74 @@ export function showsNoData(instance: object): boolean {
   return members.length > 1 && Object.keys(instance).length === 0;
 }
 
-const privacyByClass = new WeakMap<object, boolean>();
+/**
+ * The prototype of a stored result's objects that have hidden fields. Those are not enumerable, and
+ * yet they are data, which must count if the result becomes a payload or a part of another result.
+ */
+export const WITH_HIDDEN_FIELDS: object = {};
 
-/** Only a class's source shows its `#fields`. */
-export function hasPrivateFields(instance: object): boolean {
-  const prototype = Object.getPrototypeOf(instance) as object | null;
-  if (prototype === null) return false;
-  if (!privacyByClass.has(prototype)) {
-    const ownClass = /\bthis\.#/.test(String(prototype.constructor));
-    privacyByClass.set(prototype, ownClass || hasPrivateFields(prototype));
+export function hasHiddenFields(instance: object): boolean {
+  return Object.getPrototypeOf(instance) === WITH_HIDDEN_FIELDS;
+}
+
+type Getter = (this: object) => unknown;
+
+/** What a class and its base classes offer that could read an instance's private state. */
+interface Readers {
+  readonly hasMethods: boolean;
+  readonly getters: readonly Getter[];
+}
+
+const readersByPrototype = new WeakMap<object, Readers>();
+
+function readersOf(prototype: object): Readers {
+  const known = readersByPrototype.get(prototype);
+  if (known) return known;
+  const base = Object.getPrototypeOf(prototype) as object | null;
+  if (base === null) return { hasMethods: false, getters: [] };
+
+  const membersOf = (owner: object): { value?: unknown; get?: Getter }[] =>
+    Reflect.ownKeys(owner).map((key) => Object.getOwnPropertyDescriptor(owner, key)!);
+  const { constructor } = prototype;
+  const members = membersOf(prototype).filter(({ value }) => value !== constructor);
+  const statics = Object.hasOwn(prototype, 'constructor') ? membersOf(constructor) : [];
+  const inherited = readersOf(base);
+  const readers = {
+    hasMethods:
+      inherited.hasMethods ||
+      members.some(({ value }) => typeof value === 'function') ||
+      // Without a parameter it has no instance to read. Nest's CLI plugins add such a method to DTOs.
+      statics.some(({ value }) => typeof value === 'function' && value.length > 0),
+    getters: [...inherited.getters, ...members.flatMap(({ get }) => get ?? [])],
+  };
+  readersByPrototype.set(prototype, readers);
+  return readers;
+}
+
+function resultOf(getter: Getter, target: object): unknown {
+  try {
+    return getter.call(target);
+  } catch (error) {
+    return String(error);
   }
-  return privacyByClass.get(prototype)!;
+}
+
+/**
+ * Whether code could read more from an instance than its enumerable properties. Nothing lists
+ * `#fields`, or the `WeakMap`s that they compile to, so this goes by what could read them. A getter
+ * is tried on a copy, which lacks that state. A method may have effects, so it cannot be tried.
+ */
+export function mayHideState(
+  instance: object,
+  isSame: (one: unknown, other: unknown) => boolean,
+): boolean {
+  const prototype = Object.getPrototypeOf(instance) as object;
+  const { hasMethods, getters } = readersOf(prototype);
+  if (hasMethods || Reflect.ownKeys(instance).length > Object.keys(instance).length) return true;
+  if (getters.length === 0) return false;
+  const copy = Object.setPrototypeOf({ ...instance }, prototype) as object;
+  return (
+    showsNoData(instance) ||
+    getters.some((getter) => !isSame(resultOf(getter, instance), resultOf(getter, copy)))
+  );
 }

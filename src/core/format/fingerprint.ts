@@ -1,9 +1,9 @@
 import { createHash, hash, type Hash } from 'node:crypto';
 import {
   checkDepth,
-  hasPrivateFields,
+  hasHiddenFields,
   kindOf,
-  showsNoData,
+  mayHideState,
   UnsupportedData,
   type HasToJSON,
 } from './data-kind.js';
@@ -34,8 +34,7 @@ const SHORT_TEXT = 48;
 /** Up to here insertion sort beats `Array.prototype.sort`. */
 const FEW_KEYS = 16;
 
-function sortedKeys(value: object): string[] {
-  const keys = Object.keys(value);
+function sorted(keys: string[]): string[] {
   if (keys.length > FEW_KEYS) return keys.sort();
   for (let next = 1; next < keys.length; next++) {
     const key = keys[next]!;
@@ -86,22 +85,11 @@ class Encoder {
 
   private composite(value: object, depth: number): void {
     checkDepth(++depth);
-    const kind = kindOf(value);
-    // Two payloads that differ only there would pass for one.
-    if (kind === 'instance' && (hasPrivateFields(value) || showsNoData(value)))
-      throw UnsupportedData.hiding(value);
-    switch (kind) {
+    switch (kindOf(value)) {
       case 'object':
+        return this.fields(value, Object.keys(value), depth);
       case 'instance':
-        this.tag(OBJECT);
-        for (const key of sortedKeys(value)) {
-          const member = (value as Record<string, unknown>)[key];
-          // JSON drops these, and a payload must match itself after a trip through a queue.
-          if (member === undefined) continue;
-          this.text(key);
-          this.value(member, depth);
-        }
-        return this.tag(OBJECT_END);
+        return this.instance(value, depth);
       case 'array':
         this.head(ARRAY, (value as unknown[]).length);
         for (const item of value as unknown[]) this.value(item, depth);
@@ -120,6 +108,28 @@ class Encoder {
       case 'toJSON':
         return this.value((value as HasToJSON).toJSON(), depth);
     }
+  }
+
+  private fields(value: object, keys: string[], depth: number): void {
+    this.tag(OBJECT);
+    for (const key of sorted(keys)) {
+      const member = (value as Record<string, unknown>)[key];
+      // JSON drops these, and a payload must match itself after a trip through a queue.
+      if (member === undefined) continue;
+      this.text(key);
+      this.value(member, depth);
+    }
+    this.tag(OBJECT_END);
+  }
+
+  private instance(value: object, depth: number): void {
+    if (hasHiddenFields(value)) return this.fields(value, Object.getOwnPropertyNames(value), depth);
+    // The fields go first, because a getter that is tried may cache its result in a new one.
+    this.fields(value, Object.keys(value), depth);
+    const isSame = (one: unknown, other: unknown): boolean =>
+      one === other || fingerprint(one, depth) === fingerprint(other, depth);
+    // Two payloads that differ only in private state would pass for one.
+    if (mayHideState(value, isSame)) throw UnsupportedData.hiding(value);
   }
 
   private unordered(tag: number, members: Iterable<unknown>, depth: number): void {
@@ -196,13 +206,13 @@ const MAX_IDLE_ENCODERS = 4;
 
 /**
  * A SHA-256 of the value's content. The order of keys, and of the members of a `Map` or `Set`, does
- * not count.
+ * not count. Code that wraps a payload passes a negative `depth`, so that the wrapping does not
+ * count towards the limit on nesting.
  */
-export function fingerprint(value: unknown): string {
-  return fingerprintAndSize(value).digest;
+export function fingerprint(value: unknown, depth = 0): string {
+  return fingerprintAndSize(value, depth).digest;
 }
 
-/** A caller that wraps a payload passes a negative `depth`, so that its own levels are not counted. */
 export function fingerprintAndSize(value: unknown, depth = 0): Fingerprinted {
   const encoder = idleEncoders.pop() ?? new Encoder();
   try {

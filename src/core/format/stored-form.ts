@@ -1,4 +1,12 @@
-import { checkDepth, kindOf, showsNoData, UnsupportedData, type HasToJSON } from './data-kind.js';
+import {
+  checkDepth,
+  hasHiddenFields,
+  kindOf,
+  showsNoData,
+  UnsupportedData,
+  WITH_HIDDEN_FIELDS,
+  type HasToJSON,
+} from './data-kind.js';
 
 /** What comes back when a value of type `T` has been stored: its data, without classes or methods. */
 export type StoredForm<T> = unknown extends T
@@ -29,8 +37,12 @@ type IsMethod<T> = unknown extends T
     ? true
     : false;
 
+/** Whether the instance's class keeps this field from clients. */
+export type Hides = (instance: object, key: string) => boolean;
+
 // Stored format: JSON, in which what JSON lacks is an object with one key that starts with `$`.
-// The value's own keys that start with `$` get a second one.
+// The value's own keys that start with `$` get a second one, and a hidden field's key gets `$#`.
+const HIDDEN = '$#';
 const REVIVERS: Readonly<Record<string, (content: never) => unknown>> = {
   $undefined: () => undefined,
   $number: (text: string) => Number(text),
@@ -41,18 +53,16 @@ const REVIVERS: Readonly<Record<string, (content: never) => unknown>> = {
   $set: (members: unknown[]) => new Set(members),
 };
 
-function setKey(target: Record<string, unknown>, key: string, value: unknown): void {
-  if (key !== '__proto__') target[key] = value;
-  else
-    Object.defineProperty(target, key, {
-      value,
-      enumerable: true,
-      writable: true,
-      configurable: true,
-    });
+function define(target: object, key: string, value: unknown, enumerable: boolean): void {
+  Object.defineProperty(target, key, { value, enumerable, writable: true, configurable: true });
 }
 
-function toJson(value: unknown, depth: number): unknown {
+function setKey(target: Record<string, unknown>, key: string, value: unknown): void {
+  if (key === '__proto__') define(target, key, value, true);
+  else target[key] = value;
+}
+
+function toJson(value: unknown, depth: number, hides?: Hides): unknown {
   if (value === null || typeof value === 'string' || typeof value === 'boolean') return value;
   if (typeof value === 'number') {
     // Adding 0 turns -0 into 0, as JSON does.
@@ -63,36 +73,59 @@ function toJson(value: unknown, depth: number): unknown {
   if (typeof value !== 'object') throw UnsupportedData.holding(typeof value);
 
   checkDepth(++depth);
-  const kind = kindOf(value);
-  if (kind === 'instance' && showsNoData(value)) throw UnsupportedData.hiding(value);
-  switch (kind) {
+  switch (kindOf(value)) {
     case 'object':
-    case 'instance': {
-      const json: Record<string, unknown> = {};
-      for (const key of Object.keys(value)) {
-        const member = toJson((value as Record<string, unknown>)[key], depth);
-        setKey(json, key.startsWith('$') ? `$${key}` : key, member);
+      return fieldsToJson(value, Object.keys(value), depth, hides);
+    case 'instance':
+      if (showsNoData(value)) throw UnsupportedData.hiding(value);
+      if (hides && hasHiddenFields(value)) {
+        const isHidden = (key: string): boolean =>
+          !Object.getOwnPropertyDescriptor(value, key)!.enumerable;
+        return fieldsToJson(value, Object.getOwnPropertyNames(value), depth, hides, isHidden);
       }
-      return json;
-    }
+      return fieldsToJson(value, Object.keys(value), depth, hides, hides?.bind(undefined, value));
     case 'array':
-      return allToJson(value as unknown[], depth);
+      return allToJson(value as unknown[], depth, hides);
     case 'date':
       return { $date: toJson((value as Date).getTime(), depth) };
     case 'bytes':
       return { $bytes: Buffer.from(value as Uint8Array).toString('base64') };
     case 'map':
-      return { $map: allToJson(value as Map<unknown, unknown>, depth - 1) };
+      return { $map: allToJson(value as Map<unknown, unknown>, depth - 1, hides) };
     case 'set':
-      return { $set: allToJson(value as Set<unknown>, depth) };
-    case 'toJSON':
-      return toJson((value as HasToJSON).toJSON(), depth);
+      return { $set: allToJson(value as Set<unknown>, depth, hides) };
+    case 'toJSON': {
+      const data = (value as HasToJSON).toJSON();
+      if (!hides || typeof data !== 'object' || data === null || kindOf(data) !== 'object') {
+        return toJson(data, depth, hides);
+      }
+      // A serializer goes by the class and not by toJSON(), which may well list a hidden field.
+      const isHidden = (key: string): boolean => key in value && hides(value, key);
+      checkDepth(++depth);
+      return fieldsToJson(data, Object.keys(data), depth, hides, isHidden);
+    }
   }
 }
 
-function allToJson(members: Iterable<unknown>, depth: number): unknown[] {
+function fieldsToJson(
+  value: object,
+  keys: string[],
+  depth: number,
+  hides: Hides | undefined,
+  isHidden?: (key: string) => boolean,
+): unknown {
+  const json: Record<string, unknown> = {};
+  for (const key of keys) {
+    const member = toJson((value as Record<string, unknown>)[key], depth, hides);
+    if (isHidden?.(key)) json[HIDDEN + key] = member;
+    else setKey(json, key.startsWith('$') ? `$${key}` : key, member);
+  }
+  return json;
+}
+
+function allToJson(members: Iterable<unknown>, depth: number, hides: Hides | undefined): unknown[] {
   const json: unknown[] = [];
-  for (const member of members) json.push(toJson(member, depth));
+  for (const member of members) json.push(toJson(member, depth, hides));
   return json;
 }
 
@@ -104,7 +137,11 @@ function fromJson(json: unknown): unknown {
     const member = fromJson((json as Record<string, unknown>)[key]);
     if (!key.startsWith('$')) setKey(value, key, member);
     else if (key.startsWith('$$')) value[key.slice(1)] = member;
-    else return REVIVERS[key]!(member as never);
+    else if (!key.startsWith(HIDDEN)) return REVIVERS[key]!(member as never);
+    else {
+      Object.setPrototypeOf(value, WITH_HIDDEN_FIELDS);
+      define(value, key.slice(HIDDEN.length), member, false);
+    }
   }
   return value;
 }
@@ -118,9 +155,15 @@ export function encodeValue(value: unknown): string {
   return encodeAndCopy(value).text;
 }
 
-/** Also gives the copy that `decodeValue` would make of the text, without parsing it. */
-export function encodeAndCopy(value: unknown): { text: string; copy: () => unknown } {
-  const json = toJson(value, 0);
+/**
+ * Also gives the copy that `decodeValue` would make of the text, without parsing it. In both, a
+ * field that `hides` names is not enumerable, so code can read it and serializers pass it over.
+ */
+export function encodeAndCopy(
+  value: unknown,
+  hides?: Hides,
+): { text: string; copy: () => unknown } {
+  const json = toJson(value, 0, hides);
   const text = JSON.stringify(json);
   return { text, copy: () => revived(json, text) };
 }
