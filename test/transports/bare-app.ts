@@ -2,7 +2,7 @@
 import { register } from 'node:module';
 
 const hook = `export function resolve(name, context, next) {
-  if (!/^(@nestjs\\/(graphql|microservices|swagger|apollo|mercurius)|graphql|amqplib|bullmq|@opentelemetry)/.test(name)) return next(name, context);
+  if (!/^(@nestjs\\/(graphql|microservices|swagger|apollo|mercurius)|class-transformer|graphql|amqplib|bullmq|@opentelemetry)/.test(name)) return next(name, context);
   throw Object.assign(new Error('Cannot find package ' + name), { code: 'ERR_MODULE_NOT_FOUND' });
 }`;
 register(`data:text/javascript,${encodeURIComponent(hook)}`);

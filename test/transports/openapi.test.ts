@@ -21,6 +21,7 @@ describe('the OpenAPI document', () => {
     @Get('list') list() {}
     @Post('optional') @Idempotent({ required: false }) optional() {}
     @Post('hook') @Idempotent({ key: () => 'id', payload: () => null }) hook() {}
+    @Post('scoped') @Idempotent({ scope: () => 'shop' }) scoped() {}
     @Post('reads') reads(@Headers('idempotency-key') _key: string) {}
   }
 
@@ -50,6 +51,24 @@ describe('the OpenAPI document', () => {
     expect(paths['/hook'].post.parameters).toEqual([]);
     expect(paths['/hook'].post.responses[415]).toBeUndefined();
     expect(paths['/reads'].post.parameters).toMatchObject([{ name: 'idempotency-key' }]);
+  });
+
+  it('lists the refusal of another caller, unless a scope function says whose key it is', async () => {
+    const paths = await pathsOf(Shop);
+    expect(paths['/pay'].post.responses[422].description).toContain('CALLER_MISMATCH');
+    expect(paths['/scoped'].post.responses[422].description).toMatch(/^.*PAYLOAD_MISMATCH.*$/);
+  });
+
+  it('is complete before the app is initialised, where main.ts creates it', async () => {
+    @Controller()
+    class Early {
+      @Post('pay') @Idempotent() pay() {}
+    }
+    let paths;
+    const configure = (app) =>
+      ({ paths } = SwaggerModule.createDocument(app, new DocumentBuilder().build()));
+    await startApp({ controllers: [Early], configure });
+    expect(Object.keys(paths['/pay'].post.responses)).toEqual(['201', ...REFUSALS]);
   });
 
   it("follows the module's options, whatever an earlier app had", async () => {

@@ -8,7 +8,7 @@ import {
 } from '@nestjs/common/constants.js';
 import { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
 import type { GuardedHandler, Method } from '../../guarded-handler.js';
-import { documentRoute } from '../openapi.js';
+import { documentRoute } from '../../http/openapi.js';
 import type { Transport } from '../transport.js';
 import { HttpRoute, secondPass } from './http-route.js';
 
@@ -58,7 +58,8 @@ export const httpTransport: Transport = {
     handler.addCarrier(RouteParamtypes.REQUEST);
     const interceptsTwice = interceptAgainIfNeeded(method, handler.interceptor);
     const renders = Reflect.hasMetadata(RENDER_METADATA, method);
-    documentRoute(definition);
-    return new HttpRoute(definition, { handlerSends, interceptsTwice, renders });
+    const route = new HttpRoute(definition, { handlerSends, interceptsTwice, renders });
+    const { prototype, name } = handler;
+    return Object.assign(route, { ready: documentRoute({ prototype, name, method, settings }) });
   },
 };
