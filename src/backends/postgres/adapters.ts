@@ -1,5 +1,5 @@
-import { isPool } from './connection.js';
-import { transactionWithoutLeak, type DrizzleDatabase } from './drizzle-begin.js';
+import type { PoolClient } from 'pg';
+import { withoutLeak, type DrizzleDatabase } from './drizzle-begin.js';
 import { transactionEnded, type TransactionAdapter } from './transaction-adapter.js';
 
 // The types here describe only what is called, so that an app needs just the library that it uses.
@@ -13,7 +13,10 @@ const NO_PRISMA_LIMITS = { maxWait: 2 ** 31 - 1, timeout: 2 ** 31 - 1 };
 
 /** `attempt.tx` is an `EntityManager`. */
 export function typeOrmAdapter<
-  Manager extends { query(sql: string, parameters: unknown[]): Promise<unknown> },
+  Manager extends {
+    query(sql: string, parameters: unknown[]): Promise<unknown>;
+    queryRunner?: { connect(): Promise<PoolClient> } | undefined;
+  },
 >(dataSource: {
   manager: Manager;
   transaction(body: Body<NoInfer<Manager>>): Promise<unknown>;
@@ -22,6 +25,7 @@ export function typeOrmAdapter<
   return {
     transaction: (body) => dataSource.transaction(body),
     query: (manager, sql, parameters) => manager.query(sql, parameters),
+    client: (manager) => manager.queryRunner!.connect(),
   };
 }
 
@@ -44,15 +48,10 @@ export function drizzleAdapter<Query, Tx extends { execute(query: Query): Rows }
   sql: SqlTag<Query>,
 ): TransactionAdapter<Tx> {
   checkMethod('drizzleAdapter(db, sql)', db, 'transaction');
-  // On one Client, transactions would share a connection, and one's rollback would end them all.
-  if ('$client' in db && !isPool(db.$client)) {
-    throw new TypeError(
-      "drizzleAdapter() needs a database on a Pool of 'pg': drizzle(pool), from 'drizzle-orm/node-postgres'.",
-    );
-  }
+  const transaction = withoutLeak(db);
   const build = builderFor('drizzleAdapter', sql);
   return {
-    transaction: (body) => transactionWithoutLeak(db, lentTo(body)),
+    transaction: (body) => transaction(lentTo(body)),
     query: async (tx, text, parameters) => (await tx.execute(build(text, parameters))).rows,
   };
 }
@@ -89,6 +88,7 @@ export function clsAdapter<Tx>(
     // Joining a caller's transaction would let the reply out before its commit.
     transaction: (body) => host.withTransaction('REQUIRES_NEW' as never, () => body(host.tx)),
     query: (tx, sql, parameters) => library.query(tx, sql, parameters),
+    client: (tx) => library.client?.(tx),
   };
 }
 

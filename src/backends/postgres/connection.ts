@@ -1,8 +1,8 @@
 import type { EventEmitter } from 'node:events';
-import type { CustomTypesConfig, Pool, PoolClient, QueryArrayResult } from 'pg';
+import type { CustomTypesConfig, Pool, PoolClient } from 'pg';
 import { within } from '../../core/clock.js';
 
-/** Resolves to the first column of the first row, as text. */
+/** Resolves to the first column of the last statement's first row, as text. */
 export type Query = (text: string, values?: unknown[]) => Promise<string | undefined>;
 
 /** Bypasses the parsers that the app has set. */
@@ -40,16 +40,11 @@ export async function connect(pool: Pool, timeoutMs: number): Promise<PoolClient
 export async function firstValue(
   client: PoolClient,
   text: string,
-  values: unknown[] = [],
+  values?: unknown[],
 ): Promise<string | undefined> {
-  // Text of several statements gives an array, which has no rows.
-  const result: Partial<QueryArrayResult<string[]>> = await client.query({
-    text,
-    values,
-    rowMode: 'array',
-    types: AS_TEXT,
-  });
-  return result.rows?.[0]?.[0] ?? undefined;
+  const results = await client.query({ text, rowMode: 'array', types: AS_TEXT }, values);
+  // Text of several statements gives an array.
+  return ([results].flat().at(-1)!.rows[0]?.[0] as string | null) ?? undefined;
 }
 
 /** Closes the connection if `use` fails or hangs, so that a dead one never keeps its place in the pool. */

@@ -1,43 +1,54 @@
 import type { Pool, PoolClient } from 'pg';
+import { isPool } from './connection.js';
+
+type Body<Tx> = (tx: Tx) => Promise<void>;
 
 export interface DrizzleDatabase<Tx> {
-  transaction(body: (tx: Tx) => Promise<void>): Promise<unknown>;
+  transaction(body: Body<Tx>): Promise<unknown>;
 }
 
 function withField<T extends object>(base: T, name: string, value: unknown): T {
   return Object.create(base, { [name]: { value } }) as T;
 }
 
+function poolNotFound(): Error {
+  return new TypeError(
+    "drizzleAdapter() needs a database that takes its connections from a Pool of 'pg': drizzle(pool), from 'drizzle-orm/node-postgres' 0.45.",
+  );
+}
+
 /**
  * Drizzle never releases a connection whose BEGIN failed, so one failover could use up the pool for
- * good. This notes the connection that it takes. Where its insides differ, nothing is noted.
+ * good. This notes the connection that Drizzle takes from its private `session.client`.
  */
-export async function transactionWithoutLeak<Tx>(
-  db: DrizzleDatabase<Tx>,
-  body: (tx: Tx) => Promise<void>,
-): Promise<unknown> {
-  const { session } = db as { session?: { client?: Partial<Pool> } };
-  const pool = session?.client;
-  if (!pool?.connect) return db.transaction(body);
+export function withoutLeak<Tx>(given: DrizzleDatabase<Tx>): DrizzleDatabase<Tx>['transaction'] {
+  // A database from withReplicas() hands its transactions to the primary.
+  const { $primary: db = given } = given as { $primary?: DrizzleDatabase<Tx> };
+  const { session } = db as { session?: { client: Pool } };
+  // On one Client, transactions would share a connection, and one's rollback would end them all.
+  if (!session || !isPool(session.client)) throw poolNotFound();
 
-  let release: PoolClient['release'] | undefined;
-  const watched = withField(pool, 'connect', async () => {
-    const client = await pool.connect!();
-    release = client.release.bind(client);
-    return client;
-  });
-  try {
-    return await withField(db, 'session', withField(session!, 'client', watched)).transaction(
-      (tx) => {
-        release = undefined;
-        return body(tx);
-      },
-    );
-  } finally {
+  return async (body) => {
+    let release: PoolClient['release'] | undefined;
+    const pool = withField(session.client, 'connect', async () => {
+      const client = await session.client.connect();
+      release = client.release.bind(client);
+      return client;
+    });
     try {
-      release?.(true);
-    } catch {
-      // A Drizzle without this fault has released it already.
+      return await withField(db, 'session', withField(session, 'client', pool)).transaction(
+        (tx) => {
+          if (!release) throw poolNotFound();
+          release = undefined;
+          return body(tx);
+        },
+      );
+    } finally {
+      try {
+        release?.(true);
+      } catch {
+        // A Drizzle without this fault has released it already.
+      }
     }
-  }
+  };
 }

@@ -1,10 +1,12 @@
 import { within } from '../../core/clock.js';
 import { messageOf } from '../../core/events.js';
 import type { BatchQueue } from './batch-queue.js';
+import type { ClientFinder } from './client-finder.js';
+import type { Query } from './connection.js';
 import type { Opener } from './open-with-pg.js';
 import type { TransactionAdapter } from './transaction-adapter.js';
 
-async function runSave(
+async function valueOf(
   adapter: TransactionAdapter,
   tx: unknown,
   sql: string,
@@ -22,16 +24,17 @@ async function runSave(
   if (!Array.isArray(rows)) {
     throw new TypeError("The transaction adapter's query() must resolve to an array of rows.");
   }
-  return (rows as [{ saved: string | null }])[0].saved ?? undefined;
+  return (rows as [{ value: string | null }])[0].value ?? undefined;
 }
 
 export function openWithAdapter(
   adapter: TransactionAdapter,
+  finder: ClientFinder,
   queue: BatchQueue,
   beginMs: number,
 ): Opener {
-  return async (setUp, body) => {
-    let transactionId: string | undefined;
+  return async (setUp, open, body) => {
+    let transactionId!: string;
     let entered = false;
     let ended!: Promise<unknown>;
     let timedOut = false;
@@ -41,14 +44,16 @@ export function openWithAdapter(
         if (entered) throw new Error('The transaction adapter must not repeat a transaction.');
         entered = true;
         for (const statement of setUp) await adapter.query(tx, statement, []);
+        const client = await adapter.client?.(tx);
+        if (client) finder.include(client);
+        const query: Query = (sql, parameters = []) => valueOf(adapter, tx, sql, parameters);
+        const [id, watch] = await finder.watch((token) =>
+          query(`SELECT $1::text AS token, ${open} AS value`, [token]),
+        );
+        transactionId = id!;
         if (timedOut) throw new Error('The transaction began too late.');
         resolve(undefined);
-        await body({
-          tx,
-          async save(sql, parameters) {
-            return (transactionId = await runSave(adapter, tx, sql, parameters));
-          },
-        });
+        await body({ tx, id: transactionId, watch, query });
       });
       ended.then(resolve, reject);
     });
@@ -59,8 +64,7 @@ export function openWithAdapter(
     await ended;
 
     // The libraries do not say when PostgreSQL has answered their COMMIT with ROLLBACK.
-    if (transactionId === undefined) return;
-    const outcome = await queue.ask({ action: 'outcome', id: String(transactionId) });
+    const outcome = await queue.ask({ action: 'outcome', id: transactionId });
     if (outcome !== 'committed') throw new Error('PostgreSQL did not commit the transaction.');
   };
 }

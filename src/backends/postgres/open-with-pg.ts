@@ -1,17 +1,29 @@
 import type { Pool, PoolClient } from 'pg';
 import { clock, within } from '../../core/clock.js';
-import { connect, firstValue } from './connection.js';
+import { connect, firstValue, type Query } from './connection.js';
+import { EndWatch } from './end-watch.js';
 import { transactionEnded } from './transaction-adapter.js';
 
 /** A transaction that has begun. */
 export interface Session {
   readonly tx: unknown;
-  /** Runs the statement that saves the result, and resolves to its one value. */
-  save(sql: string, parameters: unknown[]): Promise<string | undefined>;
+  /** The server's id of the transaction. */
+  readonly id: string;
+  /** Absent if the client under `tx` is out of reach. */
+  readonly watch: EndWatch | undefined;
+  /** Runs a statement after the work. Its one column is named `value`. */
+  readonly query: Query;
 }
 
-/** Runs `setUp` and then `body` in a transaction. Resolves only on a confirmed commit. */
-export type Opener = (setUp: string[], body: (session: Session) => Promise<void>) => Promise<void>;
+/**
+ * Runs `setUp`, the SQL function `open` and then `body` in a transaction. Resolves only on a
+ * confirmed commit.
+ */
+export type Opener = (
+  setUp: string[],
+  open: string,
+  body: (session: Session) => Promise<void>,
+) => Promise<void>;
 
 function refuseRelease(): never {
   throw new Error('attempt.tx is released by IdempotencyModule. Remove the call to release().');
@@ -36,39 +48,31 @@ function lend(client: PoolClient, isOver: () => boolean): PoolClient {
   });
 }
 
-export interface Timeouts {
-  readonly beginMs: number;
-  /** For the statements after the work, past which the connection counts as dead. */
-  readonly endMs: number;
-}
-
-export function openWithPg(pool: Pool, { beginMs, endMs }: Timeouts): Opener {
-  return async (setUp, body) => {
+/** A statement after the work may take `endMs`, past which the connection counts as dead. */
+export function openWithPg(pool: Pool, beginMs: number, endMs: number): Opener {
+  return async (setUp, open, body) => {
     const askedAt = clock.now();
     const client = await connect(pool, beginMs);
+    const watch = 'native' in client ? undefined : new EndWatch(client);
     let workIsOver = false;
     let reusable = false;
+    const afterWork = <T>(answer: Promise<T>): Promise<T> => {
+      workIsOver = true;
+      return within(endMs, 'PostgreSQL', answer);
+    };
     try {
       const leftMs = Math.max(Math.ceil(askedAt + beginMs - clock.now()), 1);
-      await within(leftMs, 'PostgreSQL', client.query(['BEGIN', ...setUp].join('; ')));
+      const begin = ['BEGIN', ...setUp, `SELECT ${open}`].join('; ');
+      const id = (await within(leftMs, 'PostgreSQL', firstValue(client, begin)))!;
+      const tx = lend(client, () => workIsOver || Boolean(watch?.ended));
+      const query: Query = (sql, values) => afterWork(firstValue(client, sql, values));
       try {
-        await body({
-          tx: lend(client, () => workIsOver),
-          save(sql, parameters) {
-            workIsOver = true;
-            return within(endMs, 'PostgreSQL', firstValue(client, sql, parameters));
-          },
-        });
+        await body({ tx, id, watch, query });
       } catch (error) {
-        workIsOver = true;
-        reusable = await within(endMs, 'PostgreSQL', client.query('ROLLBACK')).then(
-          Boolean,
-          () => false,
-        );
+        reusable = await afterWork(client.query('ROLLBACK')).then(Boolean, () => false);
         throw error;
       }
-      workIsOver = true;
-      const { command } = await within(endMs, 'PostgreSQL', client.query('COMMIT'));
+      const { command } = await afterWork(client.query('COMMIT'));
       reusable = true;
       if (command !== 'COMMIT') throw new Error('PostgreSQL rolled the transaction back.');
     } finally {

@@ -1,11 +1,17 @@
+import type { PoolClient } from 'pg';
+
 /** Lets a database library open the transaction, so that `attempt.tx` is that library's own. */
 export interface TransactionAdapter<Tx = unknown> {
   /** Calls `body` once in a new transaction. Commits if it resolves, and rolls back if it rejects. */
   transaction(body: (tx: Tx) => Promise<void>): Promise<unknown>;
   /** Runs SQL with the parameters `$1`, `$2`…, each once and in order, in the transaction, and resolves to its rows. */
   query(tx: Tx, sql: string, parameters: unknown[]): Promise<unknown>;
+  /** The client of `pg` under `tx`. Needed only from a library that has a pool of its own. */
+  client?(tx: Tx): Promise<PoolClient> | PoolClient | undefined;
 }
 
 export function transactionEnded(): Error {
-  return new Error('attempt.tx was used after its transaction ended. Await all work that uses it.');
+  return new Error(
+    'attempt.tx was used after its transaction ended. Await all work that uses it, and nest with a savepoint, not with COMMIT or ROLLBACK.',
+  );
 }

@@ -1,33 +1,46 @@
 import type { Pool } from 'pg';
-import type { IsolationLevel, OpenTransaction, Transactions } from '../../core/backend.js';
+import {
+  TransactionEscaped,
+  type IsolationLevel,
+  type OpenTransaction,
+  type Transactions,
+} from '../../core/backend.js';
 import type { BatchQueue } from './batch-queue.js';
+import { ClientFinder } from './client-finder.js';
 import type { Names } from './names.js';
 import { openWithAdapter } from './open-with-adapter.js';
-import { openWithPg } from './open-with-pg.js';
+import { openWithPg, type Opener, type Session } from './open-with-pg.js';
 import { Slots } from './slots.js';
 import type { TransactionAdapter } from './transaction-adapter.js';
+
+type Body = (transaction: OpenTransaction) => Promise<void>;
 
 /** Backends on one pool share its connections, and so its slots. */
 const SLOTS = new WeakMap<Pool, Slots>();
 
+const CURRENT_ID = 'txid_current_if_assigned()::text';
+const ENDED =
+  'The work ended its transaction itself. Nest with a savepoint, not with COMMIT or ROLLBACK.';
+
 export class PostgresTransactions implements Transactions {
   storeTimeoutMs = 5000;
   private readonly slots: Slots;
-  private readonly guardStatement: string;
-  private readonly saveStatement: string;
+  private readonly opener: () => Opener;
 
   constructor(
     private readonly pool: Pool,
-    names: Names,
-    private readonly queue: BatchQueue,
-    private readonly adapter: TransactionAdapter | undefined,
+    private readonly names: Names,
+    queue: BatchQueue,
+    adapter: TransactionAdapter | undefined,
     private readonly stallMs: number,
   ) {
     // One connection stays free for claims and renewals.
     this.slots = SLOTS.get(pool) ?? new Slots(pool.options.max - 1);
     SLOTS.set(pool, this.slots);
-    this.guardStatement = `DECLARE idempotency_guard CURSOR WITH HOLD FOR SELECT ${names.of('guard')}()`;
-    this.saveStatement = `SELECT ${names.of('save')}($1, $2, $3, $4, $5) AS saved`;
+    const finder = adapter && new ClientFinder(pool);
+    this.opener = finder
+      ? () => openWithAdapter(adapter, finder, queue, this.storeTimeoutMs)
+      : () => openWithPg(pool, this.storeTimeoutMs, queue.patienceMs);
   }
 
   check(): void {
@@ -38,29 +51,55 @@ export class PostgresTransactions implements Transactions {
     );
   }
 
-  async run(
-    isolation: IsolationLevel | undefined,
-    body: (transaction: OpenTransaction) => Promise<void>,
-  ): Promise<void> {
-    const { adapter, queue, storeTimeoutMs } = this;
-    const open = adapter
-      ? openWithAdapter(adapter, queue, storeTimeoutMs)
-      : openWithPg(this.pool, { beginMs: storeTimeoutMs, endMs: queue.patienceMs });
+  async run(isolation: IsolationLevel | undefined, body: Body): Promise<void> {
     const setUp = isolation ? [`SET TRANSACTION ISOLATION LEVEL ${isolation}`] : [];
+    let watch: Session['watch'];
+    let hasLeft = false;
 
     await this.slots.take(this.stallMs);
     try {
-      await open([...setUp, this.guardStatement], (session) =>
-        body({
-          tx: session.tx,
-          finish: async (id, owner, result, restartTtl = false) => {
-            const parameters = [id, owner, result, String(storeTimeoutMs), restartTtl];
-            return (await session.save(this.saveStatement, parameters)) !== undefined;
-          },
-        }),
-      );
+      await this.opener()(setUp, `${this.names.of('open')}()`, async (session) => {
+        ({ watch } = session);
+        try {
+          await this.work(session, body);
+          watch?.stop();
+        } catch (error) {
+          // Also waits for queries that the work did not await. It fails in an aborted transaction.
+          const id = await session.query(`SELECT ${CURRENT_ID} AS value`).catch(() => session.id);
+          hasLeft = id !== session.id;
+          watch?.expectRollback();
+          throw error;
+        }
+      });
+    } catch (cause) {
+      // Without a watch, nothing tells what the work sent after it had left.
+      if (watch?.mayHaveCommitted ?? hasLeft) {
+        throw new TransactionEscaped(`${ENDED} Its writes may have been committed.`, { cause });
+      }
+      throw watch?.ended ? new Error(ENDED, { cause }) : cause;
     } finally {
+      watch?.stop();
       this.slots.giveBack();
     }
+  }
+
+  /** Resolves only if the save ran in the transaction that was opened. */
+  private async work({ tx, id, watch, query }: Session, body: Body): Promise<void> {
+    const { names } = this;
+    watch?.start(`SELECT ${names.of('guard')}() WHERE ${CURRENT_ID} IS DISTINCT FROM '${id}'`);
+    // In another transaction the save would fail, and hide which one that is.
+    const save = `SELECT CASE WHEN ${CURRENT_ID} = $1 THEN ${names.of('save')}($2, $3, $4, $5, $6) ELSE 'left' END AS value`;
+    let saveRan = false;
+    await body({
+      tx,
+      finish: async (recordId, owner, result, restartTtl = false) => {
+        const commitWithinMs = String(this.storeTimeoutMs);
+        const answer = await query(save, [id, recordId, owner, result, commitWithinMs, restartTtl]);
+        if (answer === 'left') throw new Error(ENDED);
+        saveRan = true;
+        return answer !== undefined;
+      },
+    });
+    if (!saveRan) throw new Error('A transaction commits only together with a result.');
   }
 }

@@ -1,4 +1,4 @@
-import type { Names } from '../names.js';
+import { literal, type Names } from '../names.js';
 import {
   bytesOf,
   CLOCK,
@@ -255,6 +255,13 @@ CREATE OR REPLACE FUNCTION ${names.of('guard')}() RETURNS void LANGUAGE plpgsql 
 BEGIN
   RAISE invalid_transaction_termination USING MESSAGE =
     'attempt.tx is committed by IdempotencyModule, together with the reply. Use a savepoint to nest.';
+END $$;
+
+-- Makes a COMMIT fail until the save. Answers the transaction's id.
+CREATE OR REPLACE FUNCTION ${names.of('open')}() RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+  EXECUTE ${literal(`DECLARE idempotency_guard CURSOR WITH HOLD FOR SELECT ${names.of('guard')}()`)};
+  RETURN txid_current();
 END $$;
 
 -- Finishes a record inside its owner's transaction. Answers that transaction's id, or NULL.

@@ -2,6 +2,7 @@ import { inspect } from 'node:util';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from '@jest/globals';
 import { sql } from 'drizzle-orm';
 import { drizzle } from 'drizzle-orm/node-postgres';
+import { withReplicas } from 'drizzle-orm/pg-core';
 import {
   clsAdapter,
   drizzleAdapter,
@@ -41,6 +42,12 @@ test('drizzleAdapter refuses a database on one connection, which all transaction
   expect(() => drizzleAdapter(drizzle(new pg.Client()), sql)).toThrow('drizzle(pool)');
 });
 
+test('drizzleAdapter refuses a Drizzle that keeps its pool elsewhere', () => {
+  const db: any = drizzle(new pg.Pool());
+  delete db.session.client;
+  expect(() => drizzleAdapter(db, sql)).toThrow('drizzle(pool)');
+});
+
 test('an adapter whose query() gives no rows is told so', async () => {
   const adapter = { transaction: (body) => body({}), query: async () => ({ rows: [] }) };
   const { transactions } = new PostgresBackend({ pool: new pg.Pool(), adapter });
@@ -61,6 +68,34 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
     for (const close of closers.splice(0).reverse()) await close();
   });
   afterAll(() => server.stop());
+
+  describe('of a wrapped Drizzle database', () => {
+    function database() {
+      const pool = new pg.Pool({ connectionString: server.url });
+      closers.push(() => pool.end());
+      return drizzle(pool);
+    }
+
+    test('never starts the work if its connection was taken unnoticed', async () => {
+      const db = database();
+      db.transaction = db.transaction.bind(db);
+      let runs = 0;
+      const ran = drizzleAdapter(db, sql).transaction(async () => {
+        runs++;
+      });
+      await expect(ran).rejects.toThrow('drizzle(pool)');
+      expect(runs).toBe(0);
+    });
+
+    test('runs on the primary of withReplicas()', async () => {
+      let runs = 0;
+      const db = withReplicas(database(), [drizzle(new pg.Pool({ connectionString: server.url }))]);
+      await drizzleAdapter(db, sql).transaction(async () => {
+        runs++;
+      });
+      expect(runs).toBe(1);
+    });
+  });
 
   describe.each(Object.keys(LIBRARIES))('of %s', (name) => {
     async function open() {

@@ -25,7 +25,7 @@ const UNAVAILABLE = { status: 503, code: 'STORE_UNAVAILABLE' };
 const IN_PROGRESS = { status: 409, code: 'IN_PROGRESS' };
 const SERIALIZABLE = { isolation: 'serializable' } as const;
 /** The lease is never renewed, as if the process had stopped. */
-const SILENT = { leaseMs: 100, maxRunMs: 1 };
+const LAPSING = { leaseMs: 100, maxRunMs: 1 };
 
 describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
   let server: PostgresServer;
@@ -204,27 +204,27 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
       });
 
       test('is rolled back when its owner wakes after a takeover', async () => {
-        const [silent, shop] = [await open({ options: SILENT }), await open()];
+        const [lapsing, shop] = [await open({ options: LAPSING }), await open()];
         const paused = pausedWork();
-        const late = silent.order(key, { work: ({ insert }) => insert().then(paused.run) });
+        const late = lapsing.order(key, { work: ({ insert }) => insert().then(paused.run) });
         await paused.started;
         await expectOneOrder(shop);
         paused.end();
         expect(await late).toMatchObject(UNAVAILABLE);
-        await expectOneOrder(silent);
+        await expectOneOrder(lapsing);
       });
     });
 
     test('is ended by the server when its owner stalls between save and COMMIT', async () => {
-      const options = { ...SILENT, storeTimeoutMs: 1000 };
-      const [silent, shop] = [await openAt('run()', { options }), await openAt('run()')];
+      const options = { ...LAPSING, storeTimeoutMs: 1000 };
+      const [lapsing, shop] = [await openAt('run()', { options }), await openAt('run()')];
       const paused = pausedWork();
-      const late = silent.order(key, { beforeCommit: paused.run });
+      const late = lapsing.order(key, { beforeCommit: paused.run });
       await paused.started;
       await expectOneOrder(shop);
       paused.end();
       expect(await late).toMatchObject(UNAVAILABLE);
-      await expectOneOrder(silent);
+      await expectOneOrder(lapsing);
     });
 
     test('at SERIALIZABLE does not conflict with those of other keys', async () => {
@@ -246,6 +246,19 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
       expect(await shop.order(key, { work })).toMatchObject(UNAVAILABLE);
       expect(await rowsOf(key)).toEqual([]);
       await expectOneOrder(shop);
+    });
+
+    test('leaves no row in four tries if a helper with its own BEGIN gets attempt.tx', async () => {
+      const shop = await openAt('express');
+      const work = async ({ insert, execute }: Visit) => {
+        await execute('BEGIN');
+        await execute('COMMIT').catch(() => execute('ROLLBACK').catch(String));
+        return insert();
+      };
+      for (let tries = 0; tries < 4; tries++) {
+        expect((await shop.order(key, { work })).status).toBeGreaterThanOrEqual(500);
+      }
+      expect(await rowsOf(key)).toEqual([]);
     });
 
     test('never answers 201 when a stray query fails between save and COMMIT', async () => {

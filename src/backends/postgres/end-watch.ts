@@ -1,0 +1,82 @@
+import type { EventEmitter } from 'node:events';
+import type { Client, PoolClient } from 'pg';
+
+/** The emitter of the server's messages, which `pg` does not document. `pg-native` has none. */
+export function messagesOf(client: PoolClient): EventEmitter | undefined {
+  return (client as Partial<Client>).connection;
+}
+
+export function driverNotHeard(): Error {
+  return new Error(
+    "PostgresBackend cannot follow the server's answers through client.connection, so it would not notice work that ends its own transaction. Use version 8 of 'pg'.",
+  );
+}
+
+/**
+ * Notices from the server's answers that the work has ended its transaction. It then closes the
+ * connection before `pg` sends the next query, whichever library has queued that.
+ */
+export class EndWatch {
+  ended = false;
+  mayHaveCommitted = false;
+  private heard = false;
+  private sameTransactionCheck = '';
+  private rollingBack = false;
+  /** The command tags of the answer so far, one for each statement that succeeded. */
+  private tags: string[] = [];
+
+  constructor(private readonly client: PoolClient) {
+    messagesOf(client)?.on('commandComplete', this.onCommand);
+    messagesOf(client)?.prependListener('readyForQuery', this.onReady);
+  }
+
+  /** Call before the work, with a statement that fails in any transaction but the watched one. */
+  start(sameTransactionCheck: string): void {
+    this.sameTransactionCheck = sameTransactionCheck;
+    if (this.heard) return;
+    this.stop();
+    throw driverNotHeard();
+  }
+
+  /** The work has failed, so the next ROLLBACK is the library's own. */
+  expectRollback(): void {
+    this.rollingBack = true;
+  }
+
+  stop(): void {
+    messagesOf(this.client)?.off('commandComplete', this.onCommand);
+    messagesOf(this.client)?.off('readyForQuery', this.onReady);
+  }
+
+  private readonly onCommand = ({ text }: { text: string }): void => void this.tags.push(text);
+
+  private readonly onReady = ({ status }: { status: string }): void => {
+    const tags = this.tags.splice(0);
+    this.heard ||= tags.length > 0 && status === 'T';
+    const isIdle = status === 'I';
+    const rollback = tags.indexOf('ROLLBACK');
+    const ranMore = tags.slice(rollback + 1).some((tag) => tag !== 'ROLLBACK');
+
+    if (tags.includes('COMMIT') || tags.includes('PREPARE TRANSACTION')) {
+      this.end(true);
+    } else if (isIdle && this.rollingBack && rollback === 0 && !ranMore) {
+      this.stop();
+    } else if (isIdle) {
+      // What follows a ROLLBACK in the same text commits. A pipeline has sent the next text already.
+      const { pipeline = false } = this.client as { pipeline?: boolean };
+      this.end((rollback >= 0 && ranMore) || pipeline);
+    } else if (this.rollingBack && ranMore) {
+      // Work that nobody awaits goes on, and its next query would run after the ROLLBACK.
+      void this.client.end();
+    } else if (rollback >= 0) {
+      // ROLLBACK AND CHAIN answers like ROLLBACK TO SAVEPOINT. The check aborts what it has begun.
+      this.client.query(this.sameTransactionCheck).catch(() => undefined);
+    }
+  };
+
+  private end(mayHaveCommitted: boolean): void {
+    this.ended = true;
+    this.mayHaveCommitted ||= mayHaveCommitted;
+    void this.client.end();
+  }
+}
