@@ -8,19 +8,25 @@ export type {
   IsolationLevel,
   LapsedPage,
   OpenTransaction,
+  Replacement,
   Revision,
   StoredRecord,
   Transactions,
   UnfinishedRecord,
 } from './core/backend.js';
+export { TransactionEscaped } from './core/backend.js';
 export type { IdempotencyEvent, IdempotencyEventType } from './core/events.js';
 export { IdempotencyProcessor } from './core/idempotency-processor.js';
 export { IdempotencyStore } from './core/idempotency-store.js';
 export type { CallerKind } from './core/format/identity.js';
 export type { StoredForm } from './core/format/stored-form.js';
+export type { ListOptions, RecordPage, RecordRef } from './core/operator/operator.js';
+export type { RecordReport } from './core/operator/report.js';
+export type { Resolution } from './core/operator/resolution.js';
 export type { Attempt } from './nest/attempt.js';
 export { CurrentAttempt } from './nest/current-attempt.decorator.js';
 export {
+  IdempotencyCallerMismatchException,
   IdempotencyException,
   IdempotencyInProgressException,
   IdempotencyKeyInvalidException,
@@ -38,16 +44,10 @@ export { IdempotencyInterceptor } from './nest/idempotency.interceptor.js';
 export {
   IdempotencyModule,
   type IdempotencyModuleAsyncOptions,
+  type IdempotencyOptionsFactory,
 } from './nest/idempotency.module.js';
 export { IdempotencyService, type BeginOutcome } from './nest/idempotency.service.js';
 export { Idempotent } from './nest/idempotent.decorator.js';
-export type {
-  ListOptions,
-  RecordPage,
-  RecordRef,
-  RecordReport,
-  Resolution,
-} from './nest/operator-desk.js';
 export type {
   IdempotencyModuleOptions,
   IdempotentCall,

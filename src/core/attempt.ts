@@ -17,47 +17,43 @@ export interface Attempt<Tx = unknown> {
   readonly deriveKey: (label: string) => string;
 }
 
-/** The module's side of an attempt. */
-export interface AttemptState {
-  retryAllowed: boolean;
-  tx?: unknown;
-  /** Made on first use: most work never reads the signal. */
-  abort?: AbortController;
-}
-
-export class ActiveAttempt implements Attempt {
-  readonly #id: string;
-  readonly #state: AttemptState;
+/** Shows the work its attempt, and nothing else of the controller behind it. */
+export class AttemptView implements Attempt {
+  readonly #source: Omit<Attempt, 'key'>;
 
   constructor(
     readonly key: string,
-    readonly recovering: boolean,
-    id: string,
-    state: AttemptState,
+    source: Omit<Attempt, 'key'>,
   ) {
-    this.#id = id;
-    this.#state = state;
+    this.#source = source;
+  }
+
+  get recovering(): boolean {
+    return this.#source.recovering;
   }
 
   get signal(): AbortSignal {
-    return (this.#state.abort ??= new AbortController()).signal;
+    return this.#source.signal;
   }
 
   get tx(): unknown {
-    if (this.#state.tx !== undefined) return this.#state.tx;
+    if (this.#source.tx !== undefined) return this.#source.tx;
     throw new Error('attempt.tx needs the option `transaction: true` on this route or call.');
   }
 
   // Arrow functions, so that they survive destructuring.
-  readonly allowRetry = (): void => {
-    this.#state.retryAllowed = true;
-  };
-
-  readonly deriveKey = (label: string): string => deriveKey(this.#id, label);
+  readonly allowRetry = (): void => this.#source.allowRetry();
+  readonly deriveKey = (label: string): string => this.#source.deriveKey(label);
 }
 
 /** For work that runs without a record. Its derived keys are random. */
 export function unprotectedAttempt(): Attempt {
   const key = randomUUID();
-  return new ActiveAttempt(key, false, key, { retryAllowed: false });
+  return new AttemptView(key, {
+    recovering: false,
+    signal: new AbortController().signal,
+    tx: undefined,
+    allowRetry: () => undefined,
+    deriveKey: (label) => deriveKey(key, label),
+  });
 }

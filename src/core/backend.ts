@@ -1,5 +1,5 @@
 /** The format of the records that this release writes. It refuses records of a later one. */
-export const FORMAT_VERSION = 1;
+export const FORMAT_VERSION = 2;
 
 /** What a backend needs to make a record. */
 export interface Claim {
@@ -130,7 +130,7 @@ export interface IdempotencyBackend {
    * record to `to` with a lease of `leaseMs`. True also when `to` owns it already, and then adds
    * nothing.
    */
-  append?(id: string, from: string, to: string, leaseMs: number, text: string): Promise<boolean>;
+  append(id: string, from: string, to: string, leaseMs: number, text: string): Promise<boolean>;
 
   /**
    * Saves the result on the owner's unfinished record, with or without a lease. The record then

@@ -1,49 +1,41 @@
-import { FORMAT_VERSION, type StoredRecord } from './backend.js';
+import { AttemptController } from './attempt-controller.js';
+import type { StoredRecord, UnfinishedRecord } from './backend.js';
+import type { Call } from './call.js';
+import { clock } from './clock.js';
 import type { IdempotencyEventType } from './events.js';
-import { nameRecord, type Subject } from './format/identity.js';
-import { undoLateGrant } from './late-grant.js';
-import { leavesNoEffect, newOwnerToken } from './format/owner-token.js';
-import { Ownership, type Call, type Grant } from './ownership.js';
-import type { Policy } from './policy.js';
-import type { KeptResult } from './format/result.js';
-import { verdictOn, type RecordState, type Verdict } from './rules.js';
+import { mismatchOf } from './format/caller-binding.js';
+import { residueOf } from './format/owner-token.js';
+import type { Alias, KeptResult } from './format/result.js';
+import { newGrant, undoLateGrant, type Grant } from './grant.js';
 import { checkVersion, UnreadableRecord, type Runtime } from './runtime.js';
 import { Watcher } from './watcher.js';
+import type { Refusal, WayIn } from './way-in.js';
 
-export type Refusal =
-  | { readonly kind: 'conflict' | 'wait' | 'unknown' | 'not-kept' }
-  | { readonly kind: 'unavailable' | 'unreadable'; readonly cause: unknown };
-
-export type Outcome =
-  | { readonly kind: 'run'; readonly ownership: Ownership }
+type Outcome =
+  | { readonly kind: 'run'; readonly grant: Grant }
   | { readonly kind: 'replay'; readonly result: KeptResult }
   | Refusal;
 
-const EVENTS = {
+const EVENTS: Record<Refusal['kind'] | 'replay', IdempotencyEventType> = {
   replay: 'replayed',
   conflict: 'mismatch',
+  'other-caller': 'mismatch',
   wait: 'inProgress',
   unknown: 'unknown',
   'not-kept': 'notKept',
   unavailable: 'storeUnavailable',
   unreadable: 'recordUnreadable',
-} as const satisfies Record<string, IdempotencyEventType>;
+  'not-committed': 'saveFailed',
+};
 
-export function stateOf(record: StoredRecord): RecordState {
+function conflictBetween(record: StoredRecord, call: Call): Refusal | undefined {
   checkVersion(record);
-  if (record.result) return 'finished';
-  return record.leaseHeld ? 'running' : 'silent';
+  const offered = (record.version === 1 && call.format1Fingerprint?.()) || call.fingerprint;
+  const mismatch = mismatchOf(record.fingerprint, offered);
+  return mismatch && { kind: mismatch === 'caller' ? 'other-caller' : 'conflict' };
 }
 
-function verdictFor(record: StoredRecord, fingerprint: string): Verdict {
-  return verdictOn(stateOf(record), record.fingerprint, fingerprint);
-}
-
-function mayWait({ startedAt, policy }: Call): boolean {
-  return performance.now() < startedAt + policy.waitMs;
-}
-
-/** Decides what a call gets: the right to run the work, the first result, or a refusal. */
+/** The path that every call takes: claim its key, then run, replay or refuse. */
 export class Engine {
   private readonly watcher: Watcher;
 
@@ -51,105 +43,95 @@ export class Engine {
     this.watcher = new Watcher(runtime);
   }
 
-  /** Never rejects. */
-  async begin(subject: Subject, fingerprint: string, policy: Policy): Promise<Outcome> {
-    const { id, label } = nameRecord(subject);
-    const call: Call = { subject, id, policy, startedAt: performance.now() };
-    let outcome: Outcome;
+  async serve<T>(call: Call, way: WayIn<T>): Promise<T> {
+    let outcome: Outcome | undefined;
     try {
-      outcome = await this.decide(call, fingerprint, label);
+      // A record may go while the call looks at it, and the key is then claimed anew.
+      while (!outcome) outcome = await this.claim(call);
     } catch (cause) {
       outcome = { kind: cause instanceof UnreadableRecord ? 'unreadable' : 'unavailable', cause };
     }
-    if (outcome.kind !== 'run') {
-      const cause = 'cause' in outcome ? outcome.cause : undefined;
-      this.runtime.events.emit(EVENTS[outcome.kind], call, cause);
+    if (outcome.kind === 'run') {
+      return way.run(new AttemptController(this.runtime, call, outcome.grant, way));
     }
-    return outcome;
+    this.runtime.events.emit(EVENTS[outcome.kind], call, (outcome as Refusal).cause);
+    return outcome.kind === 'replay' ? way.replay(outcome.result) : way.refuse(outcome);
   }
 
-  private async decide(call: Call, fingerprint: string, label: string): Promise<Outcome> {
-    const { id, policy } = call;
-    let lostRace = false;
-
-    for (;;) {
-      const claimed = await this.claim(call, fingerprint, label);
-      if (claimed instanceof Ownership) return { kind: 'run', ownership: claimed };
-
-      let record: StoredRecord | undefined = claimed;
-      while (record && verdictFor(record, fingerprint) === 'wait' && mayWait(call))
-        record = await this.watcher.next(id);
-      if (!record) continue;
-
-      const kind = verdictFor(record, fingerprint);
-      if (kind === 'replay') {
-        const result = this.runtime.unpack(id, record.result!);
-        return result.kind === 'not-kept' ? result : { kind, result };
-      }
-      const mayRerun = policy.onUnknown === 'rerun' || leavesNoEffect(record.owner);
-      if (kind !== 'unknown' || !mayRerun) return { kind };
-
-      // Losing twice means that the record is busy, for instance in its owner's commit.
-      if (lostRace && !mayWait(call)) return { kind: 'wait' };
-      const ownership = await this.takeOver(call, record);
-      if (ownership) return { kind: 'run', ownership };
-      if (lostRace) await this.watcher.next(id);
-      lostRace = true;
+  private async claim(call: Call): Promise<Outcome | undefined> {
+    const { runtime } = this;
+    const grant = newGrant(call, call.id);
+    const answer = runtime.backend.claim(call.claimAs(grant.owner, runtime.limits));
+    let record: StoredRecord | undefined;
+    try {
+      record = await runtime.inTime(answer);
+    } catch (error) {
+      const granted = answer.then((existing) => !existing);
+      undoLateGrant(runtime, grant, granted, error);
+      throw error;
     }
+    return record ? this.meet(call, record) : { kind: 'run', grant };
   }
 
-  private async claim(
+  /** What the call gets from a record that exists. `undefined` if the record has gone meanwhile. */
+  private async meet(
     call: Call,
-    fingerprint: string,
-    label: string,
-  ): Promise<Ownership | StoredRecord> {
+    record: StoredRecord | undefined,
+    via?: Alias,
+  ): Promise<Outcome | undefined> {
+    const { id } = via ?? call;
+    const { onUnknown, waitMs } = call.policy;
+    for (let lostRaces = 0; record;) {
+      if (via && record.fingerprint !== via.fingerprint) return undefined;
+      const conflict = via ? undefined : conflictBetween(record, call);
+      if (conflict) return conflict;
+
+      if (record.result) {
+        const result = this.runtime.unpack(id, record.result);
+        if (result.kind === 'alias') return via ? undefined : this.follow(call, record, result);
+        // All guests share the empty scope, so the reply of a user who signed out is not theirs.
+        const isWithheld = result.kind === 'not-kept' || (via && call.subject.scope === '');
+        return isWithheld ? { kind: 'not-kept' } : { kind: 'replay', result };
+      }
+      if (!record.leaseHeld) {
+        const mayRun = onUnknown === 'rerun' || residueOf(record.owner) !== 'doubt';
+        if (!mayRun) return { kind: 'unknown' };
+        const grant = await this.takeOver(call, id, record);
+        if (grant) return { kind: 'run', grant };
+        // Losing twice means that the record is busy, for instance in its owner's commit.
+        if (lostRaces++ === 0) {
+          record = await this.runtime.read(id);
+          continue;
+        }
+      }
+      if (clock.now() >= call.startedAt + waitMs) return { kind: 'wait' };
+      record = await this.watcher.next(id);
+    }
+    return undefined;
+  }
+
+  /** An alias whose target has gone is deleted. */
+  private async follow(call: Call, own: StoredRecord, alias: Alias): Promise<Outcome | undefined> {
     const { runtime } = this;
-    const { id, policy } = call;
-    const { leaseMs, ttlMs } = policy;
-    const grant = newGrant(policy, undefined);
-    const { owner } = grant;
-    const keepMs = runtime.keepMs(policy);
-    const claim = {
-      id,
-      version: FORMAT_VERSION,
-      fingerprint,
-      owner,
-      label,
-      leaseMs,
-      ttlMs,
-      keepMs,
-    };
-    const answer = runtime.backend.claim(claim);
+    const outcome = await this.meet(call, await runtime.read(alias.id), alias);
+    if (outcome) return outcome;
+    await runtime.inTime(runtime.backend.resolve(call.id, { owner: own.owner, finished: true }));
+    return undefined;
+  }
+
+  private async takeOver(
+    call: Call,
+    id: string,
+    lapsed: UnfinishedRecord,
+  ): Promise<Grant | undefined> {
+    const { runtime } = this;
+    const grant = newGrant(call, id, lapsed);
+    const granted = runtime.backend.takeOver(id, lapsed.owner, grant.owner, call.policy.leaseMs);
     try {
-      return (await runtime.inTime(answer)) ?? new Ownership(runtime, call, grant);
+      return (await runtime.inTime(granted)) ? grant : undefined;
     } catch (error) {
-      const granted = answer.then((record) => !record);
-      undoLateGrant(runtime, id, grant, granted, error);
+      undoLateGrant(runtime, grant, granted, error);
       throw error;
     }
   }
-
-  private async takeOver(call: Call, record: StoredRecord): Promise<Ownership | undefined> {
-    const { runtime } = this;
-    const grant = newGrant(call.policy, record.owner);
-    const granted = runtime.backend.takeOver(
-      call.id,
-      record.owner,
-      grant.owner,
-      call.policy.leaseMs,
-    );
-    try {
-      return (await runtime.inTime(granted)) ? new Ownership(runtime, call, grant) : undefined;
-    } catch (error) {
-      undoLateGrant(runtime, call.id, grant, granted, error);
-      throw error;
-    }
-  }
-}
-
-function newGrant(policy: Policy, previousOwner: string | undefined): Grant {
-  const recovering = previousOwner !== undefined;
-  const inheritsDoubt = recovering && !leavesNoEffect(previousOwner);
-  const owner = newOwnerToken(policy.transaction !== false && !inheritsDoubt);
-  return { owner, recovering, inheritsDoubt, askedAt: performance.now() };
 }

@@ -1,3 +1,4 @@
+import { clock } from './clock.js';
 import type { Subject } from './format/identity.js';
 import { A_FUNCTION, checkOptions, oneOf, show } from './option-checks.js';
 
@@ -23,14 +24,14 @@ export interface IdempotencyEvent<
   readonly type: Type;
   /** Time since the call reached the module. */
   readonly durationMs: number;
-  /** The message of the backend's error, where one is the cause. */
+  /** The message of the error, where one is the cause. */
   readonly reason?: string;
 }
 
 export type Listener = (event: IdempotencyEvent) => unknown;
 
 /** The call that an event is about. */
-export interface Occasion {
+export interface TimedCall {
   readonly subject: Subject;
   readonly startedAt: number;
 }
@@ -47,9 +48,10 @@ const LOG_LINES: Partial<Record<IdempotencyEventType, string>> = {
 const OUTAGE_LOG_EVERY_MS = 5000;
 
 export function messageOf(error: unknown): string {
-  const { message, code } = Object(error) as { message?: string; code?: string };
+  const { message, code } = Object(error) as { message?: unknown; code?: unknown };
   // A refused connection to a host with two addresses has a code and an empty message.
-  return message || code || (typeof error === 'string' ? error : show(error));
+  const text = message || code || error;
+  return typeof text === 'string' ? text : show(text);
 }
 
 export class Events {
@@ -71,12 +73,12 @@ export class Events {
     };
   }
 
-  emit(type: IdempotencyEventType, { subject, startedAt }: Occasion, cause?: unknown): void {
+  emit(type: IdempotencyEventType, { subject, startedAt }: TimedCall, cause?: unknown): void {
     const reason = cause === undefined ? undefined : messageOf(cause);
     this.log(type, subject, reason);
     if (this.listeners.length === 0) return;
 
-    const durationMs = performance.now() - startedAt;
+    const durationMs = clock.now() - startedAt;
     const event = Object.freeze({ type, ...subject, durationMs, ...(reason && { reason }) });
     for (const entry of this.listeners) {
       if (entry.type === type || entry.type === '*') void this.notify(entry.listener, event);
@@ -100,8 +102,8 @@ export class Events {
     const line = LOG_LINES[type];
     if (line === undefined) return;
     if (type === 'storeUnavailable') {
-      if (performance.now() - this.outageLoggedAt < OUTAGE_LOG_EVERY_MS) return;
-      this.outageLoggedAt = performance.now();
+      if (clock.now() - this.outageLoggedAt < OUTAGE_LOG_EVERY_MS) return;
+      this.outageLoggedAt = clock.now();
     }
     // As JSON, so that a client's key cannot forge a log line.
     this.warn(`${line}: ${JSON.stringify({ ...subject, reason })}`);

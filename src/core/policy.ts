@@ -4,7 +4,7 @@ import type { IsolationLevel } from './backend.js';
 export interface Policy {
   /** How long a finished record lives, counted from its claim. Default: 24 hours. */
   ttlMs: number;
-  /** How long a silent owner counts as alive. Renewed while the work runs. Default: 30 seconds. */
+  /** How long an owner counts as alive without a sign of life. Renewed while the work runs. Default: 30 seconds. */
   leaseMs: number;
   /** Renewal stops after this time, so that hung work shows as unknown. Default: 1 hour. */
   maxRunMs: number;

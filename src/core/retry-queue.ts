@@ -1,5 +1,8 @@
+import { AsyncResource } from 'node:async_hooks';
+import { clock, type Timer } from './clock.js';
+
 export interface Retry {
-  /** Rejects while the backend does not answer. A number asks for another go after that many ms. */
+  /** Rejects while the backend does not answer. A number asks for another try after that many ms. */
   readonly run: () => Promise<number | void>;
   readonly giveUpAt: number;
   notBefore?: number;
@@ -9,19 +12,20 @@ const PAUSE_MS = 200;
 /** A backend that is still down gets only this many calls in a round. */
 const PROBE_SIZE = 8;
 const CHUNK_SIZE = 256;
-const GOES_PER_COPY = 4;
+const TRIES_PER_COPY = 4;
 
 /**
- * The client of a hung backend keeps each copy of a write, and may also drop one silently. So until
- * a copy fails, only some goes send another, and the rest wait for the latest.
+ * A driver keeps every write that it sent to a hung backend, so sending one on each try would fill
+ * the memory. It may also drop a write without a word, so never sending again would lose it. Here
+ * every fourth try sends a copy, as does the try after a failure. The others wait for the last copy.
  */
-export function sparingly<T>(write: () => Promise<T>): () => Promise<T> {
-  let goes = 0;
+export function withFewCopies<T>(write: () => Promise<T>): () => Promise<T> {
+  let tries = 0;
   let latest: Promise<T>;
   return () => {
-    if (goes++ % GOES_PER_COPY === 0) {
+    if (tries++ % TRIES_PER_COPY === 0) {
       latest = new Promise((resolve) => resolve(write()));
-      latest.catch(() => (goes = 0));
+      latest.catch(() => (tries = 0));
     }
     return latest;
   };
@@ -30,7 +34,7 @@ export function sparingly<T>(write: () => Promise<T>): () => Promise<T> {
 /** Repeats the writes that a backend missed, on one timer, without flooding it while it is down. */
 export class RetryQueue {
   private readonly retries = new Set<Retry>();
-  private timer: NodeJS.Timeout | undefined;
+  private timer: Timer | undefined;
   private stopped = false;
 
   get size(): number {
@@ -39,21 +43,22 @@ export class RetryQueue {
 
   add(retry: Retry): void {
     if (this.stopped) return;
-    this.retries.add(retry);
-    this.timer ??= setTimeout(() => void this.round(), PAUSE_MS);
+    // The timer is shared, and its listeners must not see the context of the call that set it.
+    this.retries.add({ ...retry, run: AsyncResource.bind(retry.run) });
+    this.timer ??= clock.after(PAUSE_MS, () => void this.round());
   }
 
   stop(): void {
     this.stopped = true;
     this.retries.clear();
-    clearTimeout(this.timer);
+    this.timer?.cancel();
   }
 
   private async round(): Promise<void> {
     let chunk: Retry[] = [];
     let chunkSize = PROBE_SIZE;
     let unvisited = this.retries.size;
-    const now = performance.now();
+    const now = clock.now();
     for (const retry of this.retries) {
       if (now >= retry.giveUpAt) this.retries.delete(retry);
       else if (now >= (retry.notBefore ?? 0)) chunk.push(retry);
@@ -64,13 +69,13 @@ export class RetryQueue {
       chunk = [];
       chunkSize = CHUNK_SIZE;
     }
-    this.timer = this.size > 0 ? setTimeout(() => void this.round(), PAUSE_MS) : undefined;
+    this.timer = this.size > 0 ? clock.after(PAUSE_MS, () => void this.round()) : undefined;
   }
 
   private async attempt(retry: Retry): Promise<boolean> {
     try {
       const againInMs = await retry.run();
-      if (typeof againInMs === 'number') retry.notBefore = performance.now() + againInMs;
+      if (typeof againInMs === 'number') retry.notBefore = clock.now() + againInMs;
       else this.retries.delete(retry);
       return true;
     } catch {

@@ -1,10 +1,10 @@
-export type RecordState = 'running' | 'silent' | 'finished';
+export type RecordState = 'running' | 'finished';
 
-export type Verdict = 'conflict' | 'wait' | 'unknown' | 'replay';
+export type Verdict = 'conflict' | 'wait' | 'replay';
 
-const VERDICTS = { running: 'wait', silent: 'unknown', finished: 'replay' } as const;
+const VERDICTS = { running: 'wait', finished: 'replay' } as const;
 
-/** What a request gets when its key has a live record. The payload counts before the state. */
+/** For the synchronous classes: what a call gets when its key has a live record. The payload counts before the state. */
 export function verdictOn(state: RecordState, recorded: string, offered: string): Verdict {
   return recorded === offered ? VERDICTS[state] : 'conflict';
 }

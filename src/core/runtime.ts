@@ -1,22 +1,13 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { FORMAT_VERSION, type IdempotencyBackend, type StoredRecord } from './backend.js';
-import { Chain } from './chain.js';
-import { DelayQueue } from './delay-queue.js';
-import { Events } from './events.js';
+import type { Call } from './call.js';
+import { clock, sleep, within } from './clock.js';
+import { Events, type IdempotencyEventType } from './events.js';
 import { Keyring } from './format/keyring.js';
+import { decodeResult, encodeResult, type Result, type StoredResult } from './format/result.js';
 import type { Limits, Policy } from './policy.js';
-import {
-  decodeResult,
-  encodeResult,
-  type KeptResult,
-  type NOT_KEPT,
-  type Result,
-} from './format/result.js';
-import { RetryQueue } from './retry-queue.js';
+import { RetryQueue, withFewCopies } from './retry-queue.js';
 
 const DRAIN_POLL_MS = 10;
-
-export class StoreTimeout extends Error {}
 
 export class UnreadableRecord extends Error {
   constructor(why: string, options?: ErrorOptions) {
@@ -34,11 +25,10 @@ export function checkVersion({ version }: StoredRecord): void {
 /** What all calls on one backend share, from start-up to shutdown. */
 export class Runtime {
   readonly events: Events;
-  readonly delays = new DelayQueue();
+  readonly keyring: Keyring;
   readonly retries = new RetryQueue();
-  /** The attempts whose last write the backend has not yet answered. */
-  readonly unsettled = new Chain<void>();
-  private readonly keyring: Keyring;
+  /** The grants whose last write the backend has not yet answered. Shutdown waits for them. */
+  readonly unsettled = new Set<object>();
   private drainEndsAt: number | undefined;
 
   constructor(
@@ -50,39 +40,44 @@ export class Runtime {
     this.keyring = new Keyring(limits.encryptionKeys);
   }
 
-  /** Rejects with `StoreTimeout` if a backend call takes too long. The call itself goes on. */
+  /** Rejects with `Timeout` if a backend call takes too long. The call itself goes on. */
   inTime<T>(call: Promise<T>): Promise<T> {
-    if (this.backend.inProcess) return call;
-    const { storeTimeoutMs } = this.limits;
-    return new Promise((resolve, reject) => {
-      const deadline = {
-        dueAt: 0,
-        due: () => reject(new StoreTimeout(`The backend did not answer in ${storeTimeoutMs} ms.`)),
-      };
-      const timeout = this.delays.add(deadline, storeTimeoutMs);
-      call.then(
-        (answer) => {
-          timeout.unlink();
-          resolve(answer);
-        },
-        (error: unknown) => {
-          timeout.unlink();
-          reject(error);
-        },
-      );
-    });
+    return this.backend.inProcess ? call : within(this.limits.storeTimeoutMs, 'The backend', call);
   }
 
-  /** How long a record lives while it is unfinished. */
-  keepMs({ ttlMs }: Policy): number {
-    return Math.max(ttlMs, this.limits.keepUnknownMs);
+  read(id: string): Promise<StoredRecord | undefined> {
+    return this.inTime(this.backend.read(id));
   }
 
-  pack(id: string, result: Result, maxBytes: number): Buffer {
-    return this.keyring.seal(id, encodeResult(result, maxBytes));
+  /**
+   * Makes a write that must not be lost. Resolves within `storeTimeoutMs`, and goes on trying in the
+   * background if the backend failed. `answered` hears whether the write counted.
+   */
+  async persist(
+    call: Call,
+    failureEvent: IdempotencyEventType,
+    write: () => Promise<boolean>,
+    answered?: (counted: boolean) => void,
+  ): Promise<void> {
+    const tryWith = async (send: typeof write): Promise<void> => {
+      const counted = await this.inTime(send());
+      answered?.(counted);
+    };
+    try {
+      await tryWith(write);
+    } catch (error) {
+      this.events.emit(failureEvent, call, error);
+      const again = withFewCopies(write);
+      const giveUpAt = clock.now() + call.keepMs(this.limits);
+      this.retries.add({ run: () => tryWith(again), giveUpAt });
+    }
   }
 
-  unpack(id: string, stored: Buffer): KeptResult | typeof NOT_KEPT {
+  pack(id: string, result: Result, policy: Pick<Policy, 'maxResponseBytes' | 'ttlMs'>): Buffer {
+    return this.keyring.seal(id, encodeResult(result, policy.maxResponseBytes, policy.ttlMs));
+  }
+
+  unpack(id: string, stored: Buffer): StoredResult {
     try {
       return decodeResult(this.keyring.open(id, stored));
     } catch (cause) {
@@ -93,9 +88,9 @@ export class Runtime {
   /** Waits for the attempts under way now. All calls together wait `shutdownTimeoutMs` at most. */
   async drain(): Promise<void> {
     if (this.backend.inProcess) return;
-    this.drainEndsAt ??= performance.now() + this.limits.shutdownTimeoutMs;
-    for (const attempt of this.unsettled.links()) {
-      while (attempt.linked && performance.now() < this.drainEndsAt) {
+    this.drainEndsAt ??= clock.now() + this.limits.shutdownTimeoutMs;
+    for (const grant of Array.from(this.unsettled)) {
+      while (this.unsettled.has(grant) && clock.now() < this.drainEndsAt) {
         await sleep(DRAIN_POLL_MS);
       }
     }
@@ -103,14 +98,15 @@ export class Runtime {
 
   async stop(): Promise<void> {
     await this.drain();
-    const unsaved = this.unsettled.links().length;
+    const unsaved = this.unsettled.size;
     if (unsaved > 0 && !this.backend.inProcess) {
       this.events.warn(
         `Shutting down with ${unsaved} attempts unsaved. They will show as unknown.`,
       );
     }
+    // A lease is renewed only while its grant is here.
+    this.unsettled.clear();
     this.retries.stop();
-    this.delays.clear();
     await this.backend.stop?.();
   }
 }

@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { StoredRecord } from './backend.js';
+import { sleep } from './clock.js';
 import type { Runtime } from './runtime.js';
 
 /** Soon enough that a person does not notice, and 40 reads a second for each contested key. */
@@ -20,7 +20,7 @@ export class Watcher {
   private async readSoon(id: string): Promise<StoredRecord | undefined> {
     try {
       await sleep(POLL_MS);
-      return await this.runtime.inTime(this.runtime.backend.read(id));
+      return await this.runtime.read(id);
     } finally {
       this.reads.delete(id);
     }

@@ -1,13 +1,15 @@
 import { STATUS_CODES } from 'node:http';
 import { HttpException } from '@nestjs/common';
+import type { AttemptController } from '../core/attempt-controller.js';
 import { UnsupportedData } from '../core/format/data-kind.js';
-import type { Refusal } from '../core/engine.js';
+import type { ErrorKind, Refusal } from '../core/way-in.js';
 
 export type IdempotencyErrorCode = `IDEMPOTENCY_${
   | 'KEY_MISSING'
   | 'KEY_INVALID'
   | 'PAYLOAD_UNSUPPORTED'
   | 'PAYLOAD_MISMATCH'
+  | 'CALLER_MISMATCH'
   | 'IN_PROGRESS'
   | 'OUTCOME_UNKNOWN'
   | 'RESPONSE_NOT_KEPT'
@@ -55,6 +57,16 @@ export class IdempotencyPayloadMismatchException extends IdempotencyException {
       422,
       'IDEMPOTENCY_PAYLOAD_MISMATCH',
       'This idempotency key was used for a different request. Repeat that request exactly, or use a new key.',
+    );
+  }
+}
+
+export class IdempotencyCallerMismatchException extends IdempotencyException {
+  constructor() {
+    super(
+      422,
+      'IDEMPOTENCY_CALLER_MISMATCH',
+      'This idempotency key was used by another caller, or with other credentials or cookies. The first request may have taken effect: repeat it as it was sent. If both callers are the same, the server needs a scope option.',
     );
   }
 }
@@ -122,24 +134,30 @@ export function exceptionFor(refusal: Refusal): IdempotencyException {
   switch (refusal.kind) {
     case 'conflict':
       return new IdempotencyPayloadMismatchException();
+    case 'other-caller':
+      return new IdempotencyCallerMismatchException();
     case 'wait':
       return new IdempotencyInProgressException();
     case 'unknown':
-      return new IdempotencyOutcomeUnknownException();
+      return new IdempotencyOutcomeUnknownException(refusal.cause);
     case 'not-kept':
       return new IdempotencyResponseNotKeptException();
     case 'unavailable':
       return new IdempotencyStoreUnavailableException(refusal.cause);
     case 'unreadable':
       return new IdempotencyRecordUnreadableException(refusal.cause);
+    case 'not-committed':
+      return new IdempotencyStoreUnavailableException(
+        refusal.cause,
+        'The transaction failed or its commit was not confirmed. Retry with the same key.',
+      );
   }
 }
 
-export function notCommitted(): IdempotencyException {
-  return new IdempotencyStoreUnavailableException(
-    undefined,
-    'The transaction failed or its commit was not confirmed. Retry with the same key.',
-  );
+/** While an effect is in doubt, the caller must hear nothing but "retry with the same key". */
+export function errorForCaller({ state }: AttemptController, error: unknown): unknown {
+  const asksForRetry = error instanceof IdempotencyException && error.retryAfterSeconds;
+  return state.doubt && !asksForRetry ? new IdempotencyOutcomeUnknownException(error) : error;
 }
 
 /** Turns a payload that cannot be fingerprinted into a 400, and lets other errors pass. */
@@ -156,4 +174,9 @@ export function payloadError(error: unknown): unknown {
 export function isDefiniteError(error: unknown): error is HttpException {
   if (!(error instanceof HttpException) || error instanceof IdempotencyException) return false;
   return error.getStatus() >= 400 && error.getStatus() < 500;
+}
+
+export function kindOfError(error: unknown): ErrorKind {
+  if (error instanceof IdempotencyException) return 'refusal';
+  return isDefiniteError(error) ? 'decline' : 'failure';
 }

@@ -1,29 +1,56 @@
-import type { NestInterceptor, Type } from '@nestjs/common';
-import { INTERCEPTORS_METADATA, ROUTE_ARGS_METADATA } from '@nestjs/common/constants.js';
-import type { Work } from './execution.js';
+import { MetadataScanner } from '@nestjs/core';
+import type { Attempt } from '../core/attempt.js';
+import { parametersOf } from './internals/metadata.js';
 import type { IdempotentOptions } from './options.js';
 
 export type Method = (...args: unknown[]) => unknown;
 
 /** Metadata: the `GuardedHandler`, on the method's name and on the function that wraps it. */
 export const HANDLER = Symbol('idempotent handler');
+/** Metadata on a class: the options of each `@Idempotent()` on its base classes and on itself. */
+export const CLASS_OPTIONS = Symbol('idempotent class');
+/** Metadata on a prototype that has `@Idempotent()` on its class or on any method. */
+export const DECORATED = Symbol('idempotent prototype');
 /** Metadata: the positions of a method's `@CurrentAttempt()` parameters. */
 export const ATTEMPT_POSITIONS = Symbol('attempt parameters');
 /** Where the interceptor leaves its `Gate` on the carrier. */
 export const GATE = Symbol('idempotency gate');
 
+/** Calls the method with these arguments, and with the attempt where the method asks for it. */
+export type Invoke = (args: unknown[], attempt: Attempt) => unknown;
+
 /** Lets the interceptor know when the handler starts and settles, and keep it from starting. */
 export interface Gate {
-  enter(work: Work): unknown;
+  enter(args: unknown[], invoke: Invoke): unknown;
+  /** The call has reached a later route. True if that route's handler runs under this call's key. */
+  passOn(): boolean;
 }
 
 /** An object that belongs to one call, and that both the interceptor and the handler can get. */
 export interface Carrier {
-  [GATE]?: Gate;
+  [GATE]?: Gate | undefined;
 }
 
-/** Nest's record of a method's parameters, keyed by `type:position`. */
-export type ParameterMetadata = Record<string, { index: number; pipes?: unknown[] }>;
+export function methodsOf(prototype: object): [string, Method][] {
+  const names = new MetadataScanner().getAllMethodNames(prototype);
+  return names.map((name) => [name, (prototype as Record<string, Method>)[name]!]);
+}
+
+export function handlerOn(method: object): GuardedHandler | undefined {
+  return Reflect.getMetadata(HANDLER, method) as GuardedHandler | undefined;
+}
+
+/** Throws if `method` is an instance's own copy of a guarded method, which has lost its metadata. */
+export function checkNotReplaced(instance: object, method: unknown): void {
+  if (!Reflect.hasMetadata(DECORATED, instance)) return;
+  for (const name of Object.keys(instance)) {
+    if (!Reflect.hasMetadata(HANDLER, instance, name) || Reflect.get(instance, name) !== method)
+      continue;
+    throw new Error(
+      `${instance.constructor.name}.${name} would run unprotected: the instance replaces it, as bind() in a constructor does. Remove that, since Nest calls a handler on its instance.`,
+    );
+  }
+}
 
 /** A method under `@Idempotent()`. */
 export class GuardedHandler {
@@ -38,17 +65,16 @@ export class GuardedHandler {
     readonly prototype: object,
     readonly name: string | symbol,
     private readonly method: Method,
-    /** Set when only the class is decorated. */
-    readonly skipsReads: boolean,
-    readonly interceptor: Type<NestInterceptor>,
   ) {
     this.wrapper = this.wrap(method);
-    // For a class it goes first in the method's list, where an interceptor of the class would be.
-    const others = (Reflect.getMetadata(INTERCEPTORS_METADATA, method) ?? []) as unknown[];
-    const interceptors = skipsReads ? [interceptor, ...others] : [...others, interceptor];
-    Reflect.defineMetadata(INTERCEPTORS_METADATA, interceptors, this.wrapper);
     Reflect.defineMetadata(HANDLER, this, this.wrapper);
     Reflect.defineMetadata(HANDLER, this, prototype, name);
+    Reflect.defineMetadata(DECORATED, true, prototype);
+  }
+
+  /** Set when only the class is decorated. */
+  get skipsReads(): boolean {
+    return this.options.length === 0;
   }
 
   /**
@@ -63,28 +89,24 @@ export class GuardedHandler {
     return value;
   }
 
-  get parameters(): ParameterMetadata {
-    const { constructor } = this.prototype;
-    return (Reflect.getMetadata(ROUTE_ARGS_METADATA, constructor, this.name) ??
-      {}) as ParameterMetadata;
-  }
-
-  set parameters(parameters: Record<string, object>) {
-    Reflect.defineMetadata(ROUTE_ARGS_METADATA, parameters, this.prototype.constructor, this.name);
-  }
-
-  /** Has Nest pass the carrier, a parameter of the given type, after all of the method's own. */
-  addCarrier(parameterType: number | string, source: object = { pipes: [] }): void {
+  /**
+   * Has Nest pass the carrier after all of the method's own parameters. One that has no decorators
+   * gets `defaults`, because Nest passes those only as long as it has none.
+   */
+  addCarrier(carrier: ParameterDecorator, defaults: ParameterDecorator[] = []): void {
+    const { prototype, name } = this;
     if (this.carrierPosition !== undefined) return;
-    const { parameters } = this;
-    const index = Math.max(
-      this.method.length,
-      this.metadata<unknown[]>('design:paramtypes')?.length ?? 0,
-      ...Object.values(parameters).map((parameter) => parameter.index + 1),
-      ...(this.metadata<number[]>(ATTEMPT_POSITIONS) ?? []).map((position) => position + 1),
-    );
-    this.parameters = { ...parameters, [`${parameterType}:${index}`]: { ...source, index } };
-    this.carrierPosition = index;
+    const positions = (): number[] => parametersOf(prototype, name).map(([, index]) => index);
+    if (positions().length === 0) defaults.forEach((add, index) => add(prototype, name, index));
+
+    const taken = [...positions(), ...(this.metadata<number[]>(ATTEMPT_POSITIONS) ?? [])];
+    const declared = this.metadata<unknown[]>('design:paramtypes')?.length ?? 0;
+    const position = Math.max(this.method.length, declared, ...taken.map((index) => index + 1));
+    carrier(prototype, name, position);
+    if (!positions().includes(position)) {
+      throw new Error(`This version of Nest hides the parameters of ${String(name)}.`);
+    }
+    this.carrierPosition = position;
   }
 
   private wrap(method: Method): Method {
@@ -92,11 +114,11 @@ export class GuardedHandler {
     const gateIn = (args: unknown[]): Gate | undefined =>
       (args[this.carrierPosition ?? args.length] as Carrier | undefined)?.[GATE];
 
-    const wrapper = function (this: unknown, ...args: unknown[]): unknown {
-      const gate = gateIn(args);
-      if (!gate) return method.apply(this, args);
-      args.pop();
-      return gate.enter((attempt) => {
+    const wrapper = function (this: unknown, ...given: unknown[]): unknown {
+      const gate = gateIn(given);
+      if (!gate) return method.apply(this, given);
+      given.pop();
+      return gate.enter(given, (args, attempt) => {
         for (const position of attemptPositions) args[position] = attempt;
         return method.apply(this, args);
       });
@@ -115,4 +137,11 @@ export class GuardedHandler {
   private metadata<Value>(key: unknown): Value | undefined {
     return Reflect.getMetadata(key, this.prototype, this.name) as Value | undefined;
   }
+}
+
+/** For a decorated class whose instance Nest did not make, and so gave no interceptors. */
+export function notMadeByNest(instance: object): Error {
+  return new Error(
+    `${instance.constructor.name} has @Idempotent(), but comes from useFactory or useValue, for which Nest runs no interceptor. List the class itself in controllers or providers, or call IdempotencyService.run() in it.`,
+  );
 }

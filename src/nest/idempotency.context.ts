@@ -8,6 +8,7 @@ import { MemoryBackend } from '../backends/memory/memory-backend.js';
 import type { IdempotencyBackend } from '../core/backend.js';
 import { Engine } from '../core/engine.js';
 import { messageOf } from '../core/events.js';
+import type { Hides } from '../core/format/stored-form.js';
 import { checkOptions } from '../core/option-checks.js';
 import { DEFAULT_LIMITS, DEFAULT_POLICY, type Policy } from '../core/policy.js';
 import { Runtime } from '../core/runtime.js';
@@ -34,7 +35,11 @@ export class IdempotencyContext
   private readonly logger = new Logger('Idempotency');
   private readonly production = process.env.NODE_ENV?.trim().toLowerCase() === 'production';
 
-  constructor(given: number | IdempotencyModuleOptions) {
+  constructor(
+    given: number | IdempotencyModuleOptions,
+    /** Tells which fields of a class must reach no client. */
+    readonly hides: Hides | undefined,
+  ) {
     const options = typeof given === 'object' ? given : { ttlMs: given };
     checkOptions('IdempotencyModule', options, MODULE_CHECKS);
     this.policy = override(DEFAULT_POLICY, options);

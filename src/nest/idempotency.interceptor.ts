@@ -1,25 +1,41 @@
-import {
-  Inject,
-  Injectable,
-  type CallHandler,
-  type ExecutionContext,
-  type NestInterceptor,
-  type OnModuleDestroy,
-} from '@nestjs/common';
+import { Inject, Injectable } from '@nestjs/common';
+import type { CallHandler, NestInterceptor, OnModuleDestroy } from '@nestjs/common';
 import type { Observable } from 'rxjs';
-import { IdempotentRoutes } from './idempotent-routes.js';
+import { GuardedCall } from './guarded-call.js';
+import { GATE, handlerOn } from './guarded-handler.js';
+import { PLACEMENT, unsupportedNest, type PlacedContext } from './internals/enhancers.js';
+import { interceptorsOn } from './internals/metadata.js';
+import { RouteRegistry } from './route-registry.js';
 
 /** Applied by `@Idempotent()`. Exported so that a test can override it. */
 @Injectable()
 export class IdempotencyInterceptor implements NestInterceptor, OnModuleDestroy {
-  constructor(@Inject(IdempotentRoutes) private readonly routes: IdempotentRoutes) {}
+  constructor(@Inject(RouteRegistry) private readonly routes: RouteRegistry) {}
 
-  intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
-    return this.routes.of(context).intercept(context, next);
+  intercept(context: PlacedContext, next: CallHandler): Observable<unknown> {
+    const placement = context[PLACEMENT];
+    if (!placement?.isComplete) return this.passOrFail(context, next);
+    const route = this.routes.of(context);
+    const exchange = route.open(context, placement);
+    const earlier = exchange.carrier[GATE];
+    // A handler that owns the key may pass its request on to this route with next().
+    return earlier?.passOn()
+      ? next.handle()
+      : new GuardedCall(route, context, exchange, placement.interceptors).intercept(next);
   }
 
   /** Nest destroys the controller's module before those it imports, which may close the client. */
   onModuleDestroy(): Promise<void> {
     return this.routes.context.engine.runtime.drain();
+  }
+
+  private passOrFail(context: PlacedContext, next: CallHandler): Observable<unknown> {
+    const method = context.getHandler();
+    const title = `${context.getClass().name}.${method.name}`;
+    if (handlerOn(method)) throw unsupportedNest(`Nest did not list the enhancers of ${title}`);
+    if (!interceptorsOn(method).includes(IdempotencyInterceptor)) return next.handle();
+    throw new Error(
+      `IdempotencyInterceptor does not work alone. Put @Idempotent() on ${title} or its class instead.`,
+    );
   }
 }

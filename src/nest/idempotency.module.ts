@@ -1,25 +1,40 @@
-import {
-  Module,
-  type DynamicModule,
-  type FactoryProvider,
-  type ModuleMetadata,
-} from '@nestjs/common';
+import { ConfigurableModuleBuilder, Module } from '@nestjs/common';
+import type { ConfigurableModuleAsyncOptions, DynamicModule } from '@nestjs/common';
 import { DiscoveryModule } from '@nestjs/core';
-import { A_FUNCTION, checkOptions, type OptionCheck } from '../core/option-checks.js';
+import { A_FUNCTION, ANYTHING, checkOptions, type OptionCheck } from '../core/option-checks.js';
+import { loadHiddenFields } from './hidden-fields.js';
 import { IdempotencyContext } from './idempotency.context.js';
+import { IdempotencyInterceptor } from './idempotency.interceptor.js';
 import { IdempotencyService } from './idempotency.service.js';
-import { IdempotentRoutes } from './idempotent-routes.js';
+import { arrangeEnhancers } from './internals/enhancers.js';
 import type { IdempotencyModuleOptions } from './options.js';
+import { RouteRegistry } from './route-registry.js';
 
 type Configuration = number | IdempotencyModuleOptions;
 
-export interface IdempotencyModuleAsyncOptions {
-  imports?: ModuleMetadata['imports'];
-  inject?: FactoryProvider['inject'];
-  useFactory: FactoryProvider<Configuration>['useFactory'];
+/** What `useClass` and `useExisting` name. */
+export interface IdempotencyOptionsFactory {
+  createIdempotencyOptions(): Configuration | Promise<Configuration>;
 }
 
+export type IdempotencyModuleAsyncOptions = Omit<
+  ConfigurableModuleAsyncOptions<Configuration, keyof IdempotencyOptionsFactory>,
+  'provideInjectionTokensFrom'
+>;
+
+const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
+  new ConfigurableModuleBuilder<Configuration>()
+    .setFactoryMethodName('createIdempotencyOptions')
+    .build();
+
 const AN_ARRAY: OptionCheck = { expected: 'an array', accepts: Array.isArray };
+const ASYNC_CHECKS = {
+  imports: AN_ARRAY,
+  inject: AN_ARRAY,
+  useFactory: { ...A_FUNCTION, expected: 'a function, unless useClass or useExisting is given' },
+  useClass: A_FUNCTION,
+  useExisting: ANYTHING,
+};
 
 /** Global: import it once, in the root module. */
 @Module({})
@@ -30,33 +45,35 @@ export class IdempotencyModule {
   }
 
   static forRootAsync(options: IdempotencyModuleAsyncOptions): DynamicModule {
-    checkOptions(
-      'IdempotencyModule.forRootAsync()',
-      { ...options, useFactory: options?.useFactory ?? null },
-      { imports: AN_ARRAY, inject: AN_ARRAY, useFactory: A_FUNCTION },
-    );
-    const { imports = [], inject = [], useFactory } = options;
+    const required = (options?.useClass ?? options?.useExisting) ? undefined : null;
+    const useFactory = options?.useFactory ?? required;
+    checkOptions('IdempotencyModule.forRootAsync()', { ...options, useFactory }, ASYNC_CHECKS);
+    const { imports = [], providers = [] } = ConfigurableModuleClass.registerAsync(options);
     return {
       module: IdempotencyModule,
       global: true,
       imports: [DiscoveryModule, ...imports],
       providers: [
+        ...providers,
         {
           provide: IdempotencyContext,
-          inject,
-          useFactory: async (...injected: unknown[]) =>
-            new IdempotencyContext((await useFactory(...injected)) ?? null),
+          inject: [MODULE_OPTIONS_TOKEN],
+          useFactory: async (given: Configuration) =>
+            new IdempotencyContext(given ?? null, await loadHiddenFields()),
         },
         IdempotencyService,
-        IdempotentRoutes,
+        RouteRegistry,
         // A provider and not a hook: a hybrid app's microservices start before any hook runs.
         {
           provide: 'IdempotentRoutesReady',
-          inject: [IdempotentRoutes],
-          useFactory: (routes: IdempotentRoutes) => routes.ready(),
+          inject: [RouteRegistry],
+          useFactory(routes: RouteRegistry) {
+            arrangeEnhancers(IdempotencyInterceptor);
+            return routes.discover();
+          },
         },
       ],
-      exports: [IdempotencyService, IdempotentRoutes],
+      exports: [IdempotencyService, RouteRegistry],
     };
   }
 }

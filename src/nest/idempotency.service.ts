@@ -1,34 +1,26 @@
 import { Inject, Injectable, type HttpException } from '@nestjs/common';
 import { isObservable, lastValueFrom, type Observable } from 'rxjs';
 import type { Attempt as AttemptOf } from '../core/attempt.js';
-import { pauseAfter } from '../core/end-of-turn.js';
-import type { Outcome } from '../core/engine.js';
+import type { AttemptController, Work } from '../core/attempt-controller.js';
+import { Call } from '../core/call.js';
+import { FAILURE } from '../core/ending.js';
 import type { IdempotencyEvent, IdempotencyEventType, Listener } from '../core/events.js';
-import { fingerprintAndSize, type Fingerprinted } from '../core/format/fingerprint.js';
-import { checkOptions, show } from '../core/option-checks.js';
-import type { Ownership } from '../core/ownership.js';
-import type { Encoded } from '../core/format/result.js';
+import { fingerprint } from '../core/format/fingerprint.js';
+import type { Encoded, KeptResult } from '../core/format/result.js';
 import { decodeValue, type StoredForm } from '../core/format/stored-form.js';
+import { Operator } from '../core/operator/operator.js';
+import type { ListOptions, RecordPage, RecordRef } from '../core/operator/operator.js';
+import type { RecordReport } from '../core/operator/report.js';
+import type { Resolution } from '../core/operator/resolution.js';
+import { checkOptions, show } from '../core/option-checks.js';
+import type { Refusal } from '../core/way-in.js';
 import type { Attempt, DefaultTransaction } from './attempt.js';
-import {
-  exceptionFor,
-  IdempotencyKeyMissingException,
-  notCommitted,
-  payloadError,
-} from './exceptions.js';
-import { Execution } from './execution.js';
+import { errorForCaller, exceptionFor, kindOfError, payloadError } from './exceptions.js';
+import { IdempotencyKeyMissingException, IdempotencyRecordChangedException } from './exceptions.js';
 import { IdempotencyContext } from './idempotency.context.js';
 import { keyFrom } from './key.js';
-import {
-  OperatorDesk,
-  type ListOptions,
-  type RecordPage,
-  type RecordRef,
-  type RecordReport,
-  type Resolution,
-} from './operator-desk.js';
 import { CALL_CHECKS, override, type IdempotentCall } from './options.js';
-import { endingOfError, resultOf, savedError } from './value-result.js';
+import { answerOfError, resultOf, savedError } from './service-results.js';
 
 export type BeginOutcome<Response = unknown> =
   | { kind: 'run'; attempt: Attempt<never> }
@@ -43,21 +35,22 @@ async function lastOf(returned: unknown): Promise<unknown> {
   return isObservable(value) ? lastValueFrom(value, { defaultValue: undefined }) : value;
 }
 
-function replayOf<Response>(
-  result: Encoded,
-): { kind: 'replay'; response: StoredForm<Response> } | { kind: 'error'; error: HttpException } {
-  return result.kind === 'error'
-    ? { kind: 'error', error: savedError(result) }
-    : { kind: 'replay', response: decodeValue(result.text) as StoredForm<Response> };
+function replayOrThrow(saved: KeptResult): unknown {
+  if (saved.kind === 'error') throw savedError(saved);
+  return decodeValue((saved as Encoded).text);
+}
+
+function throwRefusal(refusal: Refusal): never {
+  throw exceptionFor(refusal);
 }
 
 @Injectable()
 export class IdempotencyService {
-  private readonly begun = new WeakMap<AttemptOf, Ownership | 'ended'>();
-  private readonly desk: OperatorDesk;
+  private readonly begun = new WeakMap<AttemptOf, AttemptController | 'ended'>();
+  private readonly operator: Operator;
 
   constructor(@Inject(IdempotencyContext) private readonly context: IdempotencyContext) {
-    this.desk = new OperatorDesk(context.engine.runtime);
+    this.operator = new Operator(context.engine.runtime, context.policy.ttlMs);
   }
 
   /** Runs `work` at most once for the call's key. Every caller gets the stored form of its result. */
@@ -68,72 +61,73 @@ export class IdempotencyService {
     if (typeof work !== 'function') {
       throw new TypeError('IdempotencyService.run() takes the work as a function: () => doIt().');
     }
-    const outcome = await this.claim('IdempotencyService.run()', call);
-    if (outcome.kind === 'replay') {
-      const saved = replayOf<Settled<T>>(outcome.result as Encoded);
-      if (saved.kind === 'error') throw saved.error;
-      return saved.response;
-    }
-    if (outcome.kind !== 'run') throw exceptionFor(outcome);
-
-    const execution = new Execution(outcome.ownership);
-    let value: unknown;
-    try {
-      value = await execution.enter((attempt) => lastOf(work(attempt as Attempt<Tx>)));
-    } catch (error) {
-      await execution.conclude(endingOfError(error));
-      throw error;
-    }
-    const result = resultOf('value', value);
-    if (!(await execution.conclude({ kind: 'result', result }))) throw notCommitted();
-    return (result.kind === 'value' ? result.copy() : value) as StoredForm<Settled<T>>;
+    return (await this.context.engine.serve(this.identify('IdempotencyService.run()', call), {
+      run: (controller) =>
+        this.perform(controller, (attempt) => lastOf(work(attempt as Attempt<Tx>))),
+      replay: replayOrThrow,
+      refuse: throwRefusal,
+      kindOf: kindOfError,
+    })) as StoredForm<Settled<T>>;
   }
 
-  /** The first step of `run`, by hand. After `kind: 'run'`, call `finish` or `release`. */
+  /** The first step of `run`, by hand. After `kind: 'run'`, call `finish`, `release` or `abandon`. */
   async begin<Response = unknown>(
     call: Omit<IdempotentCall, 'transaction'>,
   ): Promise<BeginOutcome<Response>> {
     if ((call as IdempotentCall | undefined)?.transaction) {
       throw new TypeError('IdempotencyService.begin() cannot hold a transaction open. Use run().');
     }
-    const outcome = await this.claim('IdempotencyService.begin()', call);
-    switch (outcome.kind) {
-      case 'run':
-        this.begun.set(outcome.ownership.attempt, outcome.ownership);
-        return { kind: 'run', attempt: outcome.ownership.attempt as Attempt<never> };
-      case 'replay':
-        return replayOf<Response>(outcome.result as Encoded);
-      case 'unavailable':
-      case 'unreadable':
-        throw exceptionFor(outcome);
-      default:
-        return { kind: outcome.kind };
-    }
+    const identified = this.identify('IdempotencyService.begin()', call);
+    return this.context.engine.serve<BeginOutcome<Response>>(identified, {
+      run: (controller) => {
+        this.begun.set(controller.attempt, controller);
+        return { kind: 'run', attempt: controller.attempt as Attempt<never> };
+      },
+      replay: (saved) =>
+        saved.kind === 'error'
+          ? { kind: 'error', error: savedError(saved) }
+          : { kind: 'replay', response: replayOrThrow(saved) as StoredForm<Response> },
+      refuse: ({ kind, cause }) =>
+        kind === 'wait' || kind === 'conflict' || kind === 'unknown' || kind === 'not-kept'
+          ? { kind }
+          : throwRefusal({ kind, cause }),
+      kindOf: kindOfError,
+    });
   }
 
   /** Saves the response of an attempt from `begin`. Does nothing if the attempt has ended. */
   async finish(attempt: AttemptOf, response?: unknown): Promise<void> {
-    await this.end(attempt)?.finish(resultOf('value', response));
+    const controller = this.end(attempt);
+    // Read now, so that the caller cannot change it before it is saved.
+    const result = resultOf('value', response, this.context.hides);
+    await controller?.enter(() => undefined);
+    await controller?.end({ kind: 'success', result });
   }
 
   /** Frees the key of an attempt that had no effect. Does nothing if the attempt has ended. */
   async release(attempt: AttemptOf): Promise<void> {
-    await this.end(attempt)?.release();
+    await this.end(attempt)?.end(FAILURE);
+  }
+
+  /** Leaves the outcome of an attempt unknown, at once. Does nothing if the attempt has ended. */
+  async abandon(attempt: AttemptOf, error?: unknown): Promise<void> {
+    await this.end(attempt)?.abandon(error);
   }
 
   /** Describes the live record of a key, if there is one. */
   inspect(record: RecordRef): Promise<RecordReport | undefined> {
-    return this.desk.inspect(record);
+    return this.operator.inspect(record);
   }
 
-  /** A page of the records whose outcome nobody knows. */
+  /** A page of the records whose outcome nobody knows, and of transactions that need a look. */
   listUnknown(options: ListOptions = {}): Promise<RecordPage> {
-    return this.desk.listUnknown(options);
+    return this.operator.listUnknown(options);
   }
 
   /** Settles a record that is unknown or whose result was not kept, and revokes its owner. */
-  resolve(record: RecordRef & { revision: string }, resolution: Resolution): Promise<void> {
-    return this.desk.resolve(record, resolution);
+  async resolve(record: RecordRef & { revision: string }, resolution: Resolution): Promise<void> {
+    const obstacle = await this.operator.resolve(record, resolution);
+    if (obstacle) throw new IdempotencyRecordChangedException(obstacle);
   }
 
   /** Listens for one type of event, or for all with `'*'`. Returns a function that stops it. */
@@ -144,7 +138,7 @@ export class IdempotencyService {
     return this.context.engine.runtime.events.on(type, listener as Listener);
   }
 
-  private claim(where: string, call: IdempotentCall): Promise<Outcome> {
+  private identify(where: string, call: IdempotentCall): Call {
     checkOptions(where, call, CALL_CHECKS);
     const { scope } = call;
     if (typeof scope !== 'string' || scope.trim() === '') {
@@ -157,24 +151,34 @@ export class IdempotencyService {
       throw new IdempotencyKeyMissingException(`The call in scope ${show(scope)} has no key.`);
     }
     if (call.transaction) this.context.checkTransactions(where);
-
-    let content: Fingerprinted;
+    const subject = { kind: 'service', operation: '', scope, key, route: '' } as const;
     try {
-      content = fingerprintAndSize(call.payload);
+      return new Call(subject, override(this.context.policy, call), fingerprint(call.payload));
     } catch (error) {
       throw payloadError(error);
     }
-    const subject = { kind: 'service', operation: '', scope, key, route: '' } as const;
-    const { engine, policy } = this.context;
-    const outcome = engine.begin(subject, content.digest, override(policy, call));
-    return pauseAfter(content.bytes)?.then(() => outcome) ?? outcome;
   }
 
-  private end(attempt: AttemptOf): Ownership | undefined {
-    const ownership = this.begun.get(attempt);
-    if (!ownership)
-      throw new TypeError('finish() and release() take the attempt that begin() gave.');
+  private async perform(controller: AttemptController, work: Work): Promise<unknown> {
+    let value: unknown;
+    try {
+      value = await controller.enter(work);
+    } catch (error) {
+      await controller.end(answerOfError(error));
+      throw errorForCaller(controller, error);
+    }
+    const result = resultOf('value', value, this.context.hides);
+    const objection = await controller.end({ kind: 'success', result });
+    if (objection) throwRefusal(objection);
+    return result.kind === 'value' ? result.copy() : value;
+  }
+
+  private end(attempt: AttemptOf): AttemptController | undefined {
+    const controller = this.begun.get(attempt);
+    if (!controller) {
+      throw new TypeError('finish(), release() and abandon() take the attempt that begin() gave.');
+    }
     this.begun.set(attempt, 'ended');
-    return ownership === 'ended' ? undefined : ownership;
+    return controller === 'ended' ? undefined : controller;
   }
 }

@@ -1,20 +1,21 @@
+import { nameFrom } from '../core/format/identity.js';
 import { IdempotencyKeyInvalidException } from './exceptions.js';
 
 export const MAX_KEY_LENGTH = 255;
 
+const QUOTED = String.raw`"((?:[^"\\]|\\["\\])*)"`;
+/** A structured field's parameter, such as `;v=1`. It says nothing of the key. */
+const PARAMETER = String.raw`;\s*[\w*.-]+(?:=(?:"(?:[^"\\]|\\.)*"|[^\s",;]+))?\s*`;
 /** One item of a header's list: a quoted string with `\"` and `\\` escapes, or bare text. */
-const LIST_ITEM = /\s*(?:"((?:[^"\\]|\\["\\])*)"\s*|([^",][^,]*))(?:,|$)/y;
+const LIST_ITEM = new RegExp(
+  String.raw`\s*(?:${QUOTED}\s*(?:${PARAMETER})*|([^",][^,]*))(?:,|$)`,
+  'y',
+);
 
 function invalid(problem: string): IdempotencyKeyInvalidException {
   return new IdempotencyKeyInvalidException(
     `The idempotency key ${problem}. Send one key of 1 to ${MAX_KEY_LENGTH} characters, such as a UUID.`,
   );
-}
-
-/** Text as it is, and a number as its digits. Anything else has no name. */
-export function nameFrom(value: unknown): string | undefined {
-  if (typeof value === 'string') return value;
-  return typeof value === 'bigint' || Number.isFinite(value) ? String(value as number) : undefined;
 }
 
 /** Checks a key that code or a message supplied. `undefined` means that there is none. */

@@ -17,21 +17,25 @@ type Optional<Settings> = { [Name in keyof Settings]?: Settings[Name] | undefine
 /** Text or a number. `undefined` and `null` are accepted so that a lookup can be returned as it is. */
 type Name = string | number | bigint | null | undefined;
 
+/** Reads something from a call, as guards have left it. */
+type Reader<Value> = ((context: ExecutionContext) => Value | Promise<Value>) | undefined;
+
 interface RequestSettings {
   /** Whose key it is. Default: the signed-in user. Returning nothing is an error. */
-  scope: ((context: ExecutionContext) => Name) | undefined;
+  scope: Reader<Name>;
+  /** Takes the key from somewhere else than the header, such as a webhook's event id. */
+  key: Reader<Name>;
+  /** What must be equal in a retry, in place of the query, the body and the files. */
+  payload: Reader<unknown>;
   /** With `false`, a request without a key runs unprotected. Default: `true`. */
   required: boolean;
   /** The header that carries the key. Default: `Idempotency-Key`. */
   header: string;
+  /** The names of cookies that are stored and replayed. Default: none. */
+  replayCookies: readonly string[];
 }
 
-export interface RouteSettings extends Policy, RequestSettings {
-  /** Takes the key from somewhere else than the header, such as a webhook's event id. */
-  key: ((context: ExecutionContext) => Name) | undefined;
-  /** What must be equal in a retry, in place of the query, the body and the files. */
-  payload: ((context: ExecutionContext) => unknown) | undefined;
-}
+export interface RouteSettings extends Policy, RequestSettings {}
 
 export interface IdempotencyModuleOptions extends Optional<
   Omit<Policy, 'transaction'> & RequestSettings & Limits
@@ -57,6 +61,7 @@ export const DEFAULT_SETTINGS: RouteSettings = {
   header: 'Idempotency-Key',
   key: undefined,
   payload: undefined,
+  replayCookies: [],
 };
 
 /** The settings of `base`, each replaced by the one in `options` unless that is `undefined`. */
@@ -78,6 +83,7 @@ const BACKEND_METHODS = [
   'claim',
   'read',
   'renew',
+  'append',
   'finish',
   'release',
   'takeOver',
@@ -98,12 +104,19 @@ const POLICY_CHECKS = {
   maxResponseBytes: wholeNumber('bytes', 0, 256 * 1024 * 1024),
 };
 
+function isToken(value: unknown): boolean {
+  return typeof value === 'string' && /^[\w!#$%&'*+.^`|~-]+$/.test(value.trim());
+}
+
 const REQUEST_CHECKS = {
   scope: A_FUNCTION,
+  key: A_FUNCTION,
+  payload: A_FUNCTION,
   required: A_BOOLEAN,
-  header: {
-    expected: "a header name, such as 'Idempotency-Key'",
-    accepts: (value) => typeof value === 'string' && /^[\w!#$%&'*+.^`|~-]+$/.test(value.trim()),
+  header: { expected: "a header name, such as 'Idempotency-Key'", accepts: isToken },
+  replayCookies: {
+    expected: "an array of cookie names, such as ['guest']",
+    accepts: (value) => Array.isArray(value) && value.every(isToken),
   },
 } satisfies ChecksOf<RequestSettings>;
 
@@ -122,7 +135,8 @@ export const MODULE_CHECKS: ChecksOf<IdempotencyModuleOptions> = {
   ...POLICY_CHECKS,
   ...REQUEST_CHECKS,
   backend: {
-    expected: 'a backend, such as new RedisBackend({ client }) or new PostgresBackend({ pool })',
+    expected:
+      'a backend, with append() and every other method, such as new RedisBackend({ client }) or new PostgresBackend({ pool })',
     accepts: (value) =>
       BACKEND_METHODS.every(
         (name) => typeof (value as IdempotencyBackend | null)?.[name] === 'function',
@@ -143,8 +157,6 @@ export const MODULE_CHECKS: ChecksOf<IdempotencyModuleOptions> = {
 export const ROUTE_CHECKS: ChecksOf<IdempotentOptions> = {
   ...POLICY_CHECKS,
   ...REQUEST_CHECKS,
-  key: A_FUNCTION,
-  payload: A_FUNCTION,
   transaction: TRANSACTION,
 };
 

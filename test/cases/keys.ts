@@ -324,10 +324,10 @@ export function keyCases(open: OpenShop, setup: () => AppSetup) {
     ]).toMatchObject([{ status: 200 }, { replayed: true }, { status: 422 }]);
   });
 
-  test('an async key function is blamed on the route, not on the client', async () => {
-    const shop = await open({ route: { key: (() => Promise.reject(new Error())) as never } });
+  test('a key function that rejects is blamed on the route, not on the client', async () => {
+    const shop = await open({ route: { key: () => Promise.reject(new Error('No vault.')) } });
     expect([(await shop.pay()).status, shop.runs]).toEqual([500, 0]);
-    expect(shop.logged.join()).toContain('The key function of Payments.pay is async');
+    expect(shop.logged.join()).toContain('No vault.');
   });
 
   test('with a payload option the route may read its own body', async () => {

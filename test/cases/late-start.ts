@@ -30,5 +30,5 @@ export async function expectNoLateStart(
   await new Promise(setImmediate);
   fallback.end();
   expect([(await first).text, shop.runs]).toEqual(['queued', 0]);
-  expect([await shop.pay(sent), shop.runs]).toMatchObject([{ json: { charge: 1 } }, 1]);
+  expect([await shop.pay(sent), shop.runs]).toMatchObject([{ text: 'queued', replayed: true }, 0]);
 }

@@ -29,7 +29,7 @@ export function sessionCases(open: OpenShop) {
   test('one that signs them in and then fails does not run again', async () => {
     const shop = await openFor(undefined, 7, () => Promise.reject(new Error()));
     expect([(await shop.pay()).status, (await shop.pay()).status, shop.runs]).toEqual([
-      500, 410, 1,
+      500, 409, 1,
     ]);
     expect((await shop.service.listUnknown()).records).toMatchObject([{ scope: '' }]);
   });

@@ -1,17 +1,6 @@
 import { describe, expect, test } from '@jest/globals';
 import { RequestTimeoutException, Res, UseInterceptors } from '@nestjs/common';
-import {
-  concatMap,
-  defer,
-  from,
-  map,
-  of,
-  raceWith,
-  retry,
-  switchMap,
-  throwError,
-  timeout,
-} from 'rxjs';
+import { concatMap, defer, from, map, of, raceWith, retry, switchMap, throwError } from 'rxjs';
 import { pausingPipe, piping, timeoutOn, timeOutOnce } from '../support/interceptors.js';
 import { latch, pausedWork } from '../support/latch.js';
 import type { Call, OpenShop } from '../support/shop.js';
@@ -76,14 +65,11 @@ export function timeoutCases(open: OpenShop) {
     const work = pausedWork();
     const shop = await open({
       route: { waitMs: 20_000, allowRetry: () => true },
-      outer: [
-        UseInterceptors({
-          intercept: (context, next) =>
-            context.getArgs()[0].headers['x-hurry']
-              ? next.handle().pipe(timeout(30))
-              : next.handle(),
+      configure: (app) =>
+        app.use((request, response, next) => {
+          if (request.headers['x-hurry']) setTimeout(() => response.writeHead(500).end(), 30);
+          next();
         }),
-      ],
       handler: () => work.run().then(failing(new Error())),
     });
     let released = 0;
@@ -112,7 +98,7 @@ export function timeoutCases(open: OpenShop) {
     await new Promise(setImmediate);
     audit.end();
     expect([(await first).text, shop.runs]).toEqual(['try later', 0]);
-    expect(await shop.pay()).toMatchObject({ replayed: false, json: { charge: 1 } });
+    expect([await shop.pay(), shop.runs]).toMatchObject([{ replayed: true, text: 'try later' }, 0]);
   });
 
   test('the reply that a retry() gets after a timeout is kept', async () => {
@@ -166,7 +152,7 @@ export function timeoutCases(open: OpenShop) {
     (side) => expectNoLateStart(open, side),
   );
 
-  test('an outer retry() that trips over the placeholder does not disturb a replay', async () => {
+  test('an interceptor that reads into the value does not disturb a replay', async () => {
     const shop = await open({
       outer: [UseInterceptors(piping(retry(1)), piping(map(({ charge }) => ({ id: charge }))))],
     });

@@ -64,11 +64,11 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     expect(claims).toEqual([
       [
         'a2o_Fl0ObX76I50_Z1S53STY2N_g5KHC4P8cIUdR4LE',
-        'b2zkClSDX4i1FEGSV-jB6tKpk4jdD7Wv-8tEevJDVY4',
+        'b2zkClSDX4i1FEGSV-jB6tGF9PmcJVNf_H0DxdxxL8_',
       ],
       [
         'OWRHWLIosL8Z6YoRE9Fe8aIpDAMmnZ95IwhSEB5kjBs',
-        '8veqxnu3fIvn-4sohgS1g90kcvjKTPguubYD6FJ0HMU',
+        'y9YNvOnkmUXgbR2bvohfcx7N58kUqVVfMtzLZ7bK0E_',
       ],
       [
         'oFhqWSR6ILgOXyCm1XhXfitv3df8s_iVKugMkmgBjpw',

@@ -11,7 +11,7 @@ const subject: Subject = {
 
 test('a label gives back any text it was made from', () => {
   const odd = { ...subject, scope: 'a\n"\0', key: '\ud800,\n', route: '\n' };
-  expect(readLabel(nameRecord(odd).label)).toEqual(odd);
+  expect(readLabel(nameRecord(odd).label).subject).toEqual(odd);
 });
 
 test('fields cannot run together, and the route is no part of the id', () => {

@@ -2,7 +2,7 @@
 import { Readable } from 'node:stream';
 import { expect, test } from '@jest/globals';
 import { StreamableFile } from '@nestjs/common';
-import { sparingly } from '../../src/core/retry-queue.js';
+import { withFewCopies } from '../../src/core/retry-queue.js';
 import { settled } from '../cases/outcomes.js';
 import { eventually } from '../support/eventually.js';
 import { timeOutOnce, withSession } from '../support/interceptors.js';
@@ -114,7 +114,7 @@ test('a hung backend gets few copies of a save, and the save lands in the end', 
 
 test('each go of a write that throws at once is a failure of its own', async () => {
   let goes = 0;
-  const again = sparingly(() => {
+  const again = withFewCopies(() => {
     throw new Error(`go ${++goes}`);
   });
   for (const go of [1, 2, 3]) await expect(again()).rejects.toThrow(`go ${go}`);

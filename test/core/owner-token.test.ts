@@ -1,21 +1,21 @@
 import { expect, jest, test } from '@jest/globals';
-import { newOwnerToken } from '../../src/core/format/owner-token.js';
+import { newOwnerToken, residueOf, type Residue } from '../../src/core/format/owner-token.js';
 
-async function firstToken(transactional: boolean) {
+async function firstToken() {
   jest.resetModules();
-  return (await import('../../src/core/format/owner-token.js')).newOwnerToken(transactional);
+  return (await import('../../src/core/format/owner-token.js')).newOwnerToken('doubt');
 }
 
-test.each([false, true])(
-  'two processes never share a token (in a transaction: %p)',
-  async (kind) => {
-    expect(await firstToken(kind)).not.toBe(await firstToken(kind));
-  },
-);
+test('two processes never share a token', async () => {
+  expect(await firstToken()).not.toBe(await firstToken());
+});
 
-test("a token's first letter, never its random part, says whether it ran in a transaction", () => {
-  expect([newOwnerToken(false), newOwnerToken(true)]).toEqual([
-    expect.stringMatching(/^p[\w-]{13,}$/),
-    expect.stringMatching(/^t[\w-]{13,}$/),
-  ]);
+test.each<[Residue, string]>([
+  ['doubt', 'p'],
+  ['rolled-back', 't'],
+  ['rejected', 'r'],
+])('the token of an owner that leaves %s starts with %s', (residue, letter) => {
+  const token = newOwnerToken(residue);
+  expect(token).toMatch(new RegExp(`^${letter}[\\w-]{13,31}$`));
+  expect(residueOf(token)).toBe(residue);
 });

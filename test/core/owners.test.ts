@@ -43,15 +43,15 @@ test('an owner that was taken over hears of it, and changes nothing', async () =
 test('a renewal under way cannot revive the lease of work that has failed', async () => {
   const { service, faults, stateIs } = await start({ leaseMs: 600, storeTimeoutMs: 20_000 });
   const renewal = pausedWork();
-  const applied: number[] = [];
-  faults.renew = async (apply, _id, _owner, leaseMs) => {
-    if (leaseMs > 0) await renewal.run();
-    applied.push(leaseMs);
-    return apply();
+  const renewed = latch<boolean>();
+  faults.renew = async (apply) => {
+    await renewal.run();
+    renewed.open(await apply());
+    return renewed.opened;
   };
-  service.on('unknown', () => setImmediate(renewal.end));
   await service.run(call, () => renewal.started.then(down)).catch(() => undefined);
-  expect(applied).toEqual([600, 0]);
+  renewal.end();
+  expect(await renewed.opened).toBe(false);
   await stateIs('unknown');
 });
 
@@ -66,10 +66,10 @@ test('a waiting duplicate runs if the first attempt is released', async () => {
 });
 
 test.each([
-  ['of a later format', { version: 2 }, 'Upgrade nestjs-idempotency-keys'],
+  ['of a later format', { version: 3 }, 'Upgrade nestjs-idempotency-keys'],
   [
     'of a later format that looks lapsed',
-    { version: 2, result: undefined },
+    { version: 3, result: undefined },
     'Upgrade nestjs-idempotency-keys',
   ],
   ['with a damaged result', { result: Buffer.from('?') }, 'damaged'],

@@ -18,6 +18,7 @@ export async function start(options = {}, setup: ShopSetup = {}) {
     'claim',
     'read',
     'renew',
+    'append',
     'finish',
     'release',
     'takeOver',

@@ -187,13 +187,13 @@ describe.each(PLATFORMS)('on %s', (platform) => {
     const slowly = concatMap(
       async (value) => (begin.end(), await new Promise(setImmediate), value),
     );
-    const { shop, ledger, expectOneRow } = await start({
+    const { shop, ledger } = await start({
       platform,
       outer: [UseInterceptors(piping(slowly)), timeoutOn(begin.started, () => of('queued'))],
     });
     ledger.faults.begin = begin.run;
     expect([(await shop.pay()).text, shop.runs]).toEqual(['queued', 0]);
-    await expectOneRow();
+    expect([await shop.pay(), ledger.rows]).toMatchObject([{ text: 'queued', replayed: true }, []]);
   });
 
   test('a handler that takes @Ip() may have a transaction, unlike one with @Res()', async () => {
@@ -268,7 +268,7 @@ test('a transaction that signs its caller in is replayed to them', async () => {
   await expectOneRow();
 });
 
-test("a silent owner's key runs again by itself, and that owner then commits nothing", async () => {
+test("a lapsed owner's key runs again by itself, and that owner then commits nothing", async () => {
   const { service, ledger } = await start();
   const work = pausedWork();
   const pay = (name) => (attempt) => (attempt.tx.push(name), attempt.recovering);
@@ -276,7 +276,7 @@ test("a silent owner's key runs again by itself, and that owner then commits not
     work.run().then(() => pay('first')(attempt)),
   );
   await eventually(async () => expect((await service.inspect(call))?.state).toBe('rolled-back'));
-  expect((await service.listUnknown()).records).toEqual([]);
+  expect((await service.listUnknown()).records).toMatchObject([{ state: 'rolled-back' }]);
   expect(await service.run(call, pay('second'))).toBe(true);
   work.end();
   await expect(paused).rejects.toMatchObject({ code: 'IDEMPOTENCY_STORE_UNAVAILABLE' });
@@ -290,7 +290,10 @@ test('a transaction does not clear the doubt about an earlier attempt outside on
   await expect(service.run(call, () => 'ran')).rejects.toMatchObject({
     code: 'IDEMPOTENCY_OUTCOME_UNKNOWN',
   });
-  await expect(service.run(rerun, down)).rejects.toThrow('down');
+  await expect(service.run(rerun, down)).rejects.toMatchObject({
+    code: 'IDEMPOTENCY_OUTCOME_UNKNOWN',
+    cause: { message: 'down' },
+  });
   await expect(service.run(call, () => 'ran')).rejects.toMatchObject({
     code: 'IDEMPOTENCY_OUTCOME_UNKNOWN',
   });

@@ -13,7 +13,7 @@ import {
   Sse,
   UseInterceptors,
 } from '@nestjs/common';
-import { APP_INTERCEPTOR, REQUEST } from '@nestjs/core';
+import { REQUEST } from '@nestjs/core';
 import {
   CurrentAttempt,
   IdempotencyInterceptor,
@@ -203,11 +203,12 @@ describe('the start-up fails where a handler would run unprotected', () => {
   class Replaced {
     @Post() @Wrapping(false) @Idempotent() pay() {}
   }
-  @Idempotent()
-  class GuardedBase {}
+  class GuardedBase {
+    @Post() @Idempotent() pay() {}
+  }
   @Controller()
   class Heir extends GuardedBase {
-    @Post() pay() {}
+    @Post() override pay() {}
   }
   @Controller()
   class Forgetful {
@@ -239,19 +240,10 @@ test('the interceptor without the decorator refuses to pretend', async () => {
     @Post('local') @UseInterceptors(IdempotencyInterceptor) pay() {
       runs++;
     }
-    @Post('global') refund() {
-      runs++;
-    }
   }
-  const providers = [{ provide: APP_INTERCEPTOR, useClass: IdempotencyInterceptor }];
-  for (const [path, setup] of [
-    ['/local', {}],
-    ['/global', { providers }],
-  ] as const) {
-    const app = await startApp({ controllers: [Orders], ...setup });
-    expect((await app.send(path, { key: 'k' })).status).toBe(500);
-    expect(app.logged.join()).toContain('Put @Idempotent() on Orders.');
-  }
+  const app = await startApp({ controllers: [Orders] });
+  expect((await app.send('/local', { key: 'k' })).status).toBe(500);
+  expect(app.logged.join()).toContain('Put @Idempotent() on Orders.pay');
   expect(runs).toBe(0);
 });
 
@@ -284,7 +276,7 @@ test.each([
   },
 );
 
-test('a test that overrides the interceptor turns the protection off, in both passes', async () => {
+test('a test that overrides the interceptor turns the protection off', async () => {
   const passing = { intercept: (_context, next) => next.handle() };
   const shop = await startShop({
     inner: [UseInterceptors(passing)],

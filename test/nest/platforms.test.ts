@@ -120,7 +120,7 @@ describe('on Express', () => {
         next();
         await new Promise(setImmediate);
       }
-      @Post() @UseInterceptors(piping(repeat(2))) current(@CurrentAttempt() attempt: Attempt) {
+      @Post() current(@CurrentAttempt() attempt: Attempt) {
         return { charge: keys.push(attempt.key) };
       }
     }
@@ -129,6 +129,26 @@ describe('on Express', () => {
       { json: { charge: 1 }, replayed: false },
       { json: { charge: 1 }, replayed: true },
       ['k'],
+    ]);
+  });
+
+  test('a handler that next() led to is not run again by an interceptor', async () => {
+    let runs = 0;
+    @Controller()
+    @Idempotent()
+    class Orders {
+      @Post() legacy(@Next() next) {
+        next();
+      }
+      @Post() @UseInterceptors(piping(repeat(2))) current() {
+        return { charge: ++runs };
+      }
+    }
+    const { send } = await startApp({ controllers: [Orders] });
+    expect([await send('/', { key: 'k' }), await send('/', { key: 'k' }), runs]).toMatchObject([
+      { status: 500 },
+      { code: 'OUTCOME_UNKNOWN' },
+      1,
     ]);
   });
 

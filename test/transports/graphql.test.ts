@@ -188,9 +188,12 @@ describe.each(DRIVERS)('a mutation on %s', (driver) => {
     const query = 'mutation { count(by: 1) }';
     const ann = { authorization: 'ann', host: 'a.test' };
     await ask(query, 'k', ann);
-    for (const change of [{ authorization: 'bob' }, { host: 'b.test' }]) {
+    for (const [change, code] of [
+      [{ authorization: 'bob' }, 'IDEMPOTENCY_CALLER_MISMATCH'],
+      [{ host: 'b.test' }, 'IDEMPOTENCY_PAYLOAD_MISMATCH'],
+    ] as const) {
       const { errors } = await ask(query, 'k', { ...ann, ...change });
-      expect(errors[0].extensions.code).toBe('IDEMPOTENCY_PAYLOAD_MISMATCH');
+      expect(errors[0].extensions.code).toBe(code);
     }
     expect([runs, logged]).toEqual([1, []]);
   });

@@ -67,20 +67,14 @@ export function sharedSuite(wire: Wire) {
     expect(first.value.at).not.toBe(second.value.at);
   });
 
-  it.each([APP_GUARD, APP_INTERCEPTOR])('keeps apart two users whom an %s sets', async (token) => {
+  it('keeps apart two users whom a guard sets', async () => {
     const signIn = (context: ExecutionContext) => {
       const holder =
         wire.kind === 'graphql' ? context.getArgByIndex(2).req : context.getArgByIndex(1);
       holder.user = { id: inputOf(context).user };
       return true;
     };
-    const { pay, runs } = await shop(
-      undefined,
-      globally(token, {
-        canActivate: signIn,
-        intercept: (context, next) => signIn(context) && next.handle(),
-      }),
-    );
+    const { pay, runs } = await shop(undefined, globally(APP_GUARD, { canActivate: signIn }));
     for (const _ of ['first', 'retry']) {
       expect(await pay({ ...ORDER, user: 'ann' })).toEqual({ value: { id: 1 } });
       expect(await pay({ ...ORDER, user: 'bob' })).toEqual({ value: { id: 2 } });

@@ -16,9 +16,15 @@ export interface Subject extends Identity {
   readonly route: string;
 }
 
+/** Text as it is, and a number as its digits. Anything else has no name. */
+export function nameFrom(value: unknown): string | undefined {
+  if (typeof value === 'string') return value;
+  return typeof value === 'bigint' || Number.isFinite(value) ? String(value as number) : undefined;
+}
+
 /**
- * A record's label is two lines of JSON, and its id is the hash of the first. JSON keeps fields
- * apart, and escapes line ends, NUL and lone surrogates.
+ * A record's label starts as two lines of JSON, and its id is the hash of the first. JSON keeps
+ * fields apart, and escapes line ends, NUL and lone surrogates.
  */
 export function nameRecord(subject: Subject): { id: string; label: string } {
   const identity = JSON.stringify([subject.kind, subject.operation, subject.scope, subject.key]);
@@ -28,12 +34,23 @@ export function nameRecord(subject: Subject): { id: string; label: string } {
   };
 }
 
-export function readLabel(label: string): Subject {
-  const [[kind, operation, scope, key], route] = JSON.parse(`[${label.replace('\n', ',')}]`) as [
-    [CallerKind, string, string, string],
+/** What an attempt adds to its record's label, from format 2 on: a line of base64url for each. */
+export function entryLine(entry: Buffer): string {
+  return `\n${entry.toString('base64url')}`;
+}
+
+export function readLabel(label: string): { subject: Subject; entries: Buffer[] } {
+  const [identity, route, ...lines] = label.split('\n') as [string, string, ...string[]];
+  const [kind, operation, scope, key] = JSON.parse(identity) as [
+    CallerKind,
+    string,
+    string,
     string,
   ];
-  return { kind, operation, scope, key, route };
+  return {
+    subject: { kind, operation, scope, key, route: JSON.parse(route) as string },
+    entries: lines.map((line) => Buffer.from(line, 'base64url')),
+  };
 }
 
 /** Shaped as a version 4 UUID, which every provider's format check accepts. */

@@ -1,19 +1,29 @@
 import { randomBytes } from 'node:crypto';
 
+/** What the attempts on an unfinished record may have done, once none of them is running. */
+export type Residue =
+  /** Nobody knows whether the work took effect. */
+  | 'doubt'
+  /** Every transaction was rolled back, but a provider may have acted on a derived key. */
+  | 'rolled-back'
+  /** The same, where the work itself said no with a 4xx, so that nobody needs to look. */
+  | 'rejected';
+
 const PROCESS_ID = randomBytes(9).toString('base64url');
 let count = 0;
 
-// Stored format: the first letter says whether every attempt on the record ran in a transaction.
-const TRANSACTIONAL = 't';
-const PLAIN = 'p';
-// Joined once, or each token in memory would be three strings.
-const [TRANSACTIONAL_START, PLAIN_START] = [TRANSACTIONAL + PROCESS_ID, PLAIN + PROCESS_ID];
+// Stored format: a token's first letter is the residue that its owner leaves if it dies.
+const PREFIXES: Record<Residue, string> = {
+  doubt: `p${PROCESS_ID}`,
+  'rolled-back': `t${PROCESS_ID}`,
+  rejected: `r${PROCESS_ID}`,
+};
 
-export function newOwnerToken(transactional: boolean): string {
-  return (transactional ? TRANSACTIONAL_START : PLAIN_START) + (count++).toString(36);
+export function newOwnerToken(residue: Residue): string {
+  return PREFIXES[residue] + (count++).toString(36);
 }
 
-/** Whether this owner's unfinished record proves that nothing has taken effect. */
-export function leavesNoEffect(owner: string): boolean {
-  return owner.startsWith(TRANSACTIONAL);
+export function residueOf(owner: string): Residue {
+  if (owner.startsWith('t')) return 'rolled-back';
+  return owner.startsWith('r') ? 'rejected' : 'doubt';
 }

@@ -1,0 +1,330 @@
+import { leaveAlias } from './alias.js';
+import { AttemptView, type Attempt } from './attempt.js';
+import { TransactionEscaped } from './backend.js';
+import type { Call } from './call.js';
+import { endingOf, FAILURE, NO_ANSWER, objectionTo } from './ending.js';
+import type { Answer, Ending, Facts } from './ending.js';
+import { messageOf, type IdempotencyEventType } from './events.js';
+import { deriveKey, entryLine } from './format/identity.js';
+import { newOwnerToken } from './format/owner-token.js';
+import { NOT_KEPT, type Result } from './format/result.js';
+import type { Grant } from './grant.js';
+import { Lease } from './lease.js';
+import type { Runtime } from './runtime.js';
+import type { Refusal, WayIn } from './way-in.js';
+
+export type Work = (attempt: Attempt) => unknown;
+
+const MAX_ERROR_LENGTH = 1000;
+
+export class TooLate extends Error {
+  override message = 'The caller was answered before the handler could start.';
+}
+
+export class RepeatRefused extends Error {
+  override message =
+    'An interceptor called the handler again after it had succeeded. If running again is safe, as after a rollback, call attempt.allowRetry() in the handler.';
+}
+
+/**
+ * The life of one attempt, from its grant to the last write on its record:
+ *
+ *     not-started → running → returned | declined | failed → ended
+ *
+ * `enter` runs the work, and `end` takes what the caller is about to get. The other methods report
+ * facts. Nothing else writes this state, and `endingOf` alone says what it means for the record.
+ */
+export class AttemptController {
+  readonly attempt: Attempt;
+  recovering: boolean;
+  tx: unknown;
+  private readonly facts: Facts;
+  private readonly lease: Lease;
+  /** Made on first use: most work never reads the signal. */
+  private abort: AbortController | undefined;
+  /** The latest run of the work. */
+  private entry: Promise<unknown> | undefined;
+  private error: unknown;
+  private ended = false;
+  /** `close` takes the result to commit, or nothing to roll back. `closed` confirms a commit. */
+  private transaction: { close(result?: Buffer): void; closed: Promise<void> } | undefined;
+
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly call: Call,
+    private readonly grant: Grant,
+    private readonly way: WayIn,
+  ) {
+    const { inherited } = grant;
+    this.facts = {
+      work: 'not-started',
+      inTransaction: call.policy.transaction !== false,
+      inherited,
+      doubt: inherited === 'doubt',
+      retryAllowed: false,
+      derivedKey: false,
+      preempted: false,
+      failedAfterwards: false,
+    };
+    this.recovering = inherited !== undefined;
+    this.attempt = new AttemptView(call.subject.key, this);
+    this.lease = new Lease(runtime, grant, call.policy, () => this.loseLease());
+    runtime.unsettled.add(grant);
+  }
+
+  get state(): Readonly<Facts> {
+    return this.facts;
+  }
+
+  get signal(): AbortSignal {
+    return (this.abort ??= new AbortController()).signal;
+  }
+
+  allowRetry(): void {
+    this.facts.retryAllowed = true;
+  }
+
+  deriveKey(label: string): string {
+    this.facts.derivedKey = true;
+    return deriveKey(this.grant.id, label);
+  }
+
+  /** Something has stopped waiting for the work, and answers in its place. */
+  preempt(): void {
+    this.facts.preempted ||= this.facts.work !== 'not-started';
+  }
+
+  /** An error is on its way to the caller. After work that returned, it is not the work's. */
+  noteError(error: unknown): void {
+    if (this.facts.work !== 'returned') return;
+    this.facts.failedAfterwards = true;
+    this.error ??= error;
+  }
+
+  /** Runs the work. A second entry, as from `retry()`, runs it again only if that is safe. */
+  enter(work: Work): Promise<unknown> {
+    const { facts, entry } = this;
+    if (this.isTooLate) return entry ?? Promise.reject(new TooLate());
+    facts.preempted = false;
+    if (!entry) return (this.entry = this.start(work));
+    if (facts.work === 'not-started' || facts.work === 'running') return entry;
+    if (facts.retryAllowed || facts.inTransaction) return (this.entry = this.restart(work));
+    if (facts.work !== 'returned') return entry;
+
+    // Whatever made the interceptor try again may have undone the first run, or may not have.
+    facts.doubt = true;
+    if (this.call.policy.onUnknown === 'rerun') return (this.entry = this.restart(work));
+    facts.work = 'failed';
+    return (this.entry = Promise.reject((this.error = new RepeatRefused())));
+  }
+
+  /**
+   * Resolves when the answer may go out, or with the refusal that must go in its place. That takes
+   * `storeTimeoutMs` at most for each write. Only the first call counts.
+   */
+  async end(answer: Answer): Promise<Refusal | undefined> {
+    const { facts } = this;
+    if (this.ended) return undefined;
+    this.ended = true;
+    if (facts.work === 'running' && !answer.byWork) this.preempt();
+
+    if (endingOf(facts, answer) !== 'undecided') answer = await this.conclude(answer);
+    else if (facts.inTransaction && !facts.preempted) {
+      // A reply that the work sent ahead of its end holds only if the work returns.
+      await this.workSettled();
+      answer = await this.conclude(facts.work === 'returned' ? answer : NO_ANSWER);
+    } else void this.workSettled().then(() => this.conclude(answer));
+
+    const kind = objectionTo(facts, answer);
+    return kind && { kind, cause: this.error };
+  }
+
+  /** Leaves the outcome unknown, without waiting for the lease to run out. */
+  abandon(error: unknown): Promise<unknown> {
+    this.facts.doubt = true;
+    this.error = error;
+    return this.end(FAILURE);
+  }
+
+  private get isTooLate(): boolean {
+    return this.ended || this.way.isAbandoned?.() === true;
+  }
+
+  private start(work: Work): Promise<unknown> {
+    return this.facts.inTransaction ? this.runInTransaction(work) : this.run(work);
+  }
+
+  private async restart(work: Work): Promise<unknown> {
+    const { facts, error } = this;
+    const hadDoubt = facts.doubt;
+    facts.work = 'not-started';
+    facts.retryAllowed = facts.failedAfterwards = false;
+    this.error = undefined;
+    await this.closeTransaction();
+    if (facts.doubt && !hadDoubt) throw error ?? new RepeatRefused();
+    this.recovering ||= facts.doubt || facts.derivedKey;
+    return this.start(work);
+  }
+
+  private async run(work: Work): Promise<unknown> {
+    const { facts } = this;
+    // A transaction may have waited for its connection since the entry.
+    if (this.isTooLate) throw new TooLate();
+    facts.work = 'running';
+    try {
+      const value = await work(this.attempt);
+      facts.work = 'returned';
+      return value;
+    } catch (error) {
+      const kind = this.way.kindOf(error);
+      this.error = error;
+      facts.work = kind === 'decline' ? 'declined' : 'failed';
+      facts.retryAllowed ||= this.policyAllowsRetry(error);
+      // A nested call's "use a new key" would have the outer caller repeat this work's effect.
+      facts.doubt ||= kind === 'refusal' && !facts.retryAllowed && !facts.inTransaction;
+      throw error;
+    }
+  }
+
+  private policyAllowsRetry(error: unknown): boolean {
+    try {
+      // Compared with true, because the promise of an async function would always be truthy.
+      return (this.call.policy.allowRetry(error) as unknown) === true;
+    } catch (thrown) {
+      this.runtime.events.warnOf('allowRetry threw, so the key stays taken', thrown);
+      return false;
+    }
+  }
+
+  private async workSettled(): Promise<void> {
+    // The work may answer synchronously, before `enter` has stored its promise.
+    await Promise.resolve();
+    await this.entry?.catch(() => undefined);
+  }
+
+  /** Settles as the work does. The transaction stays open until `closeTransaction`. */
+  private runInTransaction(work: Work): Promise<unknown> {
+    const { id, owner, inherited } = this.grant;
+    const { transaction: option } = this.call.policy;
+    const isolation = typeof option === 'object' ? option.isolation : undefined;
+    this.tx = undefined;
+    let close!: (result?: Buffer) => void;
+    const decision = new Promise<Buffer | undefined>((resolve) => (close = resolve));
+
+    return new Promise((resolve, reject) => {
+      let running: Promise<unknown> | undefined;
+      const closed = this.runtime.backend.transactions!.run(isolation, async (open) => {
+        this.tx = open.tx;
+        resolve((running = this.run(work)));
+        await running;
+        const result = await decision;
+        if (!result) throw new Error('The transaction was rolled back.');
+        if (await open.finish(id, owner, result, inherited !== undefined)) return;
+        this.loseLease();
+        throw new Error('Another attempt took the key over, so the transaction was rolled back.');
+      });
+      this.transaction = { close, closed };
+      closed
+        .catch((cause: unknown) => {
+          if (running) return undefined;
+          if (!this.ended) this.emit('storeUnavailable', cause);
+          return this.way.refuse({ kind: 'unavailable', cause });
+        })
+        .catch(reject);
+    });
+  }
+
+  /** Commits with a result, and rolls back without. True only for a confirmed commit. */
+  private async closeTransaction(result?: Result): Promise<boolean> {
+    const { transaction } = this;
+    if (!transaction || this.tx === undefined) return false;
+    transaction.close(result && this.pack(result));
+    try {
+      await this.runtime.inTime(transaction.closed);
+      return true;
+    } catch (error) {
+      if (result) this.emit('saveFailed', error);
+      if (result || error instanceof TransactionEscaped) this.error = error;
+      this.facts.doubt ||= error instanceof TransactionEscaped;
+      return false;
+    }
+  }
+
+  /** Makes the last write on the record. Gives the answer back, or none if its commit failed. */
+  private async conclude(answer: Answer): Promise<Answer> {
+    if (this.transaction) {
+      const commits = endingOf(this.facts, answer) === 'commit';
+      // The commit finishes the record, which a renewal would take for a lost lease.
+      if (commits) this.lease.stop();
+      const committed = await this.closeTransaction(commits ? answer.result : undefined);
+      if (commits && !committed) answer = NO_ANSWER;
+    }
+    this.lease.stop();
+    const ending = endingOf(this.facts, answer);
+    const retry = ending === 'free' ? undefined : this.way.retryOf?.();
+    const aliased = retry && leaveAlias(this.runtime, retry, this.grant);
+    await this.write(ending, answer.result);
+    if (aliased) await aliased;
+    return answer;
+  }
+
+  /** After an unconfirmed commit any of these is harmless: none changes a finished record. */
+  private write(ending: Ending, result: Result): Promise<void> {
+    const { runtime, call, grant } = this;
+    const { backend } = runtime;
+    const { id, owner } = grant;
+    const settle = (): void => void runtime.unsettled.delete(grant);
+
+    switch (ending) {
+      case 'undecided':
+        throw new Error('An attempt was concluded while its work ran.');
+      case 'commit':
+        this.emit('ran');
+        return Promise.resolve(settle());
+      case 'save':
+      case 'not-kept': {
+        const bytes = this.pack(ending === 'save' ? result : NOT_KEPT);
+        const restartTtl = grant.inherited !== undefined;
+        const finish = (): Promise<boolean> => backend.finish(id, owner, bytes, restartTtl);
+        this.emit('ran');
+        return runtime.persist(call, 'saveFailed', finish, (counted) => {
+          settle();
+          if (counted) return;
+          this.loseLease();
+          this.emit('saveFailed', 'The record expired, or was taken over or resolved.');
+        });
+      }
+      case 'free':
+        this.emit('released');
+        return runtime.persist(call, 'storeUnavailable', () => backend.release(id, owner), settle);
+      default: {
+        // Under a new token, so that a renewal still on its way cannot bring the lease back.
+        const [heir, entry] = [newOwnerToken(ending), this.errorEntry()];
+        const leave = (): Promise<boolean> => backend.append(id, owner, heir, 0, entry);
+        if (ending === 'doubt') this.emit('unknown', this.error);
+        else this.emit('released');
+        return runtime.persist(call, 'storeUnavailable', leave, settle);
+      }
+    }
+  }
+
+  private errorEntry(): string {
+    if (this.error === undefined || !this.grant.takesEntries) return '';
+    const entry = { error: messageOf(this.error).slice(0, MAX_ERROR_LENGTH) };
+    return entryLine(this.runtime.keyring.seal(this.grant.id, Buffer.from(JSON.stringify(entry))));
+  }
+
+  private loseLease(): void {
+    if (this.signal.aborted) return;
+    this.emit('leaseLost');
+    this.abort!.abort(new Error('The lease on the idempotency key was lost.'));
+  }
+
+  private pack(result: Result): Buffer {
+    return this.runtime.pack(this.grant.id, result, this.call.policy);
+  }
+
+  private emit(type: IdempotencyEventType, cause?: unknown): void {
+    this.runtime.events.emit(type, this.call, cause);
+  }
+}

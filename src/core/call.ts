@@ -1,0 +1,33 @@
+import { FORMAT_VERSION, type Claim } from './backend.js';
+import { clock } from './clock.js';
+import { nameRecord, type Subject } from './format/identity.js';
+import type { Limits, Policy } from './policy.js';
+
+/** One arrival of a key, by any way in. */
+export class Call {
+  readonly id: string;
+  readonly label: string;
+  readonly startedAt = clock.now();
+
+  constructor(
+    readonly subject: Subject,
+    readonly policy: Policy,
+    readonly fingerprint: string,
+    /** The fingerprint that format 1 gave the same call, where that differs. */
+    readonly format1Fingerprint?: () => string,
+  ) {
+    ({ id: this.id, label: this.label } = nameRecord(subject));
+  }
+
+  /** How long the record lives while it is unfinished. */
+  keepMs({ keepUnknownMs }: Limits): number {
+    return Math.max(this.policy.ttlMs, keepUnknownMs);
+  }
+
+  claimAs(owner: string, limits: Limits): Claim {
+    const { id, label, fingerprint } = this;
+    const { leaseMs, ttlMs } = this.policy;
+    const keepMs = this.keepMs(limits);
+    return { id, version: FORMAT_VERSION, fingerprint, owner, label, leaseMs, ttlMs, keepMs };
+  }
+}

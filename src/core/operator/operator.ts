@@ -1,0 +1,139 @@
+import type { StoredRecord } from '../backend.js';
+import { nameFrom, nameRecord, readLabel } from '../format/identity.js';
+import type { CallerKind, Identity } from '../format/identity.js';
+import { newOwnerToken, residueOf } from '../format/owner-token.js';
+import { checkOptions, oneOf, wholeNumber, type OptionCheck } from '../option-checks.js';
+import { checkVersion, type Runtime } from '../runtime.js';
+import { reportOn, revisionOf, type RecordReport } from './report.js';
+import { RESOLVE, resultOf, type Resolution } from './resolution.js';
+
+/** Names a record. A report from `inspect` or `listUnknown` is one, also after a trip through JSON. */
+export interface RecordRef {
+  /** How the call came in. Default: `'service'`. */
+  kind?: CallerKind;
+  /** A GraphQL field's response name or a message's pattern. */
+  operation?: string;
+  /** For a request: the user's id, `tenantId/id`, or empty for callers without an id. */
+  scope: string | number;
+  key: string | number;
+}
+
+export interface RecordPage {
+  readonly records: RecordReport[];
+  /** Pass it to get the next page. Absent on the last. */
+  readonly cursor?: string | undefined;
+}
+
+export interface ListOptions {
+  /** Default: 100. */
+  limit?: number | undefined;
+  cursor?: string | undefined;
+}
+
+const TEXT: OptionCheck = { expected: 'text', accepts: (value) => typeof value === 'string' };
+const NAME: OptionCheck = { expected: 'text', accepts: (value) => nameFrom(value) !== undefined };
+const KIND = oneOf('http', 'graphql', 'message', 'service');
+
+const CHANGED = 'The record has changed or gone since it was read. Inspect it again.';
+
+function identityOf(where: string, ref: RecordRef | undefined): Identity {
+  const { kind = 'service', operation = '', scope = null, key = null } = ref ?? {};
+  checkOptions(
+    where,
+    { kind, operation, scope, key },
+    { kind: KIND, operation: TEXT, scope: NAME, key: NAME },
+  );
+  return { kind, operation, scope: String(scope), key: String(key) };
+}
+
+/** Lets a person find and settle the records that the module will not settle by itself. */
+export class Operator {
+  constructor(
+    private readonly runtime: Runtime,
+    /** For a finished record of format 1, which does not know its own. */
+    private readonly defaultTtlMs: number,
+  ) {}
+
+  async inspect(ref: RecordRef): Promise<RecordReport | undefined> {
+    const typed = identityOf('IdempotencyService.inspect()', ref);
+    // A key copied from a header or a log may have its quotes, or spaces around it.
+    for (const key of new Set([typed.key, typed.key.trim().replace(/^"(.*)"$/, '$1')])) {
+      const identity = { ...typed, key };
+      const found = await this.find(identity);
+      if (found) return reportOn(this.runtime, identity, found.id, found.record);
+    }
+    return undefined;
+  }
+
+  async listUnknown(options: ListOptions): Promise<RecordPage> {
+    checkOptions('IdempotencyService.listUnknown()', options, {
+      limit: wholeNumber('records', 1, 10_000),
+      cursor: TEXT,
+    });
+    const { runtime } = this;
+    const { limit = 100 } = options;
+    const records: RecordReport[] = [];
+    let cursor = options.cursor || undefined;
+    do {
+      const page = await runtime.inTime(runtime.backend.listLapsed(limit - records.length, cursor));
+      for (const record of page.records) {
+        checkVersion(record);
+        if (residueOf(record.owner) === 'rejected') continue;
+        const { subject } = readLabel(record.label);
+        records.push(reportOn(runtime, subject, nameRecord(subject).id, record));
+      }
+      cursor = page.cursor;
+    } while (cursor !== undefined && records.length < limit);
+    return { records, cursor };
+  }
+
+  /** Gives the record a result or frees its key. Resolves to the reason if it could not. */
+  async resolve(
+    ref: RecordRef & { revision: string },
+    resolution: Resolution,
+  ): Promise<string | undefined> {
+    const { runtime } = this;
+    const identity = identityOf(RESOLVE, ref);
+    if (typeof ref.revision !== 'string') {
+      throw new TypeError(
+        `${RESOLVE} takes a record from inspect() or listUnknown(), with its revision.`,
+      );
+    }
+    const result = resultOf(identity.kind, resolution);
+    const found = await this.find(identity);
+    if (!found || revisionOf(found.record) !== ref.revision) return CHANGED;
+
+    const { id, record } = found;
+    const saved = record.result && runtime.unpack(id, record.result);
+    if (saved && saved.kind !== 'not-kept') {
+      return 'The record has a result, which callers may have seen.';
+    }
+    if (!record.result && record.leaseHeld) {
+      return 'The work is running. Wait until it finishes or its lease runs out.';
+    }
+    const ttlMs = saved?.ttlMs ?? this.defaultTtlMs;
+    const replacement = result && {
+      owner: newOwnerToken('doubt'),
+      result: runtime.pack(id, result, { maxResponseBytes: Infinity, ttlMs }),
+      ttlMs,
+    };
+    const revision = { owner: record.owner, finished: saved !== undefined };
+    const resolved = await runtime.inTime(runtime.backend.resolve(id, revision, replacement));
+    return resolved ? undefined : CHANGED;
+  }
+
+  /** The live record of a key, which may be under another scope if its work signed the caller in. */
+  private async find(
+    identity: Identity,
+  ): Promise<{ id: string; record: StoredRecord } | undefined> {
+    const { runtime } = this;
+    const { id } = nameRecord({ ...identity, route: '' });
+    const record = await runtime.read(id);
+    if (!record) return undefined;
+    checkVersion(record);
+    const alias = record.result && runtime.unpack(id, record.result);
+    if (alias?.kind !== 'alias') return { id, record };
+    const target = await runtime.read(alias.id);
+    return target?.fingerprint === alias.fingerprint ? { id: alias.id, record: target } : undefined;
+  }
+}

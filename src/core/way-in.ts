@@ -1,0 +1,36 @@
+import type { AttemptController } from './attempt-controller.js';
+import type { Call } from './call.js';
+import type { KeptResult } from './format/result.js';
+
+/** Why a call gets neither a run nor a result. */
+export type Refusal = {
+  readonly kind:
+    | 'conflict'
+    | 'other-caller'
+    | 'wait'
+    | 'unknown'
+    | 'not-kept'
+    | 'unavailable'
+    | 'unreadable'
+    | 'not-committed';
+  readonly cause?: unknown;
+};
+
+/**
+ * A `decline` is the work's way to say no, as for a card without funds. A `refusal` comes from a
+ * guarded call inside the work, and says nothing of the work's own effect.
+ */
+export type ErrorKind = 'decline' | 'refusal' | 'failure';
+
+/** What the core needs from the service or a route, for one call. */
+export interface WayIn<T = unknown> {
+  run(controller: AttemptController): T | Promise<T>;
+  replay(result: KeptResult): T | Promise<T>;
+  /** Throws the error that the caller is to get, unless it has a value for this refusal. */
+  refuse(refusal: Refusal): T | Promise<T>;
+  kindOf(error: unknown): ErrorKind;
+  /** Whether nobody waits for the work any more, as after a timeout. */
+  isAbandoned?(): boolean;
+  /** The call as its retry will arrive, if the work has signed the caller in or out. */
+  retryOf?(): Call | undefined;
+}

@@ -1,0 +1,123 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import type { TLSSocket } from 'node:tls';
+import { fingerprint } from '../core/format/fingerprint.js';
+import { digestOfUser, idFrom, idIn, scopeOf } from './user-id.js';
+
+// Stored format: a change to what counts here refuses the retries of calls that are under way.
+
+const TENANT =
+  /(?:tenant|org|organi[sz]ation|workspace|account|issuer|realm|team|company)[-_]?(?:id|uuid|slug|code|key)?$|^(?:iss|tid)$/i;
+const IDENTITY =
+  /^(?:current|authenticated|logged_?in|access|auth)?_?(?:user|auth|principal|identity|claims|jwt|token|api_?key|client|customer|merchant|member|admin|actor|guest|visitor|device|passport|profile|email|uid|sub)_?(?:id|name|info|payload|data)?$/i;
+const CREDENTIAL_HEADER =
+  /auth|token|secret|session|credential|jwt|user|principal|identity|client|customer|merchant|guest|device|email|password|key(?:-id)?$/;
+/** Headers that look like credentials, but change between two tries or describe the software. */
+const OTHER_HEADER =
+  /^(?:sec-|:)|user-agent|[cx]srf|captcha|turnstile|idempoten|routing|client-(?:ip|port|version|request-id|trace-id)/;
+/** Analytics, load balancers and CSRF protection. */
+const OTHER_COOKIE =
+  /^(?:(?:_ga|_gid|_gat|_gac|_gcl|_fbp|_fbc|_pk|_dd|ajs|amp|mp|ph|__cf|cf)(?:_|$)|_hj|_uet|_cl[cs]k$|__utm|__hs|hubspotutk$|_cfuvid$|__cflb$|AWS[AE]LB(?:TG)?(?:CORS)?$|AWSALBAPP|GCLB$|ARRAffinity|ApplicationGatewayAffinity|BIGipServer|INGRESSCOOKIE$|SERVERID$)|[cx]srf/i;
+
+export interface CallerSource {
+  readonly user: unknown;
+  readonly headers: IncomingHttpHeaders;
+  /** Where guards and middleware leave what they learn: the request, or a context. */
+  readonly holders: readonly object[];
+}
+
+export interface Caller {
+  readonly scope: string;
+  /** Tells apart callers who share a scope. Without one, the record is anyone's. */
+  readonly digest?: string | undefined;
+  /** What format 1 put into the fingerprint for the same purpose. */
+  readonly credentials?: string | undefined;
+}
+
+export function find({ holders }: Pick<CallerSource, 'holders'>, name: string): unknown {
+  return holders.reduce<unknown>((found, holder) => found ?? Reflect.get(holder, name), undefined);
+}
+
+/** An object may hold a connection beside its data. Its text and numbers still tell it apart. */
+function digestOfData(value: unknown): string {
+  try {
+    return fingerprint(value);
+  } catch {
+    return fingerprint(
+      Object.values(value as object).filter((member) => member !== Object(member)),
+    );
+  }
+}
+
+/** An ORM's entity has its fields as getters on its prototypes. */
+function fieldsOf(entity: object | null): string[] {
+  const prototype = entity && (Object.getPrototypeOf(entity) as object | null);
+  return prototype ? [...Object.getOwnPropertyNames(entity), ...fieldsOf(prototype)] : [];
+}
+
+/** The id in each field whose name fits, or its data if it has no id. */
+function idsIn(holder: unknown, name: RegExp, fields = Object.keys): string[] {
+  if (typeof holder !== 'object' || holder === null) return [];
+  return fields(holder)
+    .filter((field) => name.test(field))
+    .flatMap((field) => {
+      const value: unknown = Reflect.get(holder, field);
+      // Node calls a request's socket its client.
+      if (value === (holder as { socket?: unknown }).socket) return [];
+      const id = idIn(value)?.id ?? idFrom(value, digestOfData);
+      const tenants = name === TENANT ? [] : idsIn(value, TENANT, fieldsOf);
+      return id === undefined ? [] : [JSON.stringify([field, id, ...tenants.sort()])];
+    });
+}
+
+/** A session that the client presented counts by its id, in place of the cookies. */
+function cookiesOf(source: CallerSource, session: unknown): string[] {
+  const { cookie = '' } = source.headers;
+  const { id, sessionId = id } = Object(session) as Record<string, unknown>;
+  const presented = idFrom(find(source, 'sessionID') ?? sessionId);
+  if (presented && cookie.includes(encodeURIComponent(presented))) return [presented];
+  const cookies = cookie.split(';').map((pair) => pair.trim());
+  return cookies.filter((pair) => pair && !OTHER_COOKIE.test(pair.split('=', 1)[0]!));
+}
+
+function credentialsOf({ user, headers }: CallerSource): string | undefined {
+  // A guard that only sets `user = true` or an object without data names nobody.
+  if (user && user !== true && (typeof user !== 'object' || Object.keys(user).length > 0)) {
+    return digestOfUser(user);
+  }
+  const { authorization, 'x-api-key': apiKey } = headers;
+  return (authorization ?? apiKey) === undefined ? undefined : fingerprint([authorization, apiKey]);
+}
+
+/** When in doubt a thing counts: a refusal is safe, and a replay to a stranger is not. */
+export function defaultCaller(source: CallerSource, keyHeader: string): Caller {
+  const { user, headers, holders } = source;
+  const session = find(source, 'session');
+  const tenants = [
+    ...idsIn(user, TENANT, fieldsOf),
+    ...[...holders, session, find(source, 'auth'), headers].flatMap((each) => idsIn(each, TENANT)),
+  ];
+  const [scope, idField] = scopeOf(user, session) ?? [];
+  if (scope !== undefined) return { scope, digest: fingerprint([idField, tenants.sort()]) };
+
+  const credentials = credentialsOf(source);
+  const isCredential = (name: string): boolean =>
+    CREDENTIAL_HEADER.test(name) &&
+    !OTHER_HEADER.test(name) &&
+    name !== keyHeader.trim().toLowerCase();
+  const socket = find(source, 'socket') as Partial<TLSSocket> | undefined;
+  const marks = [
+    credentials,
+    socket?.getPeerX509Certificate?.()?.fingerprint256,
+    ...tenants,
+    ...[...holders, session].flatMap((holder) => idsIn(holder, IDENTITY)),
+    ...Object.keys(headers)
+      .filter(isCredential)
+      .map((name) => `${name}: ${String(headers[name])}`),
+    ...cookiesOf(source, session),
+  ].filter((mark) => mark !== undefined);
+  return {
+    scope: '',
+    credentials,
+    digest: marks.length > 0 ? fingerprint(marks.sort()) : undefined,
+  };
+}

@@ -1,0 +1,159 @@
+import { HttpException, IntrinsicException, Logger } from '@nestjs/common';
+import type { GraphQLResolveInfo } from 'graphql';
+import type { Answer } from '../../core/ending.js';
+import { encodeAndCopy, encodeValue } from '../../core/format/stored-form.js';
+import { isDefiniteError, type IdempotencyException } from '../exceptions.js';
+import type { Carrier } from '../guarded-handler.js';
+import type { HttpRequest } from '../http/platforms.js';
+import { hostNameOf } from '../http/request-content.js';
+import { checkObjectClasses } from '../internals/graphql-classes.js';
+import { resolverKindOf } from '../internals/metadata.js';
+import type { Arrival, Emission, Route, Transport } from '../transport.js';
+import { reportsFailure, unpipedArgument, ValueExchange, type Kept } from '../value-exchange.js';
+import { walkFields } from './field-walk.js';
+import { flatten, revive } from './stored-graph.js';
+
+interface GraphqlContext {
+  readonly req?: Partial<HttpRequest>;
+  readonly reply?: { readonly request?: Partial<HttpRequest> };
+  readonly user?: unknown;
+}
+
+type ResolverArgs = [unknown, object, GraphqlContext | undefined, GraphQLResolveInfo & Carrier];
+
+/** GraphQL copies the `extensions` of any error. Nest does not log an intrinsic one. */
+class FieldError extends IntrinsicException {
+  constructor(
+    message: string,
+    readonly extensions: unknown,
+  ) {
+    super(message);
+  }
+}
+
+/** Stored format: what Apollo and Mercurius read from an error. */
+interface SavedError {
+  readonly message: string;
+  readonly extensions?: unknown;
+  readonly statusCode?: unknown;
+  readonly status?: number;
+  readonly body?: string | object;
+}
+
+function savedFormOf(error: unknown): SavedError {
+  const { message, extensions, statusCode } = error as SavedError;
+  if (typeof message !== 'string') throw new TypeError('Only an error can be saved as one.');
+  const saved = { message, extensions, statusCode };
+  if (!(error instanceof HttpException)) return saved;
+  return { ...saved, status: error.getStatus(), body: error.getResponse() };
+}
+
+function errorFrom({ status, body, ...fields }: SavedError): Error {
+  const error = status ? new HttpException(body!, status) : new IntrinsicException();
+  return Object.assign(error, fields);
+}
+
+function pathOf({ path }: GraphQLResolveInfo): string {
+  let text = String(path.key);
+  for (let parent = path.prev; parent; parent = parent.prev) text = `${parent.key}.${text}`;
+  return text;
+}
+
+class GraphqlExchange extends ValueExchange {
+  private readonly args = this.context.getArgs<ResolverArgs>();
+  /** Each field of a request has an `info` of its own. */
+  readonly carrier = this.args[3];
+
+  arrival(): Arrival {
+    const [, payload, shared = {}, info] = this.args;
+    const request = shared.req ?? shared.reply?.request ?? {};
+    const { user = shared.user, headers = {}, raw = {} } = request;
+    const holders = [request, raw, shared];
+    return {
+      kind: 'graphql',
+      operation: pathOf(info),
+      route: `mutation ${info.fieldName}`,
+      address: [[hostNameOf(request), info.fieldName]],
+      caller: { user: user ?? (raw as GraphqlContext).user, headers, holders },
+      ...this.payloadOf(payload),
+    };
+  }
+
+  isDecline(error: unknown): boolean {
+    const { extensions, originalError, cause } = Object(error) as {
+      extensions?: { code?: unknown; http?: unknown };
+      originalError?: unknown;
+      cause?: unknown;
+    };
+    const { code = 'INTERNAL_SERVER_ERROR', http } = extensions ?? {};
+    // Mercurius reads a status from the error, and Apollo from `extensions.http`.
+    const failed = [error, extensions, http].some(reportsFailure) || originalError || cause;
+    return code !== 'INTERNAL_SERVER_ERROR' && !failed;
+  }
+
+  /** Not the HttpException itself: Nest's Apollo driver would replace its code. */
+  refuse(refusal: IdempotencyException): unknown {
+    const { code, retryAfterSeconds } = refusal;
+    const extensions = { code, status: refusal.getStatus() };
+    return new FieldError(refusal.message, {
+      ...extensions,
+      ...(retryAfterSeconds && { retryAfterSeconds }),
+    });
+  }
+
+  /** GraphQL treats an error that is returned as one that is thrown. */
+  protected override kindOfValues(values: readonly unknown[]): Answer['kind'] {
+    const last = values.at(-1);
+    if (!(last instanceof Error)) return 'success';
+    const { work } = this.controller.state;
+    return work !== 'failed' || isDefiniteError(last) ? 'rejection' : 'failure';
+  }
+
+  protected unfiltered(error: unknown): Emission {
+    if (!(error instanceof IntrinsicException)) new Logger('ExceptionsHandler').error(error);
+    return { error };
+  }
+
+  protected fail(error: unknown): never {
+    throw error;
+  }
+
+  protected async keep(emission: Emission): Promise<Kept> {
+    const [, , shared, info] = this.args;
+    const last = 'error' in emission ? emission.error : emission.values.at(-1);
+    if ('error' in emission || last instanceof Error) {
+      return { kind: 'error', text: encodeValue(savedFormOf(last)), emission };
+    }
+    const { text, copy } = encodeAndCopy(flatten(last, await walkFields(last, shared, info)));
+    // Field resolvers see the same object in the first call as in a replay.
+    return { kind: 'value', text, emission: this.restore('value', copy()) };
+  }
+
+  protected restore(kind: Kept['kind'], data: unknown): Emission {
+    if (kind === 'error') return { error: errorFrom(data as SavedError) };
+    return { values: [revive(data, this.carrier.schema)] };
+  }
+}
+
+export const graphqlTransport: Transport = {
+  serves: (method) => resolverKindOf(method) !== undefined,
+
+  onlyReads: (method) => resolverKindOf(method) !== 'mutation',
+
+  prepare(definition) {
+    const { title, handler, method } = definition;
+    if (resolverKindOf(method) !== 'mutation') {
+      throw new Error(
+        `${title} is not a @Mutation(), so @Idempotent() cannot guard it. If it writes, call IdempotencyService.run() in it.`,
+      );
+    }
+    checkObjectClasses();
+    handler.addCarrier(unpipedArgument(-1), [0, 1, 2, 3].map(unpipedArgument));
+    const route: Route = {
+      ...definition,
+      keyField: "the mutation's idempotencyKey argument",
+      open: (context, placement) => new GraphqlExchange(route, context, placement),
+    };
+    return route;
+  },
+};

@@ -1,0 +1,22 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import { VersioningType, type VersioningOptions } from '@nestjs/common';
+
+function askedFor(request: { headers: IncomingHttpHeaders }, options: VersioningOptions): unknown {
+  const { headers } = request;
+  if (options.type === VersioningType.CUSTOM) return options.extractor(request);
+  if (options.type === VersioningType.HEADER) return headers[options.header.toLowerCase()];
+  const key = options.type === VersioningType.MEDIA_TYPE ? options.key : '';
+  return headers.accept?.split(/[;,]/).map((parameter) => parameter.trim().split(key)[1]?.trim());
+}
+
+/** The version of the API in which a route answers this request, unless the path shows it. */
+export function versionOf(
+  request: { headers: IncomingHttpHeaders },
+  declared: unknown,
+  options: VersioningOptions | undefined,
+): string | undefined {
+  if (!options || options.type === VersioningType.URI) return undefined;
+  const served = declared ?? options.defaultVersion;
+  if (!Array.isArray(served)) return typeof served === 'string' ? served : undefined;
+  return [askedFor(request, options)].flat().find((asked) => served.includes(asked)) as string;
+}

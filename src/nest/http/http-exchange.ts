@@ -1,0 +1,214 @@
+import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import type { ExecutionContext } from '@nestjs/common';
+import { BaseExceptionFilter } from '@nestjs/core';
+import { isObservable, lastValueFrom } from 'rxjs';
+import type { Attempt } from '../../core/attempt.js';
+import { RepeatRefused, type AttemptController } from '../../core/attempt-controller.js';
+import { NO_ANSWER, type Answer } from '../../core/ending.js';
+import { NOT_KEPT, type KeptResult, type Reply, type Result } from '../../core/format/result.js';
+import { exceptionFor, IdempotencyException } from '../exceptions.js';
+import { GATE, type Invoke } from '../guarded-handler.js';
+import type { Placement } from '../internals/enhancers.js';
+import type { Arrival, Emission, Exchange, Route } from '../transport.js';
+import { clientHasGone, isRead, noticingSends, rawResponse } from './platforms.js';
+import type { HttpRequest, HttpResponse } from './platforms.js';
+import { readAhead } from './read-ahead.js';
+import { readableBy, replayOn } from './replay.js';
+import { ReplyCapture, type CaptureListener } from './reply-capture.js';
+import { headerChanges, restoreHeaders, snapshot } from './reply-headers.js';
+import { arrivalOf, hasUnreadBody, isMultipart } from './request-content.js';
+
+export interface HttpRoute extends Route {
+  /** The handler takes `@Res()` or `@Next()`, and may answer long after it has returned. */
+  readonly handlerSends: boolean;
+  /** The handler has `@Render()`. */
+  readonly renders: boolean;
+  versionFor(request: HttpRequest): string | undefined;
+}
+
+/** A replay gives Nest a placeholder, and the saved reply takes the place of what Nest sends. */
+const PLACEHOLDER: Emission = { values: [undefined] };
+
+function kindOf(status: number): Answer['kind'] {
+  if (status < 400) return status < 300 ? 'success' : 'redirect';
+  return status < 500 ? 'rejection' : 'failure';
+}
+
+/** One HTTP request. If it owns its key, its reply is held, reported, and then let go. */
+export class HttpExchange implements Exchange, CaptureListener {
+  readonly carrier: HttpRequest;
+  private readonly response: HttpResponse;
+  private readonly raw: ServerResponse;
+  private controller: AttemptController | undefined;
+  private reply!: ReplyCapture;
+  private headersBefore!: OutgoingHttpHeaders;
+  /** How the chain of interceptors has ended. */
+  private emission: Emission | undefined;
+  private handlerSent = false;
+  private handlerPassedOn = false;
+  private handlerSetError = false;
+
+  constructor(
+    private readonly route: HttpRoute,
+    private readonly context: ExecutionContext,
+    private readonly placement: Placement,
+  ) {
+    [this.carrier, this.response] = context.getArgs<[HttpRequest, HttpResponse]>();
+    this.raw = rawResponse(this.response);
+  }
+
+  get onlyReads(): boolean {
+    return this.route.handler.skipsReads && isRead(this.carrier.method);
+  }
+
+  awaitsBody(): boolean {
+    const { carrier } = this;
+    return hasUnreadBody(carrier) && (isMultipart(carrier) || !this.route.settings.payload);
+  }
+
+  arrival(): Arrival {
+    return arrivalOf(this.carrier, this.route.versionFor(this.carrier));
+  }
+
+  refuse(refusal: IdempotencyException): unknown {
+    const { retryAfterSeconds } = refusal;
+    if (retryAfterSeconds && !this.raw.headersSent) {
+      this.response.header('Retry-After', String(retryAfterSeconds));
+    }
+    return refusal;
+  }
+
+  async replay(result: KeptResult): Promise<Emission> {
+    const { response, route } = this;
+    const readable = readableBy(this.carrier, result as Reply);
+    const reply = 'kind' in readable ? readable : await readable;
+    // A timeout in middleware has answered while the claim was under way.
+    if (this.raw.headersSent) throw exceptionFor({ kind: 'wait' });
+    replayOn(response, reply);
+    // A template would fail on the placeholder.
+    if (route.renders) response.render = response.view = () => response.send();
+    if (route.handlerSends) response.send();
+    return PLACEHOLDER;
+  }
+
+  capture(controller: AttemptController): void {
+    const { raw, route } = this;
+    this.controller = controller;
+    if (raw.headersSent) {
+      void controller.end({ kind: kindOf(raw.statusCode), result: NOT_KEPT });
+      throw exceptionFor({ kind: 'wait' });
+    }
+    const { maxResponseBytes, transaction } = route.settings;
+    this.headersBefore = snapshot(this.response);
+    // No part of a transaction's reply may go out before the commit.
+    this.reply = new ReplyCapture(raw, transaction ? Infinity : maxResponseBytes, this);
+    if (route.handlerSends) this.reply.watchDestroy();
+  }
+
+  async runHandler(args: unknown[], invoke: Invoke, attempt: Attempt): Promise<unknown> {
+    const { reply, raw } = this;
+    try {
+      const lent = args.map((argument) => this.lend(argument));
+      let value = await invoke(lent, attempt);
+      // Nest would drop an observable or a stream on a hang-up.
+      if (isObservable(value)) value = await lastValueFrom(value);
+      const reading = readAhead(value, this.route.settings.maxResponseBytes);
+      if (reading) value = await reading;
+      this.handlerSetError = !reply.begun && raw.statusCode >= 400;
+      return value;
+    } catch (error) {
+      // Nest 11 ends a reply that has begun, which would pass for a whole one.
+      if (reply.begun) reply.cutShort();
+      throw error;
+    } finally {
+      // Fastify compresses into a stream, and drops that stream for a client who has gone.
+      if (clientHasGone(raw)) delete this.carrier.headers['accept-encoding'];
+    }
+  }
+
+  /** The later route's handler is part of this attempt's work. */
+  passOn(): boolean {
+    const { attempt } = this.controller!;
+    let entered = false;
+    this.carrier[GATE] = {
+      enter: (args, invoke) => {
+        if (entered) throw new RepeatRefused();
+        entered = true;
+        return this.runHandler(args, invoke, attempt);
+      },
+      passOn: () => this.passOn(),
+    };
+    return true;
+  }
+
+  finish(emission: Emission): Emission {
+    this.emission = emission;
+    const failed = 'error' in emission;
+    if (failed && emission.error instanceof IdempotencyException) this.refuse(emission.error);
+    // Nest sends nothing for some results once the client has gone, so no `end` may come.
+    if (failed || !this.route.handlerSends) this.reply.expectEnd(this.route.settings.leaseMs / 2);
+    return emission;
+  }
+
+  captured(status: number, headers: OutgoingHttpHeaders, body: Buffer | string): void {
+    const { replayCookies } = this.route.settings;
+    const changes = headerChanges(this.headersBefore, headers, replayCookies);
+    this.end(this.answerOf(status, { kind: 'reply', status, headers: changes, body }));
+  }
+
+  overflowed(status: number): void {
+    this.end(this.answerOf(status, NOT_KEPT));
+  }
+
+  broken(): void {
+    this.end(NO_ANSWER);
+  }
+
+  /** Lets us tell the handler's own reply from one that middleware sends while it runs. */
+  private lend(argument: unknown): unknown {
+    const next = this.context.getArgByIndex<unknown>(2);
+    if (argument === this.response) {
+      return noticingSends(this.response, () => (this.handlerSent ||= !this.reply.begun));
+    }
+    if (argument !== next || typeof next !== 'function') return argument;
+    return (...args: unknown[]): unknown => {
+      this.handlerPassedOn = true;
+      return next(...args);
+    };
+  }
+
+  private answerOf(status: number, result: Result): Answer {
+    const { emission, controller } = this;
+    const thrown = emission && 'error' in emission ? emission.error : undefined;
+    // What a later route sends is the work's, unless it is a timeout's.
+    const sentByWork = this.handlerSent || (this.handlerPassedOn && status !== 408);
+    // Neither the handler nor Nest has sent this, so middleware has.
+    const cameEarly = this.route.handlerSends ? !thrown : !emission && status >= 400;
+    if (!sentByWork && cameEarly && controller!.state.work === 'returned') controller!.preempt();
+    const kind = thrown instanceof IdempotencyException ? 'failure' : kindOf(status);
+    return { kind, result, byWork: sentByWork || this.handlerSetError };
+  }
+
+  private end(answer: Answer): void {
+    void this.controller!.end(answer).then((objection) => {
+      if (objection && this.reply.discard()) return this.sendInstead(exceptionFor(objection));
+      return this.reply.release();
+    });
+  }
+
+  /** Nest is done with the request by now, so this does what its exception handler would. */
+  private async sendInstead(refusal: IdempotencyException): Promise<void> {
+    const { context, route } = this;
+    restoreHeaders(this.response, this.headersBefore);
+    this.refuse(refusal);
+    try {
+      const filter = this.placement.filterFor(refusal);
+      const returned: unknown = filter ? await filter(context) : refusal;
+      // A filter that was written for GraphQL or messages returns its answer and sends none.
+      if (!(returned instanceof Error || isObservable(returned)) || this.raw.headersSent) return;
+    } catch (error) {
+      route.engine.runtime.events.warnOf(`An exception filter of ${route.title} threw`, error);
+    }
+    new BaseExceptionFilter(route.adapterHost.httpAdapter).catch(refusal, context);
+  }
+}

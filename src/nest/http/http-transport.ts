@@ -1,0 +1,40 @@
+import { Req } from '@nestjs/common';
+import { declaredVersionOf, httpMethodOf, rendersTemplate } from '../internals/metadata.js';
+import { sendsForItself, streamsEvents } from '../internals/metadata.js';
+import type { Transport } from '../transport.js';
+import { versionOf } from './api-version.js';
+import { HttpExchange, type HttpRoute } from './http-exchange.js';
+import { documentRoute } from './openapi.js';
+import { isRead } from './platforms.js';
+
+export const httpTransport: Transport = {
+  serves: (method) => httpMethodOf(method) !== undefined,
+
+  onlyReads: (method) => isRead(httpMethodOf(method)!) || streamsEvents(method),
+
+  async prepare(definition) {
+    const { title, prototype, handler, method, settings, config } = definition;
+    if (streamsEvents(method)) {
+      throw new Error(
+        `${title} streams events, which cannot be held and replayed. Remove @Idempotent().`,
+      );
+    }
+    const handlerSends = sendsForItself(prototype, handler.name);
+    if (handlerSends && settings.transaction) {
+      throw new Error(
+        `${title} takes @Res() and a transaction, so it could answer before its writes. Return the reply, and use @Res({ passthrough: true }) for status and headers.`,
+      );
+    }
+    handler.addCarrier(Req());
+    await documentRoute({ prototype, name: handler.name, method, settings });
+    const declaredVersion = declaredVersionOf(prototype, method);
+    const route: HttpRoute = {
+      ...definition,
+      handlerSends,
+      renders: rendersTemplate(method),
+      versionFor: (request) => versionOf(request, declaredVersion, config.getVersioning()),
+      open: (context, placement) => new HttpExchange(route, context, placement),
+    };
+    return route;
+  },
+};

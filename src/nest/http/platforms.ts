@@ -1,0 +1,74 @@
+import type {
+  IncomingHttpHeaders,
+  IncomingMessage,
+  OutgoingHttpHeaders,
+  ServerResponse,
+} from 'node:http';
+import type { Carrier } from '../guarded-handler.js';
+
+const READS = new Set(['GET', 'HEAD', 'OPTIONS', 'QUERY', 'SEARCH', 'PROPFIND', 'REPORT']);
+const SENDERS = new Set<unknown>(['send', 'hijack', 'writeHead', 'write', 'end']);
+
+/** What Express's and Fastify's requests have in common. */
+export interface HttpRequest extends Carrier {
+  readonly raw?: IncomingMessage & { readonly user?: unknown };
+  readonly user?: unknown;
+  readonly method: string;
+  readonly originalUrl: string;
+  readonly hostname?: string;
+  readonly headers: IncomingHttpHeaders;
+  readonly query?: unknown;
+  readonly body?: unknown;
+  readonly rawBody?: unknown;
+  readonly file?: unknown;
+  readonly files?: unknown;
+}
+
+/** What Express's response and Fastify's reply have in common. */
+export interface HttpResponse {
+  readonly raw?: ServerResponse;
+  getHeaders(): OutgoingHttpHeaders;
+  header(name: string, value: unknown): unknown;
+  removeHeader(name: string): unknown;
+  status(code: number): unknown;
+  send(): unknown;
+  /** How Nest renders a template on Express, and on Fastify. */
+  render?: () => unknown;
+  view?: () => unknown;
+}
+
+export function rawRequest(request: HttpRequest): IncomingMessage {
+  return request.raw ?? (request as unknown as IncomingMessage);
+}
+
+export function rawResponse(response: HttpResponse): ServerResponse {
+  return response.raw ?? (response as unknown as ServerResponse);
+}
+
+export function isRead(method: string): boolean {
+  return READS.has(method);
+}
+
+/** A stand-in for the response that calls `notice` when somebody goes to send through it. */
+export function noticingSends<Response extends object>(
+  response: Response,
+  notice: () => void,
+): Response {
+  let raw: object | undefined;
+  return new Proxy(response, {
+    get(target, name): unknown {
+      const value: unknown = Reflect.get(target, name);
+      if (SENDERS.has(name)) notice();
+      return name === 'raw' && value ? (raw ??= noticingSends(value, notice)) : value;
+    },
+  });
+}
+
+/** On HTTP/2, only the response's stream knows. */
+export function clientHasGone(raw: ServerResponse): boolean {
+  return raw.destroyed || (raw as { stream?: { destroyed: boolean } }).stream?.destroyed === true;
+}
+
+export function carriesBody(status: number): boolean {
+  return status !== 204 && status !== 304;
+}

@@ -1,0 +1,51 @@
+import { promisify } from 'node:util';
+import zlib from 'node:zlib';
+import type { Reply } from '../../core/format/result.js';
+import { rawResponse, type HttpRequest, type HttpResponse } from './platforms.js';
+import { replayHeaders, snapshot } from './reply-headers.js';
+import { ResponseHold } from './response-hold.js';
+
+type Decoder = (body: Buffer, done: (error: Error | null, decoded: Buffer) => void) => void;
+
+const DECODERS = new Map<unknown, Decoder | undefined>([
+  ['gzip', zlib.gunzip],
+  ['deflate', zlib.inflate],
+  ['br', zlib.brotliDecompress],
+  // From Node 22.15 on.
+  ['zstd', (zlib as { zstdDecompress?: Decoder }).zstdDecompress],
+]);
+
+function accepts(request: HttpRequest, encoding: string): boolean {
+  return String(request.headers['accept-encoding'] ?? '')
+    .toLowerCase()
+    .split(',')
+    .some(
+      (offer) => offer.split(';')[0]!.trim() === encoding && !/;\s*q=0(?:\.0*)?\s*$/.test(offer),
+    );
+}
+
+/** Fastify compresses before the reply is saved, and a retry may not accept that encoding. */
+export function readableBy(request: HttpRequest, reply: Reply): Reply | Promise<Reply> {
+  const encoding = reply.headers['content-encoding'];
+  const decode = DECODERS.get(encoding);
+  if (!decode || accepts(request, encoding as string)) return reply;
+  return promisify(decode)(reply.body).then(
+    (body) => ({ ...reply, body, headers: { ...reply.headers, 'content-encoding': null } }),
+    // Not what its header claims: the retry gets what the first caller got.
+    () => reply,
+  );
+}
+
+/**
+ * Sends the saved reply in place of whatever Nest sends next. The request thus ends as any other,
+ * where sending it directly would have Fastify log an error about a second reply.
+ */
+export function replayOn(response: HttpResponse, reply: Reply): void {
+  const before = snapshot(response);
+  response.status(reply.status);
+  ResponseHold.untilEnd(rawResponse(response), (hold) => {
+    const headers = replayHeaders(before, reply.headers, hold.headers);
+    headers['Idempotent-Replayed'] = 'true';
+    hold.replace(reply.status, headers, reply.body);
+  });
+}

@@ -1,0 +1,138 @@
+import { Inject, Injectable, type ExecutionContext, type OnModuleInit } from '@nestjs/common';
+import { ApplicationConfig, DiscoveryService, HttpAdapterHost } from '@nestjs/core';
+import { ATTEMPT_POSITIONS, CLASS_OPTIONS, DECORATED, HANDLER } from './guarded-handler.js';
+import { GuardedHandler, handlerOn, methodsOf, notMadeByNest } from './guarded-handler.js';
+import type { Method } from './guarded-handler.js';
+import { IdempotencyContext } from './idempotency.context.js';
+import { hasOtherDispatcher } from './internals/metadata.js';
+import { override, type IdempotentOptions, type RouteSettings } from './options.js';
+import type { Route } from './transport.js';
+import { transportsOf, writes } from './transports.js';
+
+const USE_THE_SERVICE = 'In other code, call IdempotencyService.run().';
+
+/** Finds the app's guarded handlers, and fails the start-up for any that would run unprotected. */
+@Injectable()
+export class RouteRegistry implements OnModuleInit {
+  /** By class and then by handler, since subclasses share a handler but not their options. */
+  private readonly routes = new Map<object, Map<GuardedHandler, Route>>();
+  private readonly titlesByPattern = new Map<string, string>();
+
+  constructor(
+    @Inject(IdempotencyContext) readonly context: IdempotencyContext,
+    @Inject(DiscoveryService) private readonly discovery: DiscoveryService,
+    @Inject(ApplicationConfig) private readonly config: ApplicationConfig,
+    @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
+  ) {}
+
+  /** Must come before Nest reads the handlers, which is before any lifecycle hook. */
+  async discover(): Promise<void> {
+    const [controllers, providers] = [
+      this.discovery.getControllers(),
+      this.discovery.getProviders(),
+    ];
+    if (providers.filter(({ token }) => token === IdempotencyContext).length > 1) {
+      throw new Error(
+        'IdempotencyModule is imported more than once, so routes and services could use different backends. It is global: keep one forRoot(), and give a route its own ttlMs in @Idempotent().',
+      );
+    }
+    for (const wrapper of [...controllers, ...providers]) {
+      const prototype = wrapper.metatype?.prototype as object | undefined;
+      if (!prototype || this.routes.has(prototype)) continue;
+      this.routes.set(prototype, new Map());
+      const methods = methodsOf(prototype);
+      for (const [name, method] of methods) await this.examine(prototype, name, method);
+
+      const serves = ([, method]: [string, Method]): boolean => transportsOf(method).length > 0;
+      const isProvider = !controllers.includes(wrapper);
+      if (Reflect.hasMetadata(DECORATED, prototype) && isProvider && !methods.some(serves)) {
+        throw new Error(
+          `${prototype.constructor.name} has @Idempotent() but handles no route, mutation or message. ${USE_THE_SERVICE}`,
+        );
+      }
+    }
+  }
+
+  /** What a factory makes is known only now. */
+  onModuleInit(): void {
+    for (const { instance } of this.discovery.getProviders() as { instance: unknown }[]) {
+      if (typeof instance !== 'object' || !instance || !Reflect.hasMetadata(DECORATED, instance))
+        continue;
+      if (!this.routes.has(Object.getPrototypeOf(instance) as object))
+        throw notMadeByNest(instance);
+    }
+  }
+
+  of(context: ExecutionContext): Route {
+    const prototype = context.getClass().prototype as object;
+    const route = this.routes.get(prototype)?.get(handlerOn(context.getHandler())!);
+    if (route) return route;
+    throw new Error(
+      `${context.getClass().name} has @Idempotent() but was not there at start-up. Load its module eagerly.`,
+    );
+  }
+
+  private async examine(prototype: object, name: string, method: Method): Promise<void> {
+    const title = `${prototype.constructor.name}.${name}`;
+    const handler = handlerOn(method);
+    if (handler) return this.add(title, prototype, handler, handler.install(prototype, method));
+
+    const declared = Reflect.getMetadata(HANDLER, prototype, name) as GuardedHandler | undefined;
+    const isHandler = (): boolean => transportsOf(method).length > 0;
+    if (declared && !declared.skipsReads && isHandler()) {
+      throw new Error(
+        `${title} would run unprotected: @Idempotent() is on the method that it overrides, or under a decorator that replaces the method. Put @Idempotent() on it, above its other decorators.`,
+      );
+    }
+    if (Reflect.hasMetadata(CLASS_OPTIONS, prototype.constructor) && writes(method)) {
+      const covered = new GuardedHandler(prototype, name, method);
+      return this.add(title, prototype, covered, covered.install(prototype, covered.wrapper));
+    }
+    if (Reflect.hasMetadata(ATTEMPT_POSITIONS, prototype, name) && isHandler()) {
+      throw new Error(`${title} takes @CurrentAttempt(), so it needs @Idempotent().`);
+    }
+  }
+
+  private async add(
+    title: string,
+    prototype: object,
+    handler: GuardedHandler,
+    method: Method,
+  ): Promise<void> {
+    const [transport, another] = transportsOf(method);
+    if (!transport) {
+      throw new Error(
+        `${title} has @Idempotent() but handles no route, mutation or message. ${USE_THE_SERVICE}`,
+      );
+    }
+    if (another || hasOtherDispatcher(method)) {
+      throw new Error(
+        `${title} has @Idempotent() and serves more than one of HTTP, GraphQL, messages and listeners such as @OnEvent(). Give each a method of its own. ${USE_THE_SERVICE}`,
+      );
+    }
+    const { config, adapterHost, context } = this;
+    const { engine, routeSettings } = context;
+    const ofClass = (Reflect.getMetadata(CLASS_OPTIONS, prototype.constructor) ??
+      []) as IdempotentOptions[];
+    const settings = [...ofClass, ...handler.options].reduce<RouteSettings>(
+      override,
+      routeSettings,
+    );
+    if (settings.transaction) context.checkTransactions(title);
+    const definition = { title, prototype, handler, method, settings, engine, config, adapterHost };
+    const route = await transport.prepare(definition);
+    for (const pattern of route.exclusiveTo ?? []) this.reserve(pattern, title);
+    this.routes.get(prototype)!.set(handler, route);
+  }
+
+  /** Two scope functions may well return the same, so a scope would not make this safe. */
+  private reserve(pattern: string, title: string): void {
+    const other = this.titlesByPattern.get(pattern) ?? title;
+    if (other !== title) {
+      throw new Error(
+        `${other} and ${title} both have @Idempotent() and the pattern ${pattern}, so one would pass for a duplicate of the other. Keep the decorator on one. In the other, call IdempotencyService.run() with a scope of its own.`,
+      );
+    }
+    this.titlesByPattern.set(pattern, title);
+  }
+}

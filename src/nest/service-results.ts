@@ -1,0 +1,35 @@
+import { HttpException } from '@nestjs/common';
+import { FAILURE, type Answer } from '../core/ending.js';
+import { NOT_KEPT, type Encoded, type NotKept } from '../core/format/result.js';
+import { decodeValue, encodeAndCopy, type Hides } from '../core/format/stored-form.js';
+import { isDefiniteError } from './exceptions.js';
+
+/** What cannot be stored is not kept: the work has run, so this must not throw. */
+export function resultOf(
+  kind: Encoded['kind'],
+  value: unknown,
+  hides?: Hides,
+): (Encoded & { copy: () => unknown }) | NotKept {
+  try {
+    const { text, copy } = encodeAndCopy(value, hides);
+    return { kind, text, copy };
+  } catch {
+    return NOT_KEPT;
+  }
+}
+
+export function answerOfError(error: unknown): Answer {
+  if (!isDefiniteError(error)) return FAILURE;
+  const { errorCode } = error;
+  const saved = {
+    status: error.getStatus(),
+    body: error.getResponse(),
+    ...(errorCode && { errorCode }),
+  };
+  return { kind: 'rejection', result: resultOf('error', saved) };
+}
+
+export function savedError({ text }: Encoded): HttpException {
+  const { status, body, ...options } = decodeValue(text) as { status: number; body: string };
+  return new HttpException(body, status, options);
+}

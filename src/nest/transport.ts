@@ -1,0 +1,89 @@
+import type { ExecutionContext } from '@nestjs/common';
+import type { ApplicationConfig, HttpAdapterHost } from '@nestjs/core';
+import type { Attempt } from '../core/attempt.js';
+import type { AttemptController } from '../core/attempt-controller.js';
+import type { Engine } from '../core/engine.js';
+import type { Subject } from '../core/format/identity.js';
+import type { KeptResult } from '../core/format/result.js';
+import type { CallerSource } from './caller.js';
+import type { IdempotencyException } from './exceptions.js';
+import type { Carrier, GuardedHandler, Invoke, Method } from './guarded-handler.js';
+import type { Placement } from './internals/enhancers.js';
+import type { RouteSettings } from './options.js';
+
+/** A guarded handler of one class, in one app. */
+export interface RouteDefinition {
+  /** `Class.method`, for error messages only. */
+  readonly title: string;
+  readonly prototype: object;
+  readonly handler: GuardedHandler;
+  /** The function that Nest calls, after every decorator. */
+  readonly method: Method;
+  readonly settings: RouteSettings;
+  readonly engine: Engine;
+  readonly config: ApplicationConfig;
+  readonly adapterHost: HttpAdapterHost;
+}
+
+export interface Route extends RouteDefinition {
+  /** The message patterns whose records would be shared with another guarded handler of theirs. */
+  readonly exclusiveTo?: readonly string[];
+  /** Tells a caller without a key which field takes it, such as "an idempotencyKey argument". */
+  readonly keyField?: string;
+  /** Set when nobody reads the result, so that a call that is known to have run is simply done. */
+  readonly oneWay?: boolean;
+  open(context: ExecutionContext, placement: Placement): Exchange;
+}
+
+/** One way into an app: HTTP, GraphQL or messages. */
+export interface Transport {
+  /** Whether the method is one of this transport's handlers. */
+  serves(method: Method): boolean;
+  /** Whether `@Idempotent()` on a class passes this handler over. */
+  onlyReads(method: Method): boolean;
+  /** Called at start-up, before Nest reads the handler's metadata. Throws if it cannot be guarded. */
+  prepare(definition: RouteDefinition): Route | Promise<Route>;
+}
+
+/** What leaves a chain of interceptors. */
+export type Emission = { readonly values: readonly unknown[] } | { readonly error: unknown };
+
+/** A call as it came in. Stored format: the fields of `address` and `content`, and their order. */
+export interface Arrival extends Pick<Subject, 'kind' | 'operation' | 'route'> {
+  readonly caller: CallerSource;
+  /** The value of the field that may hold the key. */
+  readonly keyInPayload?: unknown;
+  /** Where the call was sent, which must be equal in a retry whatever the `payload` option says. */
+  readonly address: readonly unknown[];
+  /** The version of the API that answers, unless the address shows it. */
+  readonly version?: string | undefined;
+  /** What must be equal in a retry, unless the `payload` option picks something else. */
+  content(): unknown[] | Promise<unknown[]>;
+  /** What parsing has taken away from the content, if anything. */
+  lostInParsing?(): unknown;
+}
+
+/** One call on its transport. It reports facts, captures the answer and replays one. */
+export interface Exchange {
+  readonly carrier: Carrier;
+  /** Set for a request that only reads, on a route that takes any method. */
+  readonly onlyReads?: boolean;
+  /** Whether one of the app's interceptors may yet have to read the body. */
+  awaitsBody?(): boolean;
+  arrival(): Arrival;
+  /** The call owns its key: from now on its answer goes to the controller before it goes out. */
+  capture(controller: AttemptController): void;
+  /** Calls the handler, and leaves nothing lazy in its value: that work belongs to the attempt. */
+  runHandler(args: unknown[], invoke: Invoke, attempt: Attempt): Promise<unknown>;
+  /** Whether the error is of the type with which this transport's handlers say no. */
+  isDecline?(error: unknown): boolean;
+  /** The call was answered before its handler could start. */
+  missedStart?(): void;
+  /** Takes what the interceptors made of a captured call, and gives what Nest is to get. */
+  finish(emission: Emission): Emission | Promise<Emission>;
+  replay(result: KeptResult): Emission | Promise<Emission>;
+  /** Gives the error to throw. */
+  refuse(refusal: IdempotencyException): unknown;
+  /** Express only: the handler has passed the request on to another guarded route. */
+  passOn?(): boolean;
+}
