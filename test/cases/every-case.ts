@@ -2,12 +2,18 @@ import { describe } from '@jest/globals';
 import type { IdempotencyBackend } from 'nestjs-idempotency-keys';
 import { PLATFORMS } from '../support/app.js';
 import { startShop, type OpenShop } from '../support/shop.js';
+import { callerCases } from './callers.js';
+import { claimOrderCases } from './claim-order.js';
+import { cookieCases } from './cookies.js';
+import { endingCases } from './endings.js';
 import { errorCases } from './errors.js';
 import { hangUpCases } from './hang-ups.js';
 import { keyCases } from './keys.js';
 import { operatorCases } from './operators.js';
 import { randomTrafficCases } from './random-traffic.js';
 import { replyCases } from './replies.js';
+import { requestCases } from './requests.js';
+import { serviceEndingCases } from './service-endings.js';
 import { serviceCases } from './service.js';
 import { sessionCases } from './sessions.js';
 import { timeoutCases } from './timeouts.js';
@@ -18,9 +24,14 @@ export function everyCase(newBackend: () => IdempotencyBackend) {
   describe.each(PLATFORMS)('on %s', (platform) => {
     const open: OpenShop = (setup = {}) =>
       startShop({ ...setup, platform, options: { backend: newBackend(), ...setup.options } });
+    const newApp = () => ({ platform, options: { backend: newBackend() } });
 
-    describe('keys, payloads and callers', () =>
-      keyCases(open, () => ({ platform, options: { backend: newBackend() } })));
+    describe('keys, payloads and callers', () => keyCases(open, newApp));
+    describe('reading a request', () => requestCases(open, newApp));
+    describe('who called', () => callerCases(open));
+    describe('cookies', () => cookieCases(open, platform));
+    describe('the claim comes first', () => claimOrderCases(open, newApp));
+    describe('how a request ends', () => endingCases(open));
     describe('uploads', () => uploadCases(open, platform));
     describe('replies', () => replyCases(open, platform));
     describe('errors and time', () => errorCases(open));
@@ -29,6 +40,7 @@ export function everyCase(newBackend: () => IdempotencyBackend) {
     describe('sessions', () => sessionCases(open));
     describe('random traffic', () => randomTrafficCases(open));
     describe('the service', () => serviceCases(open));
+    describe('how a call of the service ends', () => serviceEndingCases(open));
     describe('operators', () => operatorCases(open));
   });
 }

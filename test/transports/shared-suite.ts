@@ -1,4 +1,4 @@
-import { expect, it } from '@jest/globals';
+import { describe, expect, it } from '@jest/globals';
 import { BadRequestException, Inject, Scope, type ExecutionContext } from '@nestjs/common';
 import { APP_GUARD, APP_INTERCEPTOR } from '@nestjs/core';
 import { Idempotent, MemoryBackend } from 'nestjs-idempotency-keys';
@@ -8,6 +8,9 @@ import { pausedWork } from '../support/latch.js';
 import { HAS_POSTGRES, INSTALL_POSTGRES } from '../support/postgres-server.js';
 import { ledger } from './ledger.js';
 import type { Wire } from './wires.js';
+import { callerSuite } from './caller-suite.js';
+import { claimOrderSuite } from './claim-order-suite.js';
+import { endingSuite } from './ending-suite.js';
 import { enhancerSuite } from './enhancer-suite.js';
 import { around, globally, ORDER, recordOn, shopOn } from './payments.js';
 
@@ -21,6 +24,9 @@ export function sharedSuite(wire: Wire) {
   const record = recordOn(wire);
 
   enhancerSuite(wire);
+  describe('the claim comes first', () => claimOrderSuite(wire));
+  describe('how a call ends', () => endingSuite(wire));
+  describe('who called', () => callerSuite(wire));
 
   it('replays the first reply, and runs again for another key', async () => {
     const { pay, runs } = await shop();
