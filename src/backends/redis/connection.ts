@@ -19,11 +19,14 @@ export interface MasterInfo {
   readonly info: string;
 }
 
+type EvalArguments = [script: string, keyCount: number, keys: string[], input: Buffer];
+
 interface Ioredis {
   readonly isCluster: boolean;
-  readonly options: { host: string; port: number };
-  evalshaBuffer(sha: string, keyCount: number, keys: string[], input: Buffer): Promise<unknown>;
-  evalBuffer(source: string, keyCount: number, keys: string[], input: Buffer): Promise<unknown>;
+  readonly options: { host: string; port: number; enableAutoPipelining?: boolean };
+  evalshaBuffer(...args: EvalArguments): Promise<unknown>;
+  evalBuffer(...args: EvalArguments): Promise<unknown>;
+  pipeline(commands: unknown[][]): { exec(): Promise<[[Error | null, unknown]]> };
   getBuffer(key: string): Promise<Buffer | null>;
   set(key: string, value: Buffer, unit: 'PX', ttlMs: number): Promise<unknown>;
   ping(): Promise<unknown>;
@@ -55,12 +58,24 @@ function hideArguments(error: unknown): never {
 }
 
 function overIoredis(client: Ioredis): Connection {
+  // Before 5.11, auto-pipelining takes the script for the key, and so mixes the calls of different
+  // masters in one pipeline, which fails. A pipeline of the call's own is routed by its keys.
+  const needsOwnPipeline = client.isCluster && client.options.enableAutoPipelining;
+  async function run(
+    command: 'evalshaBuffer' | 'evalBuffer',
+    ...args: EvalArguments
+  ): Promise<unknown> {
+    if (!needsOwnPipeline) return client[command](...args);
+    const [[error, answer]] = await client.pipeline([[command, ...args]]).exec();
+    if (error) throw error;
+    return answer;
+  }
   return {
     isCluster: client.isCluster,
     evalSha: (sha, keys, input) =>
-      client.evalshaBuffer(sha, keys.length, keys, input).catch(hideArguments),
+      run('evalshaBuffer', sha, keys.length, keys, input).catch(hideArguments),
     eval: (source, keys, input) =>
-      client.evalBuffer(source, keys.length, keys, input).catch(hideArguments),
+      run('evalBuffer', source, keys.length, keys, input).catch(hideArguments),
     get: (key) => client.getBuffer(key),
     set: (key, value, ttlMs) => client.set(key, value, 'PX', ttlMs).catch(hideArguments),
     async describeMasters() {

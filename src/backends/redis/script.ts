@@ -90,6 +90,7 @@ local function delete()
   return call('UNLINK', key)
 end
 
+-- Each action unpacks its own arguments, which begin at byte 'at' of the input.
 function actions.claim(at)
   local version, fingerprint, owner, leaseMs, ttlMs, keepMs, label =
     unpack('>d I4c0 I4c0 d d d I4c0', input, at)

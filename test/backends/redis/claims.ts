@@ -1,3 +1,6 @@
+import { randomUUID } from 'node:crypto';
+import { RedisBackend } from 'nestjs-idempotency-keys/redis';
+import { backendContract } from 'nestjs-idempotency-keys/testing';
 import { FORMAT_VERSION, type Claim } from '../../../src/core/backend.js';
 import { newHash, newOwner } from '../../../src/testing/contract/probe.js';
 
@@ -21,4 +24,17 @@ export function newClaim(given: Partial<Claim> = {}): Claim {
     keepMs: 600_000,
     ...given,
   };
+}
+
+/** The names of the checks that fail, with the reason. Each runs under a prefix of its own. */
+export async function breaches(client) {
+  const outcomes = await Promise.all(
+    backendContract.map(({ name, run }) =>
+      run(new RedisBackend({ client, keyPrefix: `${randomUUID()}:` })).then(
+        () => [],
+        (error) => [`${name}: ${error.stack}`],
+      ),
+    ),
+  );
+  return outcomes.flat();
 }

@@ -1,8 +1,6 @@
-import { randomUUID } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { RedisBackend } from 'nestjs-idempotency-keys/redis';
-import { backendContract } from 'nestjs-idempotency-keys/testing';
 import { createClientPool } from 'redis';
 import { describeWith } from '../../support/describe-with.js';
 import { eventually } from '../../support/eventually.js';
@@ -19,22 +17,9 @@ import {
   VALKEY_SERVER,
   type RedisServer,
 } from '../../support/redis-server.js';
-import { newClaim, PRODUCTION } from './claims.js';
+import { breaches, newClaim, PRODUCTION } from './claims.js';
 
 const EACH_DRIVER = Object.entries(DRIVERS);
-
-/** The names of the checks that fail, with the reason. Each runs under a prefix of its own. */
-async function breaches(client) {
-  const outcomes = await Promise.all(
-    backendContract.map(({ name, run }) =>
-      run(new RedisBackend({ client, keyPrefix: `${randomUUID()}:` })).then(
-        () => [],
-        (error) => [`${name}: ${error.stack}`],
-      ),
-    ),
-  );
-  return outcomes.flat();
-}
 
 function during<Server extends { stop(): Promise<unknown> }>(start: () => Promise<Server>) {
   const server = {} as Server;
@@ -121,36 +106,45 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('RedisBackend on a Cluster of three ma
     }
   });
 
-  test('never takes a record for absent while its slot moves', async () => {
-    const [from, to] = cluster.nodes as [RedisServer, RedisServer];
-    const client = await DRIVERS['ioredis 6'].cluster(from.port, { retryDelayOnTryAgain: 1 });
-    const backend = new RedisBackend({ client, keyPrefix: 'moving:' });
-    const claims = [0, 1].map(() => newClaim({ id: `A${newClaim().id.slice(1)}` }));
-    for (const claim of claims) await backend.claim(claim);
-    const [key] = await from.command('KEYS', `moving:*${claims[0]!.id}`);
-    const slot = await from.command('CLUSTER', 'KEYSLOT', key);
-    const [fromId, toId] = await Promise.all([from, to].map((n) => n.command('CLUSTER', 'MYID')));
-    const move = (keys: string[]) =>
-      from.command('MIGRATE', '127.0.0.1', to.port, '', 0, 20_000, 'KEYS', ...keys);
-    const ownersSeen = () =>
-      Promise.all(
-        claims.map(({ id }) =>
-          backend.claim(newClaim({ id })).then(
-            (record) => record?.owner,
-            () => 'refused',
+  test.each([
+    ['A', {}],
+    ['B', { enableAutoPipelining: true }],
+  ])(
+    'never takes a record for absent while the slot of bucket %s moves, with %j',
+    async (bucket, options) => {
+      const [from, to] = cluster.nodes as [RedisServer, RedisServer];
+      const client = await DRIVERS['ioredis 6'].cluster(from.port, {
+        ...options,
+        retryDelayOnTryAgain: 1,
+      });
+      const backend = new RedisBackend({ client, keyPrefix: 'moving:' });
+      const claims = [0, 1].map(() => newClaim({ id: `${bucket}${newClaim().id.slice(1)}` }));
+      for (const claim of claims) await backend.claim(claim);
+      const [key] = await from.command('KEYS', `moving:*${claims[0]!.id}`);
+      const slot = await from.command('CLUSTER', 'KEYSLOT', key);
+      const [fromId, toId] = await Promise.all([from, to].map((n) => n.command('CLUSTER', 'MYID')));
+      const move = (keys: string[]) =>
+        from.command('MIGRATE', '127.0.0.1', to.port, '', 0, 20_000, 'KEYS', ...keys);
+      const ownersSeen = () =>
+        Promise.all(
+          claims.map(({ id }) =>
+            backend.claim(newClaim({ id })).then(
+              (record) => record?.owner,
+              () => 'refused',
+            ),
           ),
-        ),
-      );
+        );
 
-    await to.command('CLUSTER', 'SETSLOT', slot, 'IMPORTING', fromId);
-    await from.command('CLUSTER', 'SETSLOT', slot, 'MIGRATING', toId);
-    await move([key]);
-    expect(await ownersSeen()).toEqual(['refused', 'refused']);
+      await to.command('CLUSTER', 'SETSLOT', slot, 'IMPORTING', fromId);
+      await from.command('CLUSTER', 'SETSLOT', slot, 'MIGRATING', toId);
+      await move([key]);
+      expect(await ownersSeen()).toEqual(['refused', 'refused']);
 
-    await move(await from.command('CLUSTER', 'GETKEYSINSLOT', slot, 100_000));
-    for (const node of [to, from]) await node.command('CLUSTER', 'SETSLOT', slot, 'NODE', toId);
-    expect(await ownersSeen()).toEqual(claims.map(({ owner }) => owner));
-  });
+      await move(await from.command('CLUSTER', 'GETKEYSINSLOT', slot, 100_000));
+      for (const node of [to, from]) await node.command('CLUSTER', 'SETSLOT', slot, 'NODE', toId);
+      expect(await ownersSeen()).toEqual(claims.map(({ owner }) => owner));
+    },
+  );
 
   test.each(EACH_DRIVER)('names the one master that may evict, with %s', async (_, driver) => {
     const last = cluster.nodes[2]!;
