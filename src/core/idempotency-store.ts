@@ -1,25 +1,27 @@
-import { Chain, type Link } from './chain.js';
 import { checkOptions, checkText, show, wholeNumber } from './option-checks.js';
-import { RecordMap } from './record-map.js';
 import { verdictOn } from './rules.js';
 
 const WORDS = ['run', 'wait', 'conflict'] as const;
 
 const TTL = wholeNumber('milliseconds', 1);
 
+/** Keeps a small store from sweeping at almost every call. */
+const MIN_SWEEP_SIZE = 1000;
+
 interface Entry<Response> {
-  readonly key: string;
   readonly fingerprint: string;
-  readonly madeAt: number;
+  /** `-Infinity` once released, which makes it expired. */
+  madeAt: number;
   state: 'running' | 'finished';
   response: Response | undefined;
 }
 
 /** The rules of a record in one synchronous object. The caller passes the time `t`, in milliseconds. */
 export class IdempotencyStore<Response = string> {
-  private readonly entries = new RecordMap<Link<Entry<Response>>>();
-  /** With one TTL, records expire in the order they came. */
-  private readonly byAge = new Chain<Entry<Response>>();
+  /** Only `sweep` deletes. In a large Map, V8 takes longer for each round of deleting and adding one key. */
+  private readonly entries = new Map<string, Entry<Response>>();
+  private sweptAt = 0;
+  private sizeAfterSweep = 0;
   private now = 0;
 
   constructor(private readonly ttlMs: number) {
@@ -29,10 +31,9 @@ export class IdempotencyStore<Response = string> {
   /** `'run'` if the caller now owns the key, else why not, or the saved response. */
   begin(key: string, fingerprint: string, t: number): (typeof WORDS)[number] | Response {
     checkText('IdempotencyStore: fingerprint', fingerprint);
-    const entry = this.live(key, t)?.item;
+    const entry = this.live(key, t);
     if (!entry) {
-      const made = { key, fingerprint, madeAt: t, state: 'running', response: undefined } as const;
-      this.entries.set(key, this.byAge.append(made));
+      this.entries.set(key, { fingerprint, madeAt: t, state: 'running', response: undefined });
       return 'run';
     }
     const verdict = verdictOn(entry.state, entry.fingerprint, fingerprint);
@@ -46,7 +47,7 @@ export class IdempotencyStore<Response = string> {
         `IdempotencyStore: the response ${show(response)} would read as an answer of begin(). Save other text, such as '200 ${String(response)}'.`,
       );
     }
-    const entry = this.live(key, t)?.item;
+    const entry = this.live(key, t);
     if (entry?.state !== 'running') return;
     entry.state = 'finished';
     entry.response = response;
@@ -54,11 +55,11 @@ export class IdempotencyStore<Response = string> {
 
   /** Deletes a live record in progress, and otherwise does nothing. */
   release(key: string, t: number): void {
-    const link = this.live(key, t);
-    if (link?.item.state === 'running') this.delete(link);
+    const entry = this.live(key, t);
+    if (entry?.state === 'running') entry.madeAt = -Infinity;
   }
 
-  private live(key: string, t: number): Link<Entry<Response>> | undefined {
+  private live(key: string, t: number): Entry<Response> | undefined {
     checkText('IdempotencyStore: key', key);
     if (!Number.isFinite(t) || t < this.now) {
       throw new RangeError(
@@ -66,13 +67,20 @@ export class IdempotencyStore<Response = string> {
       );
     }
     this.now = t;
-    let oldest: Link<Entry<Response>> | undefined;
-    while ((oldest = this.byAge.first) && t - oldest.item.madeAt >= this.ttlMs) this.delete(oldest);
-    return this.entries.get(key);
+    // Either condition comes so seldom that sweeps cost each call only a few steps.
+    const hasDoubled = this.entries.size > 2 * this.sizeAfterSweep + MIN_SWEEP_SIZE;
+    if (hasDoubled || t - this.sweptAt >= this.ttlMs) this.sweep();
+    const entry = this.entries.get(key);
+    return entry && !this.hasExpired(entry) ? entry : undefined;
   }
 
-  private delete(link: Link<Entry<Response>>): void {
-    this.entries.delete(link.item.key);
-    link.unlink();
+  private hasExpired({ madeAt }: Entry<Response>): boolean {
+    return this.now - madeAt >= this.ttlMs;
+  }
+
+  private sweep(): void {
+    for (const [key, entry] of this.entries) if (this.hasExpired(entry)) this.entries.delete(key);
+    this.sweptAt = this.now;
+    this.sizeAfterSweep = this.entries.size;
   }
 }

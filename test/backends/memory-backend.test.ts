@@ -78,3 +78,68 @@ test('a wrong option is named', () => {
 test('a cursor that it did not give is refused, not answered with an empty page', async () => {
   await expect(new MemoryBackend().listLapsed(10, 'page 2')).rejects.toThrow('previous page');
 });
+
+describe('with many records', () => {
+  const TIMES = { leaseMs: 0, ttlMs: 600_000, keepMs: 600_000 };
+  const claimOf = (id: string, owner = 'first') => ({
+    id,
+    owner,
+    version: 1,
+    fingerprint: id,
+    label: '',
+    ...TIMES,
+  });
+
+  async function filled(count: number) {
+    const backend = new MemoryBackend();
+    for (let at = 0; at < count; at++) await backend.claim(claimOf(String(at)));
+    await backend.stop();
+    return backend;
+  }
+
+  async function cpuTimeOf(job: () => Promise<unknown>) {
+    const before = process.cpuUsage();
+    await job();
+    return process.cpuUsage(before).user;
+  }
+
+  test('claiming and freeing one key again and again costs no more than as many keys', async () => {
+    const backend = await filled(70_000);
+    const rounds = (idOf) => async () => {
+      for (let round = 0; round < 50_000; round++) {
+        await backend.claim(claimOf(idOf(round)));
+        await backend.release(idOf(round), 'first');
+      }
+    };
+    const oneKey = await cpuTimeOf(rounds(() => 'retried'));
+    expect(oneKey).toBeLessThan(5 * (await cpuTimeOf(rounds((round) => `new ${round}`))));
+    await backend.stop();
+  });
+
+  test('a walk in small pages costs little more than one large page', async () => {
+    const backend = await filled(100_000);
+    const walk = (limit: number) => async () => {
+      let cursor: string | undefined;
+      do ({ cursor } = await backend.listLapsed(limit, cursor));
+      while (cursor);
+    };
+    expect(await cpuTimeOf(walk(20))).toBeLessThan(10 * (await cpuTimeOf(walk(Infinity))));
+  });
+
+  test('a page is the same when it is asked for again, or after another walk', async () => {
+    const backend = await filled(5);
+    const idsAfter = async (cursor?: string) =>
+      (await backend.listLapsed(3, cursor)).records.map(({ fingerprint }) => fingerprint).join();
+    const { cursor } = await backend.listLapsed(3);
+    expect([await idsAfter(cursor), await idsAfter(cursor)]).toEqual(['3,4', '3,4']);
+    await backend.listLapsed(1);
+    expect(await idsAfter(cursor)).toBe('3,4');
+  });
+
+  test('expired records go although more live ones than one batch come before them', async () => {
+    const backend = await filled(30_000);
+    await backend.claim({ ...claimOf('brief'), ttlMs: 1, keepMs: 1 });
+    await eventually(() => expect(backend.size).toBe(30_000));
+    await backend.stop();
+  });
+});

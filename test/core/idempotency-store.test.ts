@@ -100,6 +100,20 @@ describe('IdempotencyStore', () => {
     expect(() => store.begin('a', {} as any, 0)).toThrow('fingerprint must be text');
   });
 
+  it('begins and releases one key again and again as fast as as many keys', () => {
+    const store = new IdempotencyStore(10);
+    for (let key = 0; key < 70_000; key++) store.begin(String(key), 'x', 0);
+    const cpuTimeOf = (keyOf) => {
+      const before = process.cpuUsage();
+      for (let round = 0; round < 50_000; round++) {
+        store.begin(keyOf(round), 'x', 0);
+        store.release(keyOf(round), 0);
+      }
+      return process.cpuUsage(before).user;
+    };
+    expect(cpuTimeOf(() => 'retried')).toBeLessThan(5 * cpuTimeOf((round) => `new ${round}`));
+  });
+
   it.each([
     ['expired', `store.begin('key' + i, 'x', i)`],
     ['released', `store.begin('key' + i, 'x', 0); store.release('key' + i, 0)`],

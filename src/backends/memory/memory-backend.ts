@@ -7,10 +7,9 @@ import type {
   StoredRecord,
   UnfinishedRecord,
 } from '../../core/backend.js';
+import { clock, type Timer } from '../../core/clock.js';
 import { checkOptions, wholeNumber } from '../../core/option-checks.js';
-import { RecordMap } from '../../core/record-map.js';
 import { parseCursor } from '../cursor.js';
-import { ExpiryWheel } from './expiry-wheel.js';
 
 export interface MemoryBackendOptions {
   /** New keys are refused once the records take this much. Default: 256 MiB. */
@@ -19,11 +18,10 @@ export interface MemoryBackendOptions {
 
 /** What only an unfinished record needs. */
 interface Pending {
-  /** Cleared when the record finishes or goes. */
-  entry: Entry | undefined;
   readonly sequence: number;
-  claim: Claim;
+  readonly claim: Claim;
   readonly claimedAt: number;
+  label: string;
   leaseEndsAt: number;
 }
 
@@ -35,102 +33,111 @@ interface Entry {
   /** A result is held as Latin-1 text: a small Buffer costs more, and pins the pool it came from. */
   content: Pending | string;
   expiresAt: number;
-  slot: number;
 }
+
+type UnfinishedEntry = Entry & { content: Pending };
 
 const DEFAULT_MAX_BYTES = 256 * 1024 * 1024;
-/** An entry with its id, fingerprint, owner and places in the indexes. */
+/** An entry with its id, fingerprint, owner and place in the Map. */
 const ENTRY_BYTES = 330;
 const PENDING_BYTES = 250;
-const SWEEP_EVERY_MS = 1000;
-/** A few milliseconds of work, so that a mass expiry does not stall requests. */
-const SWEEP_BATCH = 10_000;
-/** The sequence number of the last record seen. */
+/** A few milliseconds of work, so that a sweep does not stall requests. */
+const SWEEP_BATCH = 5000;
+/** The sequence number of the last record listed. */
 const CURSOR = /^\d+$/;
 
-function bytesOf({ content }: Entry): number {
-  return (
-    ENTRY_BYTES +
-    (typeof content === 'string' ? content.length : PENDING_BYTES + content.claim.label.length)
-  );
+function isUnfinished(entry: Entry): entry is UnfinishedEntry {
+  return typeof entry.content !== 'string';
 }
 
-function unfinished(entry: Entry, pending: Pending, now: number): UnfinishedRecord {
-  return {
-    version: entry.version,
-    fingerprint: entry.fingerprint,
-    owner: entry.owner,
-    label: pending.claim.label,
-    leaseHeld: now < pending.leaseEndsAt,
-    ageMs: Math.floor(now - pending.claimedAt),
-  };
+function bytesOf({ content }: Entry): number {
+  const isResult = typeof content === 'string';
+  return ENTRY_BYTES + (isResult ? content.length : PENDING_BYTES + content.label.length);
+}
+
+function recordOf({ version, fingerprint, owner, content }: Entry, now: number): StoredRecord {
+  if (typeof content === 'string') {
+    return { version, fingerprint, owner, result: Buffer.from(content, 'latin1') };
+  }
+  const { label, leaseEndsAt, claimedAt } = content;
+  const ageMs = Math.floor(now - claimedAt);
+  return { version, fingerprint, owner, label, leaseHeld: now < leaseEndsAt, ageMs };
+}
+
+function lease(entry: UnfinishedEntry, owner: string, endsAt: number): void {
+  entry.owner = owner;
+  entry.content.leaseEndsAt = endsAt;
+  entry.expiresAt = Math.max(entry.content.claimedAt + entry.content.claim.keepMs, endsAt);
 }
 
 /** Keeps records in this process. They end with it, and no other replica sees them. */
 export class MemoryBackend implements IdempotencyBackend {
   readonly inProcess = true;
   private readonly maxBytes: number;
-  private readonly entries = new RecordMap<Entry>();
-  private readonly wheel = new ExpiryWheel<Entry>();
-  /** In order of claim. Settled ones stay until they are half of it. */
-  private pending: Pending[] = [];
-  private settledCount = 0;
+  /**
+   * Only the sweep deletes; a freed record just expires. In a large Map, V8 takes longer for each
+   * round of deleting and adding one key, as a client's retries would cause.
+   */
+  private readonly entries = new Map<string, Entry>();
+  /** In order of claim. */
+  private readonly unfinished = new Set<Entry>();
   private claimCount = 0;
-  /** Later claims are not on the wheel yet. Most finish before the next sweep files them. */
-  private filedUpTo = 0;
   private bytes = 0;
-  private sweeper: NodeJS.Timeout | undefined;
+  private sweeper: Timer | undefined;
+  private unswept: Iterable<Entry> | undefined;
+  /** Where the last page ended, so that the next need not skip all earlier ones. */
+  private bookmark: { readonly cursor: string; readonly rest: Iterable<Entry> } | undefined;
 
   constructor(options: MemoryBackendOptions = {}) {
     checkOptions('MemoryBackend', options, { maxBytes: wholeNumber('bytes', 1) });
     this.maxBytes = options.maxBytes ?? DEFAULT_MAX_BYTES;
   }
 
-  /** The number of records held, including expired ones that the next sweep will free. */
+  /** The number of records held, including expired and freed ones that await the next sweep. */
   get size(): number {
     return this.entries.size;
   }
 
   async stop(): Promise<void> {
-    clearTimeout(this.sweeper);
+    this.sweeper?.cancel();
     this.sweeper = undefined;
   }
 
   async claim(claim: Claim): Promise<StoredRecord | undefined> {
-    const now = performance.now();
-    const { id, version, fingerprint, owner } = claim;
+    const now = clock.now();
+    const { id, version, fingerprint, owner, label } = claim;
     const live = this.live(id, now);
-    if (live) return live.owner === owner ? undefined : this.recordOf(live, now);
+    if (live) return live.owner === owner ? undefined : recordOf(live, now);
 
-    if (this.bytes >= this.maxBytes) this.sweep(now);
+    if (this.bytes >= this.maxBytes) this.sweepBatch(now);
     if (this.bytes >= this.maxBytes) {
       throw new Error(
         `MemoryBackend is full (maxBytes is ${this.maxBytes}). Raise maxBytes, lower ttlMs or use a shared backend.`,
       );
     }
-    const sequence = ++this.claimCount;
-    const content: Pending = { entry: undefined, sequence, claim, claimedAt: now, leaseEndsAt: 0 };
-    const entry: Entry = { id, version, fingerprint, owner, content, expiresAt: 0, slot: 0 };
-    content.entry = entry;
+    const expired = this.entries.get(id);
+    if (expired) this.forget(expired);
+    const content = { sequence: ++this.claimCount, claim, claimedAt: now, label, leaseEndsAt: 0 };
+    const entry = { id, version, fingerprint, owner, content, expiresAt: 0 };
+    lease(entry, owner, now + claim.leaseMs);
     this.entries.set(id, entry);
-    this.pending.push(content);
+    this.unfinished.add(entry);
     this.bytes += bytesOf(entry);
-    this.lease(entry, content, now + claim.leaseMs);
-    if (!this.sweeper) this.sweepIn(SWEEP_EVERY_MS);
+    this.sweeper ??= this.scheduleSweep();
     return undefined;
   }
 
   async read(id: string): Promise<StoredRecord | undefined> {
-    const now = performance.now();
+    const now = clock.now();
     const entry = this.live(id, now);
-    return entry && this.recordOf(entry, now);
+    return entry && recordOf(entry, now);
   }
 
   async renew(id: string, owner: string, leaseMs: number): Promise<boolean> {
-    const now = performance.now();
+    const now = clock.now();
     const entry = this.live(id, now);
-    if (entry?.owner !== owner || typeof entry.content === 'string') return false;
-    this.lease(entry, entry.content, now + leaseMs);
+    if (entry?.owner !== owner || !isUnfinished(entry)) return false;
+    lease(entry, owner, now + leaseMs);
     return true;
   }
 
@@ -141,153 +148,112 @@ export class MemoryBackend implements IdempotencyBackend {
     leaseMs: number,
     text: string,
   ): Promise<boolean> {
-    const now = performance.now();
+    const now = clock.now();
     const entry = this.live(id, now);
     if (entry?.owner === to) return true;
-    if (entry?.owner !== from || typeof entry.content === 'string') return false;
-    const { claim } = entry.content;
-    entry.owner = to;
-    entry.content.claim = { ...claim, label: claim.label + text };
+    if (entry?.owner !== from || !isUnfinished(entry)) return false;
+    entry.content.label += text;
     this.bytes += text.length;
-    this.lease(entry, entry.content, now + leaseMs);
+    lease(entry, to, now + leaseMs);
     return true;
   }
 
   /** Saves even when full: the work has run, and only a new key can safely be refused. */
   async finish(id: string, owner: string, result: Buffer, restartTtl = false): Promise<boolean> {
-    const now = performance.now();
+    const now = clock.now();
     const entry = this.live(id, now);
     if (entry?.owner !== owner) return false;
-    if (typeof entry.content === 'string') return true;
+    if (!isUnfinished(entry)) return true;
     const { claimedAt, claim } = entry.content;
     const fromNow = restartTtl || now >= claimedAt + claim.ttlMs;
-    this.save(entry, result, (fromNow ? now : claimedAt) + claim.ttlMs);
+    this.settle(entry, (fromNow ? now : claimedAt) + claim.ttlMs, result);
     return true;
   }
 
   async release(id: string, owner: string): Promise<boolean> {
-    const entry = this.live(id, performance.now());
-    if (entry?.owner !== owner || typeof entry.content === 'string') return false;
-    this.delete(entry);
+    const now = clock.now();
+    const entry = this.live(id, now);
+    if (entry?.owner !== owner || !isUnfinished(entry)) return false;
+    this.settle(entry, now);
     return true;
   }
 
   async takeOver(id: string, from: string, to: string, leaseMs: number): Promise<boolean> {
-    const now = performance.now();
+    const now = clock.now();
     const entry = this.live(id, now);
     if (entry?.owner !== from) return entry?.owner === to;
-    if (typeof entry.content === 'string' || now < entry.content.leaseEndsAt) return false;
-    entry.owner = to;
-    this.lease(entry, entry.content, now + leaseMs);
+    if (!isUnfinished(entry) || now < entry.content.leaseEndsAt) return false;
+    lease(entry, to, now + leaseMs);
     return true;
   }
 
   async resolve(id: string, revision: Revision, replacement?: Replacement): Promise<boolean> {
-    const now = performance.now();
+    const now = clock.now();
     const entry = this.live(id, now);
     if (entry?.owner !== revision.owner) return !!entry && entry.owner === replacement?.owner;
-    const { content } = entry;
-    const unchanged =
-      typeof content === 'string'
-        ? revision.finished
-        : !revision.finished && now >= content.leaseEndsAt;
-    if (!unchanged) return false;
+    const pending = isUnfinished(entry) ? entry.content : undefined;
+    if (pending ? revision.finished || now < pending.leaseEndsAt : !revision.finished) return false;
     if (replacement) {
       entry.owner = replacement.owner;
-      const { ttlMs } = typeof content === 'string' ? replacement : content.claim;
-      this.save(entry, replacement.result, now + ttlMs);
-    } else this.delete(entry);
+      this.settle(entry, now + (pending?.claim ?? replacement).ttlMs, replacement.result);
+    } else this.settle(entry, now);
     return true;
   }
 
   async listLapsed(limit: number, cursor = '0'): Promise<LapsedPage> {
-    const now = performance.now();
-    const records: UnfinishedRecord[] = [];
+    const now = clock.now();
     const after = Number(parseCursor(cursor, CURSOR)[0]);
-    for (let index = this.firstPendingAfter(after); index < this.pending.length; index++) {
-      const pending = this.pending[index]!;
-      const { entry } = pending;
-      if (!entry || now < pending.leaseEndsAt || now >= entry.expiresAt) continue;
-      if (records.push(unfinished(entry, pending, now)) === limit) {
-        return { records, cursor: String(pending.sequence) };
-      }
+    const rest = this.bookmark?.cursor === cursor ? this.bookmark.rest : this.unfinished.values();
+    this.bookmark = undefined;
+    const records: UnfinishedRecord[] = [];
+    for (const entry of rest) {
+      const { sequence, leaseEndsAt } = entry.content as Pending;
+      if (sequence <= after || now < leaseEndsAt || now >= entry.expiresAt) continue;
+      if (records.push(recordOf(entry, now) as UnfinishedRecord) < limit) continue;
+      this.bookmark = { cursor: String(sequence), rest };
+      return { records, cursor: this.bookmark.cursor };
     }
     return { records };
   }
 
-  private firstPendingAfter(sequence: number): number {
-    let low = 0;
-    for (let high = this.pending.length; low < high;) {
-      const middle = (low + high) >>> 1;
-      if (this.pending[middle]!.sequence > sequence) high = middle;
-      else low = middle + 1;
-    }
-    return low;
-  }
-
   private live(id: string, now: number): Entry | undefined {
     const entry = this.entries.get(id);
-    if (!entry || now < entry.expiresAt) return entry;
-    this.delete(entry);
-    return undefined;
+    return entry && now < entry.expiresAt ? entry : undefined;
   }
 
-  private recordOf(entry: Entry, now: number): StoredRecord {
-    const { version, fingerprint, owner, content } = entry;
-    return typeof content === 'string'
-      ? { version, fingerprint, owner, result: Buffer.from(content, 'latin1') }
-      : unfinished(entry, content, now);
-  }
-
-  private lease(entry: Entry, pending: Pending, endsAt: number): void {
-    pending.leaseEndsAt = endsAt;
-    entry.expiresAt = Math.max(pending.claimedAt + pending.claim.keepMs, endsAt);
-    if (pending.sequence <= this.filedUpTo) this.wheel.file(entry, entry.expiresAt);
-  }
-
-  private save(entry: Entry, result: Buffer, expiresAt: number): void {
+  private settle(entry: Entry, expiresAt: number, result?: Buffer): void {
+    this.forget(entry);
+    entry.content = result?.toString('latin1') ?? '';
     entry.expiresAt = expiresAt;
-    this.wheel.file(entry, expiresAt);
-    this.dropContent(entry);
-    entry.content = result.toString('latin1');
     this.bytes += bytesOf(entry);
   }
 
-  private delete(entry: Entry): void {
-    this.entries.delete(entry.id);
-    this.wheel.remove(entry);
-    this.dropContent(entry);
-  }
-
-  private dropContent(entry: Entry): void {
+  private forget(entry: Entry): void {
     this.bytes -= bytesOf(entry);
-    if (typeof entry.content === 'string') return;
-    entry.content.entry = undefined;
-    if (this.pending.at(-1) === entry.content) return void this.pending.pop();
-    if (++this.settledCount * 2 < this.pending.length) return;
-    this.pending = this.pending.filter((pending) => pending.entry);
-    this.settledCount = 0;
+    if (isUnfinished(entry)) this.unfinished.delete(entry);
   }
 
-  /** Frees one batch of expired records, and says whether more may be due. */
-  private sweep(now: number): boolean {
-    for (const { entry } of this.pending.slice(this.firstPendingAfter(this.filedUpTo))) {
-      if (entry) this.wheel.file(entry, entry.expiresAt);
+  /** Deletes the expired records among the next few, and goes on from there the next time. */
+  private sweepBatch(now: number): void {
+    let examined = 0;
+    for (const entry of (this.unswept ??= this.entries.values())) {
+      if (now >= entry.expiresAt) {
+        this.entries.delete(entry.id);
+        this.forget(entry);
+      }
+      if (++examined === SWEEP_BATCH) return;
     }
-    this.filedUpTo = this.claimCount;
-    let freed = 0;
-    for (const entry of this.wheel.due(now)) {
-      this.delete(entry);
-      if (++freed === SWEEP_BATCH) return true;
-    }
-    return false;
+    // An iterator that waits keeps every table alive that its Set outgrows.
+    this.unswept = this.bookmark = undefined;
   }
 
-  private sweepIn(delayMs: number): void {
-    this.sweeper = setTimeout(() => {
-      const more = this.sweep(performance.now());
-      if (this.entries.size > 0) this.sweepIn(more ? 0 : SWEEP_EVERY_MS);
-      else this.sweeper = undefined;
-    }, delayMs).unref();
+  /** A sweep looks at every record, so the pause after it grows with their number. */
+  private scheduleSweep(): Timer {
+    const pauseMs = this.unswept ? 0 : Math.max(1000, this.size / 200);
+    const sweep = (): void => {
+      this.sweepBatch(clock.now());
+      this.sweeper = this.size > 0 ? this.scheduleSweep() : undefined;
+    };
+    return clock.after(pauseMs, sweep).unref();
   }
 }
