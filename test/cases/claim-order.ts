@@ -19,7 +19,7 @@ import * as express from '@nestjs/platform-express';
 import * as fastify from '@nestjs/platform-fastify';
 import { IdempotencyInterceptor, Idempotent } from 'nestjs-idempotency-keys';
 import { defaultIfEmpty, lastValueFrom, of, timeout } from 'rxjs';
-import { startApp, type AppSetup } from '../support/app.js';
+import { startApp, type AppSetup, type Platform } from '../support/app.js';
 import { auditor, before, notingFilter, queueingFallback } from '../support/app-enhancers.js';
 import { eventually } from '../support/eventually.js';
 import { piping } from '../support/interceptors.js';
@@ -29,9 +29,7 @@ import { raw } from './outcomes.js';
 import { globally, guarding, listed, PLACEMENTS, RECORD, requestOf } from './placements.js';
 import { form } from './uploads.js';
 
-export function claimOrderCases(open: OpenShop, newApp: () => AppSetup) {
-  const { platform } = newApp();
-
+export function claimOrderCases(open: OpenShop, newApp: () => AppSetup, platform: Platform) {
   test('the key is claimed after middleware and guards, and before every interceptor', async () => {
     const steps: string[] = [];
     const note = async (step: string) =>
