@@ -1,19 +1,6 @@
 export { MemoryBackend, type MemoryBackendOptions } from './backends/memory/memory-backend.js';
 export { runCommands } from './cli/run-commands.js';
-export type {
-  BackendContext,
-  Claim,
-  FinishedRecord,
-  IdempotencyBackend,
-  IsolationLevel,
-  LapsedPage,
-  OpenTransaction,
-  Replacement,
-  Revision,
-  StoredRecord,
-  Transactions,
-  UnfinishedRecord,
-} from './core/backend.js';
+export type * from './core/backend.js';
 export { TransactionEscaped } from './core/backend.js';
 export type { IdempotencyEvent, IdempotencyEventType } from './core/events.js';
 export { IdempotencyProcessor } from './core/idempotency-processor.js';
@@ -25,27 +12,9 @@ export type { RecordReport } from './core/operator/report.js';
 export type { Resolution } from './core/operator/resolution.js';
 export type { Attempt } from './nest/attempt.js';
 export { CurrentAttempt } from './nest/current-attempt.decorator.js';
-export {
-  IdempotencyCallerMismatchException,
-  IdempotencyException,
-  IdempotencyInProgressException,
-  IdempotencyKeyInvalidException,
-  IdempotencyKeyMissingException,
-  IdempotencyOutcomeUnknownException,
-  IdempotencyPayloadMismatchException,
-  IdempotencyPayloadUnsupportedException,
-  IdempotencyRecordChangedException,
-  IdempotencyRecordUnreadableException,
-  IdempotencyResponseNotKeptException,
-  IdempotencyStoreUnavailableException,
-  type IdempotencyErrorCode,
-} from './nest/exceptions.js';
+export * from './nest/exceptions.js';
 export { IdempotencyInterceptor } from './nest/idempotency.interceptor.js';
-export {
-  IdempotencyModule,
-  type IdempotencyModuleAsyncOptions,
-  type IdempotencyOptionsFactory,
-} from './nest/idempotency.module.js';
+export * from './nest/idempotency.module.js';
 export { IdempotencyService, type BeginOutcome } from './nest/idempotency.service.js';
 export { Idempotent } from './nest/idempotent.decorator.js';
 export type {

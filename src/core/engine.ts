@@ -1,20 +1,22 @@
 import { AttemptController } from './attempt-controller.js';
-import type { StoredRecord, UnfinishedRecord } from './backend.js';
+import type { StoredRecord } from './backend.js';
 import type { Call } from './call.js';
-import { clock } from './clock.js';
+import { clock, sleep } from './clock.js';
 import type { IdempotencyEventType } from './events.js';
 import { mismatchOf } from './format/caller-binding.js';
 import { residueOf } from './format/owner-token.js';
 import type { Alias, KeptResult } from './format/result.js';
-import { newGrant, undoLateGrant, type Grant } from './grant.js';
+import { askFor, newGrant, type Grant } from './grant.js';
 import { checkVersion, UnreadableRecord, type Runtime } from './runtime.js';
-import { Watcher } from './watcher.js';
 import type { Refusal, WayIn } from './way-in.js';
 
 type Outcome =
   | { readonly kind: 'run'; readonly grant: Grant }
   | { readonly kind: 'replay'; readonly result: KeptResult }
   | Refusal;
+
+/** Soon enough that a person does not notice, and 40 reads a second for each contested key. */
+const POLL_MS = 25;
 
 const EVENTS: Record<Refusal['kind'] | 'replay', IdempotencyEventType> = {
   replay: 'replayed',
@@ -37,11 +39,10 @@ function conflictBetween(record: StoredRecord, call: Call): Refusal | undefined 
 
 /** The path that every call takes: claim its key, then run, replay or refuse. */
 export class Engine {
-  private readonly watcher: Watcher;
+  /** By record id. All duplicates that wait for one record share each read of it. */
+  private readonly polls = new Map<string, Promise<StoredRecord | undefined>>();
 
-  constructor(readonly runtime: Runtime) {
-    this.watcher = new Watcher(runtime);
-  }
+  constructor(readonly runtime: Runtime) {}
 
   async serve<T>(call: Call, way: WayIn<T>): Promise<T> {
     let outcome: Outcome | undefined;
@@ -62,14 +63,7 @@ export class Engine {
     const { runtime } = this;
     const grant = newGrant(call, call.id);
     const answer = runtime.backend.claim(call.claimAs(grant.owner, runtime.limits));
-    let record: StoredRecord | undefined;
-    try {
-      record = await runtime.inTime(answer);
-    } catch (error) {
-      const granted = answer.then((existing) => !existing);
-      undoLateGrant(runtime, grant, granted, error);
-      throw error;
-    }
+    const record = await askFor(runtime, grant, answer, (existing) => !existing);
     return record ? this.meet(call, record) : { kind: 'run', grant };
   }
 
@@ -80,14 +74,15 @@ export class Engine {
     via?: Alias,
   ): Promise<Outcome | undefined> {
     const { id } = via ?? call;
-    const { onUnknown, waitMs } = call.policy;
+    const { runtime } = this;
+    const { onUnknown, waitMs, leaseMs } = call.policy;
     for (let lostRaces = 0; record;) {
       if (via && record.fingerprint !== via.fingerprint) return undefined;
       const conflict = via ? undefined : conflictBetween(record, call);
       if (conflict) return conflict;
 
       if (record.result) {
-        const result = this.runtime.unpack(id, record.result);
+        const result = runtime.unpack(id, record.result);
         if (result.kind === 'alias') return via ? undefined : this.follow(call, record, result);
         // All guests share the empty scope, so the reply of a user who signed out is not theirs.
         const isWithheld = result.kind === 'not-kept' || (via && call.subject.scope === '');
@@ -96,16 +91,17 @@ export class Engine {
       if (!record.leaseHeld) {
         const mayRun = onUnknown === 'rerun' || residueOf(record.owner) !== 'doubt';
         if (!mayRun) return { kind: 'unknown' };
-        const grant = await this.takeOver(call, id, record);
-        if (grant) return { kind: 'run', grant };
+        const grant = newGrant(call, id, record);
+        const answer = runtime.backend.takeOver(id, record.owner, grant.owner, leaseMs);
+        if (await askFor(runtime, grant, answer, Boolean)) return { kind: 'run', grant };
         // Losing twice means that the record is busy, for instance in its owner's commit.
         if (lostRaces++ === 0) {
-          record = await this.runtime.read(id);
+          record = await runtime.read(id);
           continue;
         }
       }
       if (clock.now() >= call.startedAt + waitMs) return { kind: 'wait' };
-      record = await this.watcher.next(id);
+      record = await this.poll(id);
     }
     return undefined;
   }
@@ -119,19 +115,14 @@ export class Engine {
     return undefined;
   }
 
-  private async takeOver(
-    call: Call,
-    id: string,
-    lapsed: UnfinishedRecord,
-  ): Promise<Grant | undefined> {
-    const { runtime } = this;
-    const grant = newGrant(call, id, lapsed);
-    const granted = runtime.backend.takeOver(id, lapsed.owner, grant.owner, call.policy.leaseMs);
-    try {
-      return (await runtime.inTime(granted)) ? grant : undefined;
-    } catch (error) {
-      undoLateGrant(runtime, grant, granted, error);
-      throw error;
+  private poll(id: string): Promise<StoredRecord | undefined> {
+    if (!this.polls.has(id)) {
+      const read = sleep(POLL_MS).then(() => this.runtime.read(id));
+      this.polls.set(
+        id,
+        read.finally(() => this.polls.delete(id)),
+      );
     }
+    return this.polls.get(id)!;
   }
 }

@@ -37,34 +37,38 @@ export function newGrant(call: Call, id: string, lapsed?: UnfinishedRecord): Gra
 }
 
 /**
- * Gives back a claim or takeover that failed for its caller but may yet land. A release that
- * overtakes the claim finds nothing, so another follows when the claim is answered.
+ * Waits for the backend's answer to a claim or takeover. One that fails for its caller may yet land,
+ * and is then given back. A release that overtakes it finds nothing, so another follows its answer.
  */
-export function undoLateGrant(
+export function askFor<Answer>(
   runtime: Runtime,
-  { id, owner, inherited }: Grant,
-  granted: Promise<boolean>,
-  failure: unknown,
-): void {
-  const { backend, retries } = runtime;
-  const giveBack = (): Promise<boolean> =>
+  grant: Grant,
+  answer: Promise<Answer>,
+  isGranted: (answer: Answer) => boolean,
+): Promise<Answer> {
+  return runtime.inTime(answer).catch((error: unknown) => {
+    const search = (): void => giveBack(runtime, grant, RECHECKS_MS);
+    search();
+    answer.then(
+      (late) => isGranted(late) && giveBack(runtime, grant, []),
+      () => error instanceof Timeout && search(),
+    );
+    throw error;
+  });
+}
+
+function giveBack(runtime: Runtime, grant: Grant, rechecksMs: readonly number[]): void {
+  const { backend, retries, limits } = runtime;
+  const { id, owner, inherited } = grant;
+  const isGuess = rechecksMs.length > 0;
+  if (isGuess && (backend.inProcess || retries.size >= MAX_QUEUED)) return;
+  const write = (): Promise<boolean> =>
     inherited
       ? backend.append(id, owner, newOwnerToken(inherited), 0, '')
       : backend.release(id, owner);
-  const queue = (rechecksMs: readonly number[]): void => {
-    let misses = 0;
-    retries.add({
-      giveUpAt: clock.now() + runtime.limits.keepUnknownMs,
-      run: async () => ((await runtime.inTime(giveBack())) ? undefined : rechecksMs[misses++]),
-    });
-  };
-  const search = (): void => {
-    if (!backend.inProcess && retries.size < MAX_QUEUED) queue(RECHECKS_MS);
-  };
-
-  search();
-  granted.then(
-    (landed) => landed && queue([]),
-    () => failure instanceof Timeout && search(),
-  );
+  let misses = 0;
+  retries.add({
+    giveUpAt: clock.now() + limits.keepUnknownMs,
+    run: async () => ((await runtime.inTime(write())) ? undefined : rechecksMs[misses++]),
+  });
 }

@@ -7,8 +7,8 @@ import { FAILURE } from '../core/ending.js';
 import type { KeptResult } from '../core/format/result.js';
 import type { ErrorKind, Refusal, WayIn } from '../core/way-in.js';
 import { defaultCaller, find, type Caller } from './caller.js';
-import { errorForCaller, exceptionFor, IdempotencyException } from './exceptions.js';
-import { kindOfError, payloadError } from './exceptions.js';
+import { IdempotencyException } from './exceptions.js';
+import { errorForCaller, exceptionFor, kindOfError, payloadError } from './refusals.js';
 import { GATE, type Gate, type Invoke } from './guarded-handler.js';
 import { callerOf, callFor, keyOf } from './identify.js';
 import { PROBE, type PlacedContext } from './internals/enhancers.js';
@@ -208,7 +208,7 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
   private async finish(emission: Emission, emit: (emission: Emission) => void): Promise<void> {
     const { controller, exchange } = this;
     if (!controller) return emit(emission);
-    if ('error' in emission) emission = { error: errorForCaller(controller, emission.error) };
+    if ('error' in emission) emission = { error: errorForCaller(controller.state, emission.error) };
     const final = exchange.finish(emission);
     emit(final instanceof Promise ? await final : final);
   }

@@ -15,8 +15,8 @@ import type { Resolution } from '../core/operator/resolution.js';
 import { checkOptions, show } from '../core/option-checks.js';
 import type { Refusal } from '../core/way-in.js';
 import type { Attempt, DefaultTransaction } from './attempt.js';
-import { errorForCaller, exceptionFor, kindOfError, payloadError } from './exceptions.js';
 import { IdempotencyKeyMissingException, IdempotencyRecordChangedException } from './exceptions.js';
+import { errorForCaller, exceptionFor, kindOfError, payloadError } from './refusals.js';
 import { IdempotencyContext } from './idempotency.context.js';
 import { keyFrom } from './key.js';
 import { CALL_CHECKS, override, type IdempotentCall } from './options.js';
@@ -165,7 +165,7 @@ export class IdempotencyService {
       value = await controller.enter(work);
     } catch (error) {
       await controller.end(answerOfError(error));
-      throw errorForCaller(controller, error);
+      throw errorForCaller(controller.state, error);
     }
     const result = resultOf('value', value, this.context.hides);
     const objection = await controller.end({ kind: 'success', result });

@@ -2,7 +2,7 @@ import { HttpException } from '@nestjs/common';
 import { FAILURE, type Answer } from '../core/ending.js';
 import { NOT_KEPT, type Encoded, type NotKept } from '../core/format/result.js';
 import { decodeValue, encodeAndCopy, type Hides } from '../core/format/stored-form.js';
-import { isDefiniteError } from './exceptions.js';
+import { kindOfError } from './refusals.js';
 
 /** What cannot be stored is not kept: the work has run, so this must not throw. */
 export function resultOf(
@@ -19,13 +19,10 @@ export function resultOf(
 }
 
 export function answerOfError(error: unknown): Answer {
-  if (!isDefiniteError(error)) return FAILURE;
-  const { errorCode } = error;
-  const saved = {
-    status: error.getStatus(),
-    body: error.getResponse(),
-    ...(errorCode && { errorCode }),
-  };
+  if (kindOfError(error) !== 'decline') return FAILURE;
+  const decline = error as HttpException;
+  const code = decline.errorCode && { errorCode: decline.errorCode };
+  const saved = { status: decline.getStatus(), body: decline.getResponse(), ...code };
   return { kind: 'rejection', result: resultOf('error', saved) };
 }
 

@@ -5,7 +5,8 @@ import type { AttemptController } from '../core/attempt-controller.js';
 import { FAILURE, type Answer } from '../core/ending.js';
 import { NOT_KEPT, type Encoded, type KeptResult } from '../core/format/result.js';
 import { decodeValue } from '../core/format/stored-form.js';
-import { exceptionFor, IdempotencyException, isDefiniteError } from './exceptions.js';
+import { IdempotencyException } from './exceptions.js';
+import { exceptionFor, kindOfError } from './refusals.js';
 import type { Carrier, Invoke } from './guarded-handler.js';
 import { AlreadyFiltered, UNPIPED, type Placement } from './internals/enhancers.js';
 import type { Arrival, Emission, Exchange, Route } from './transport.js';
@@ -109,7 +110,7 @@ export abstract class ValueExchange implements Exchange {
     if (thrown instanceof IdempotencyException) return [FAILURE, { error: this.refuse(thrown) }];
     const emission = 'error' in given ? await this.filtered(thrown) : given;
     // Interceptors often wrap every error in the transport's type, so ask what the handler threw.
-    const saidNo = isDefiniteError(thrown) || this.controller.state.work === 'declined';
+    const saidNo = kindOfError(thrown) === 'decline' || this.controller.state.work === 'declined';
     const errorKind = saidNo ? 'rejection' : 'failure';
     const kind = 'error' in emission ? errorKind : this.kindOfValues(emission.values);
     if (kind === 'failure') return [FAILURE, this.final(emission)];

@@ -2,7 +2,8 @@ import { HttpException, IntrinsicException, Logger } from '@nestjs/common';
 import type { GraphQLResolveInfo } from 'graphql';
 import type { Answer } from '../../core/ending.js';
 import { encodeAndCopy, encodeValue } from '../../core/format/stored-form.js';
-import { isDefiniteError, type IdempotencyException } from '../exceptions.js';
+import { type IdempotencyException } from '../exceptions.js';
+import { kindOfError } from '../refusals.js';
 import type { Carrier } from '../guarded-handler.js';
 import type { HttpRequest } from '../http/platforms.js';
 import { hostNameOf } from '../http/request-content.js';
@@ -106,7 +107,7 @@ class GraphqlExchange extends ValueExchange {
     const last = values.at(-1);
     if (!(last instanceof Error)) return 'success';
     const { work } = this.controller.state;
-    return work !== 'failed' || isDefiniteError(last) ? 'rejection' : 'failure';
+    return work !== 'failed' || kindOfError(last) === 'decline' ? 'rejection' : 'failure';
   }
 
   protected unfiltered(error: unknown): Emission {

@@ -5,16 +5,17 @@ import { isObservable, lastValueFrom } from 'rxjs';
 import type { Attempt } from '../../core/attempt.js';
 import { RepeatRefused, type AttemptController } from '../../core/attempt-controller.js';
 import { NO_ANSWER, type Answer } from '../../core/ending.js';
-import { NOT_KEPT, type KeptResult, type Reply, type Result } from '../../core/format/result.js';
-import { exceptionFor, IdempotencyException } from '../exceptions.js';
+import { NOT_KEPT, type KeptResult, type Reply } from '../../core/format/result.js';
+import { IdempotencyException } from '../exceptions.js';
+import { exceptionFor } from '../refusals.js';
 import { GATE, type Invoke } from '../guarded-handler.js';
 import type { Placement } from '../internals/enhancers.js';
 import type { Arrival, Emission, Exchange, Route } from '../transport.js';
 import { clientHasGone, isRead, noticingSends, rawResponse } from './platforms.js';
 import type { HttpRequest, HttpResponse } from './platforms.js';
 import { readAhead } from './read-ahead.js';
-import { readableBy, replayOn } from './replay.js';
-import { ReplyCapture, type CaptureListener } from './reply-capture.js';
+import { readableBy, Replay } from './replay.js';
+import { ReplyCapture, type Captured } from './reply-capture.js';
 import { headerChanges, restoreHeaders, snapshot } from './reply-headers.js';
 import { arrivalOf, hasUnreadBody, isMultipart } from './request-content.js';
 
@@ -35,11 +36,11 @@ function kindOf(status: number): Answer['kind'] {
 }
 
 /** One HTTP request. If it owns its key, its reply is held, reported, and then let go. */
-export class HttpExchange implements Exchange, CaptureListener {
+export class HttpExchange implements Exchange {
   readonly carrier: HttpRequest;
   private readonly response: HttpResponse;
   private readonly raw: ServerResponse;
-  private controller: AttemptController | undefined;
+  private controller!: AttemptController;
   private reply!: ReplyCapture;
   private headersBefore!: OutgoingHttpHeaders;
   /** How the chain of interceptors has ended. */
@@ -80,11 +81,10 @@ export class HttpExchange implements Exchange, CaptureListener {
 
   async replay(result: KeptResult): Promise<Emission> {
     const { response, route } = this;
-    const readable = readableBy(this.carrier, result as Reply);
-    const reply = 'kind' in readable ? readable : await readable;
+    const reply = await readableBy(this.carrier, result as Reply);
     // A timeout in middleware has answered while the claim was under way.
     if (this.raw.headersSent) throw exceptionFor({ kind: 'wait' });
-    replayOn(response, reply);
+    new Replay(response, reply);
     // A template would fail on the placeholder.
     if (route.renders) response.render = response.view = () => response.send();
     if (route.handlerSends) response.send();
@@ -101,7 +101,8 @@ export class HttpExchange implements Exchange, CaptureListener {
     const { maxResponseBytes, transaction } = route.settings;
     this.headersBefore = snapshot(this.response);
     // No part of a transaction's reply may go out before the commit.
-    this.reply = new ReplyCapture(raw, transaction ? Infinity : maxResponseBytes, this);
+    const maxBytes = transaction ? Infinity : maxResponseBytes;
+    this.reply = new ReplyCapture(raw, maxBytes, (reply) => void this.end(reply));
     if (route.handlerSends) this.reply.watchDestroy();
   }
 
@@ -128,7 +129,7 @@ export class HttpExchange implements Exchange, CaptureListener {
 
   /** The later route's handler is part of this attempt's work. */
   passOn(): boolean {
-    const { attempt } = this.controller!;
+    const { attempt } = this.controller;
     let entered = false;
     this.carrier[GATE] = {
       enter: (args, invoke) => {
@@ -150,20 +151,6 @@ export class HttpExchange implements Exchange, CaptureListener {
     return emission;
   }
 
-  captured(status: number, headers: OutgoingHttpHeaders, body: Buffer | string): void {
-    const { replayCookies } = this.route.settings;
-    const changes = headerChanges(this.headersBefore, headers, replayCookies);
-    this.end(this.answerOf(status, { kind: 'reply', status, headers: changes, body }));
-  }
-
-  overflowed(status: number): void {
-    this.end(this.answerOf(status, NOT_KEPT));
-  }
-
-  broken(): void {
-    this.end(NO_ANSWER);
-  }
-
   /** Lets us tell the handler's own reply from one that middleware sends while it runs. */
   private lend(argument: unknown): unknown {
     const next = this.context.getArgByIndex<unknown>(2);
@@ -177,23 +164,25 @@ export class HttpExchange implements Exchange, CaptureListener {
     };
   }
 
-  private answerOf(status: number, result: Result): Answer {
+  private answerOf({ status, headers: all, body }: Captured): Answer {
     const { emission, controller } = this;
     const thrown = emission && 'error' in emission ? emission.error : undefined;
     // What a later route sends is the work's, unless it is a timeout's.
     const sentByWork = this.handlerSent || (this.handlerPassedOn && status !== 408);
     // Neither the handler nor Nest has sent this, so middleware has.
     const cameEarly = this.route.handlerSends ? !thrown : !emission && status >= 400;
-    if (!sentByWork && cameEarly && controller!.state.work === 'returned') controller!.preempt();
+    if (!sentByWork && cameEarly && controller.state.work === 'returned') controller.preempt();
     const kind = thrown instanceof IdempotencyException ? 'failure' : kindOf(status);
+    const headers = headerChanges(this.headersBefore, all, this.route.settings.replayCookies);
+    const result =
+      body === undefined ? NOT_KEPT : ({ kind: 'reply', status, headers, body } as const);
     return { kind, result, byWork: sentByWork || this.handlerSetError };
   }
 
-  private end(answer: Answer): void {
-    void this.controller!.end(answer).then((objection) => {
-      if (objection && this.reply.discard()) return this.sendInstead(exceptionFor(objection));
-      return this.reply.release();
-    });
+  private async end(reply: Captured | undefined): Promise<void> {
+    const objection = await this.controller.end(reply ? this.answerOf(reply) : NO_ANSWER);
+    if (objection && this.reply.discard()) await this.sendInstead(exceptionFor(objection));
+    else this.reply.release();
   }
 
   /** Nest is done with the request by now, so this does what its exception handler would. */

@@ -1,3 +1,4 @@
+import type { OutgoingHttpHeaders } from 'node:http';
 import { promisify } from 'node:util';
 import zlib from 'node:zlib';
 import type { Reply } from '../../core/format/result.js';
@@ -25,7 +26,7 @@ function accepts(request: HttpRequest, encoding: string): boolean {
 }
 
 /** Fastify compresses before the reply is saved, and a retry may not accept that encoding. */
-export function readableBy(request: HttpRequest, reply: Reply): Reply | Promise<Reply> {
+export async function readableBy(request: HttpRequest, reply: Reply): Promise<Reply> {
   const encoding = reply.headers['content-encoding'];
   const decode = DECODERS.get(encoding);
   if (!decode || accepts(request, encoding as string)) return reply;
@@ -40,12 +41,22 @@ export function readableBy(request: HttpRequest, reply: Reply): Reply | Promise<
  * Sends the saved reply in place of whatever Nest sends next. The request thus ends as any other,
  * where sending it directly would have Fastify log an error about a second reply.
  */
-export function replayOn(response: HttpResponse, reply: Reply): void {
-  const before = snapshot(response);
-  response.status(reply.status);
-  ResponseHold.untilEnd(rawResponse(response), (hold) => {
-    const headers = replayHeaders(before, reply.headers, hold.headers);
+export class Replay extends ResponseHold {
+  private readonly before: OutgoingHttpHeaders;
+
+  constructor(
+    response: HttpResponse,
+    private readonly reply: Reply,
+  ) {
+    super(rawResponse(response));
+    this.before = snapshot(response);
+    response.status(reply.status);
+  }
+
+  protected onEnd(): void {
+    const { status, headers: saved, body } = this.reply;
+    const headers = replayHeaders(this.before, saved, this.headers);
     headers['Idempotent-Replayed'] = 'true';
-    hold.replace(reply.status, headers, reply.body);
-  });
+    this.replace(status, headers, body);
+  }
 }

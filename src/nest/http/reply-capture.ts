@@ -2,54 +2,40 @@ import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Readable } from 'node:stream';
 import { clock } from '../../core/clock.js';
 import { carriesBody, clientHasGone } from './platforms.js';
-import { ResponseHold, type HoldObserver } from './response-hold.js';
+import { ResponseHold } from './response-hold.js';
 
-/** Hears one of these, once. The reply stays held unless it has overflowed. */
-export interface CaptureListener {
-  captured(status: number, headers: OutgoingHttpHeaders, body: Buffer | string): void;
-  /** The reply has grown past its limit, and is on its way out. */
-  overflowed(status: number): void;
-  /** The reply was cut short, or will never come. */
-  broken(): void;
+/** A reply as the app wrote it. One that grew past its limit has no body, and is on its way out. */
+export interface Captured {
+  readonly status: number;
+  readonly headers: OutgoingHttpHeaders;
+  readonly body?: Buffer | string;
 }
 
 /** Holds a reply, and tells a whole one from one that only looks whole. */
-export class ReplyCapture implements HoldObserver {
-  private readonly hold: ResponseHold;
+export class ReplyCapture extends ResponseHold {
   private watchingConnection = false;
   private wroteByHand = false;
   private openSources = 0;
 
   constructor(
-    private readonly raw: ServerResponse,
+    response: ServerResponse,
     private readonly maxBytes: number,
-    private listener: CaptureListener | undefined,
+    /** Called once. It gets nothing if the reply was cut short, or will never come. */
+    private listener: ((reply?: Captured) => void) | undefined,
   ) {
-    this.hold = ResponseHold.untilTold(raw, this);
-  }
-
-  get begun(): boolean {
-    return this.hold.begun;
-  }
-
-  release(): void {
-    this.hold.release();
-  }
-
-  /** Forgets the reply, so that another can be sent. False if part of it has gone out. */
-  discard(): boolean {
-    return this.hold.discard();
+    super(response);
+    this.lookSent();
+    response.on('pipe', (source) => this.onPipe(source));
   }
 
   cutShort(): void {
-    this.report()?.broken();
+    this.report();
   }
 
   /** A client who hangs up leaves the handler to answer late. A handler that hangs up will not. */
   watchDestroy(): void {
-    const { raw } = this;
-    const destroy = raw.destroy.bind(raw);
-    raw.destroy = (error) => {
+    const destroy = this.response.destroy.bind(this.response);
+    this.response.destroy = (error) => {
       this.cutShort();
       return destroy(error);
     };
@@ -60,22 +46,29 @@ export class ReplyCapture implements HoldObserver {
     const wait = (): void => {
       if (this.listener) clock.after(graceMs, () => this.cutShort()).unref();
     };
-    if (clientHasGone(this.raw)) wait();
-    else this.raw.on('close', wait);
+    if (clientHasGone(this.response)) wait();
+    else this.response.on('close', wait);
   }
 
-  wrote(): void {
-    const { hold } = this;
+  protected override onWrite(): void {
     this.watchConnection();
     this.wroteByHand ||= this.openSources === 0;
     if (this.mayEndEarly()) return this.cutShort();
-    if (hold.bytes <= this.maxBytes) return;
-    this.report()?.overflowed(hold.status);
-    hold.release();
+    if (this.bytes <= this.maxBytes) return;
+    this.report({ status: this.status, headers: this.headers });
+    this.release();
   }
 
-  piped(source: Readable): void {
-    if (source.readableEnded) return;
+  protected onEnd(): void {
+    const { status, headers, bytes, body, response } = this;
+    const hasBody = carriesBody(status) && response.req.method !== 'HEAD';
+    const wrongLength = hasBody && Number(headers['content-length'] ?? bytes) !== bytes;
+    if (this.openSources > 0 || wrongLength || this.mayEndEarly()) this.cutShort();
+    else this.report({ status, headers, body });
+  }
+
+  private onPipe(source: Readable): void {
+    if (source.readableEnded || !this.holding) return;
     this.watchConnection();
     this.openSources++;
     let drained = false;
@@ -87,31 +80,19 @@ export class ReplyCapture implements HoldObserver {
     source.once('close', () => drained || this.cutShort());
   }
 
-  ended({ status, headers, bytes, body }: ResponseHold): void {
-    const declared = headers['content-length'];
-    const wrongLength =
-      declared !== undefined &&
-      Number(declared) !== bytes &&
-      carriesBody(status) &&
-      this.raw.req.method !== 'HEAD';
-    if (this.openSources > 0 || wrongLength || this.mayEndEarly()) this.cutShort();
-    else this.report()?.captured(status, headers, body);
-  }
-
-  private report(): CaptureListener | undefined {
+  private report(reply?: Captured): void {
     const { listener } = this;
     this.listener = undefined;
-    return listener;
+    listener?.(reply);
   }
 
   /** Code that writes by hand may see that the client has gone, and leave out the rest. */
   private mayEndEarly(): boolean {
-    return this.wroteByHand && clientHasGone(this.raw);
+    return this.wroteByHand && clientHasGone(this.response);
   }
 
   private watchConnection(): void {
-    if (this.watchingConnection) return;
+    if (!this.watchingConnection) this.response.once('close', () => this.cutShort());
     this.watchingConnection = true;
-    this.raw.once('close', () => this.cutShort());
   }
 }

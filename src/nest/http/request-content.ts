@@ -42,8 +42,8 @@ export function hostNameOf({ hostname = '' }: Pick<HttpRequest, 'hostname'>): st
 function contentOf(request: HttpRequest, hasQuery: boolean): unknown[] | Promise<unknown[]> {
   if (hasUnreadBody(request)) {
     throw new IdempotencyPayloadUnsupportedException(
-      415,
       'No parser read the body of this request, so a retry cannot be compared with it. Send a Content-Type that the server parses, or give the route a payload option.',
+      { statusCode: 415 },
     );
   }
   // Express parses the query anew on each read.

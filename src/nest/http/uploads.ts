@@ -42,8 +42,8 @@ async function contentDigest({
   else if (path) await pipeline(createReadStream(path), hash);
   else {
     throw new IdempotencyPayloadUnsupportedException(
-      415,
       'The upload is kept neither in memory nor on disk, so a retry cannot be compared with it. The route needs a payload option.',
+      { statusCode: 415 },
     );
   }
   return hash.digest('base64url');

@@ -1,5 +1,6 @@
 import { clock } from '../../core/clock.js';
-import { exceptionFor, type IdempotencyException } from '../exceptions.js';
+import { type IdempotencyException } from '../exceptions.js';
+import { exceptionFor } from '../refusals.js';
 
 interface Message {
   readonly fields: { readonly deliveryTag: number };
