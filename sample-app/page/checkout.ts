@@ -6,11 +6,19 @@ import type { Ledger } from './ledger.js';
 import { postOnce } from './post-once.js';
 import { clearTimeline, TimelineRow } from './timeline.js';
 
-const REFUSALS: Record<number, string> = {
+/** Final answers, by code or else by status. A caller mismatch is a 422 too, but may hide a charge. */
+const REFUSALS: Record<string, string> = {
   402: 'Your card was declined. Start a new order to try another card.',
-  422: 'This differs from what you first sent. Start a new order to buy it.',
+  IDEMPOTENCY_PAYLOAD_MISMATCH:
+    'This differs from what you first sent. Start a new order to buy it.',
 };
 const UNCONFIRMED = 'We are confirming your payment. Please do not order again.';
+
+async function refusalOf(error: unknown): Promise<string | undefined> {
+  if (!(error instanceof HTTPError)) return undefined;
+  const { code } = await error.response.json<{ code?: string }>();
+  return REFUSALS[code ?? error.response.status];
+}
 
 /** Short, to be easy to compare by eye. A real client uses `crypto.randomUUID()`. */
 function newKey(): string {
@@ -73,7 +81,7 @@ export class Checkout {
       this.answered = true;
       this.tell('good', `Paid ${dollars(order.amountCents)}. Order ${order.id} is on its way.`);
     } catch (error) {
-      const refusal = error instanceof HTTPError && REFUSALS[error.response.status];
+      const refusal = await refusalOf(error);
       if (refusal) this.tell('bad', refusal);
       else if (!this.answered) this.tell('waiting', UNCONFIRMED);
     }

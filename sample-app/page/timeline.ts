@@ -7,6 +7,7 @@ const LABELS: Record<string, [Tone, string]> = {
   IDEMPOTENCY_IN_PROGRESS: ['waiting', 'Still running'],
   IDEMPOTENCY_OUTCOME_UNKNOWN: ['waiting', 'Outcome unknown'],
   IDEMPOTENCY_PAYLOAD_MISMATCH: ['bad', 'Different payload'],
+  IDEMPOTENCY_CALLER_MISMATCH: ['waiting', 'Different caller'],
 };
 
 export function clearTimeline(): void {

@@ -26,7 +26,7 @@ export class OperatorController {
   async resolve(@Param('key') key: string): Promise<void> {
     // Nobody signs in to this app, so all requests share the empty scope.
     const record = await this.idempotency.inspect({ kind: 'http', scope: '', key });
-    if (record?.state !== 'unknown') {
+    if (record?.state !== 'unknown' && record?.state !== 'rolled-back') {
       throw new NotFoundException('No payment with this key has an unknown outcome.');
     }
     const charge = this.chargeOf(record);

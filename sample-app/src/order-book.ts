@@ -1,4 +1,3 @@
-import { randomBytes } from 'node:crypto';
 import type { Pool, PoolClient } from 'pg';
 import type { Charge, Order } from './resources.js';
 
@@ -7,8 +6,9 @@ export abstract class OrderBook {
   abstract list(): Promise<Order[]>;
 }
 
+/** Named after its charge, so that an operator and a retry who race write the same order. */
 function orderFor({ id: chargeId, description, amountCents }: Charge): Order {
-  return { id: `ord_${randomBytes(4).toString('hex')}`, description, amountCents, chargeId };
+  return { id: chargeId.replace('ch_', 'ord_'), description, amountCents, chargeId };
 }
 
 export class MemoryOrderBook implements OrderBook {
@@ -41,7 +41,8 @@ export class PostgresOrderBook implements OrderBook {
   async add(charge: Charge, tx?: PoolClient): Promise<Order> {
     const order = orderFor(charge);
     await (tx ?? this.pool).query(
-      'INSERT INTO sample_orders (id, description, amount_cents, charge_id) VALUES ($1, $2, $3, $4)',
+      `INSERT INTO sample_orders (id, description, amount_cents, charge_id) VALUES ($1, $2, $3, $4)
+       ON CONFLICT (id) DO NOTHING`,
       [order.id, order.description, order.amountCents, order.chargeId],
     );
     return order;

@@ -96,10 +96,22 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('the sample app with DATABASE_URL', () 
     expect(await app.get('/operator/payments')).toEqual([]);
   });
 
-  it('frees the key of a declined card', async () => {
+  it('lets the operator place the order of a charge whose client never came back', async () => {
+    const app = await start({ DATABASE_URL: postgres.url });
+    expect((await app.order('left', FAILING)).status).toBe(502);
+    const [{ key, charge }] = await app.get('/operator/payments');
+    expect((await send(`${app.url}/operator/payments/${key}/resolve`)).status).toBe(204);
+
+    const { json, replayed } = await app.order('left', FAILING);
+    expect([replayed, await rows()]).toEqual([true, [{ id: json.id, charge_id: charge.id }]]);
+  });
+
+  it('lists no declined card, and takes another card only under a new key', async () => {
     const app = await start({ DATABASE_URL: postgres.url });
     expect((await app.order('declined', { ...RAMEN, card: 'declined' })).status).toBe(402);
-    expect(await app.order('declined', RAMEN)).toMatchObject({ status: 201, replayed: false });
+    expect(await app.get('/operator/payments')).toEqual([]);
+    expect((await app.order('declined', RAMEN)).code).toBe('PAYLOAD_MISMATCH');
+    expect((await app.order('another card', RAMEN)).status).toBe(201);
     expect(await app.get('/charges')).toHaveLength(1);
   });
 

@@ -7,6 +7,7 @@ import { Controller, HttpException, Post, Req } from '@nestjs/common';
 import { build } from 'esbuild';
 import { CurrentAttempt, Idempotent, type Attempt } from 'nestjs-idempotency-keys';
 import { startApp } from '../support/app.js';
+import { send } from '../support/client.js';
 import { eventually } from '../support/eventually.js';
 import { pausedWork } from '../support/latch.js';
 
@@ -101,6 +102,14 @@ describe.each([
     const { url, seen } = await startShop(() => Promise.reject(new HttpException('No', status)));
     await expect(pay(url)).rejects.toMatchObject({ response: { status } });
     expect([seen.requests.length, seen.runs]).toEqual([requests, 1]);
+  });
+
+  it('stops at a caller mismatch, and sends no other key', async () => {
+    const { url, seen, keys } = await startShop(() => undefined);
+    await send(url, { key: 'k1', body: ORDER, headers: { cookie: 'guest=g1' } });
+    const { response }: any = await pay(url).catch((refusal) => refusal);
+    expect((await bodyOf(response)).code).toBe('IDEMPOTENCY_CALLER_MISMATCH');
+    expect([keys(), seen.runs]).toEqual([['k1', 'k1'], 1]);
   });
 
   it('does not retry another payload under the same key', async () => {

@@ -120,6 +120,25 @@ describeWith(CHROMIUM, 'apt-get install chromium')("the sample app's page", () =
     await expectCharges(2800);
   });
 
+  it('keeps the key and offers no new order when a cookie changes between two taps', async () => {
+    await open();
+    const key = await textOf('key');
+    const tapAs = async (value: string) => {
+      await page.context().addCookies([{ name: 'guest', value, url: app.url }]);
+      await button('Pay $14.00').click();
+    };
+    await tapAs('first');
+    await shows('message', 'Paid $14.00');
+    await tapAs('second');
+    await timelineIs('201 Paid', '422 Different caller');
+    await shows('message', 'Please do not order again');
+
+    await tapAs('first');
+    await timelineIs('201 Paid', '422 Different caller', '201 Paid, Replay');
+    expect(await textOf('key')).toBe(key);
+    await expectCharges(1400);
+  });
+
   it('replays a declined card', async () => {
     await open();
     await button('Decline the card').click();
