@@ -1,6 +1,6 @@
 import { createHmac, randomBytes } from 'node:crypto';
 import { expect, test } from '@jest/globals';
-import { Controller, Post } from '@nestjs/common';
+import { Controller, NotFoundException, Post } from '@nestjs/common';
 import { Idempotent } from 'nestjs-idempotency-keys';
 import { startApp } from '../support/app.js';
 import { recipe } from '../support/recipe.js';
@@ -72,23 +72,27 @@ test('the runbook settles a payment that was charged and frees one that was not'
   expect(await service.inspect({ kind: 'http', scope: '', key: 'refused' })).toBeUndefined();
 });
 
-test('the webhook example ignores a forgery and replays a redelivery', async () => {
+async function startWebhook(markPaid: (id: string) => unknown) {
   const { WebhooksController } = await recipe('webhooks.md', 'SignatureGuard', {
     process: { env: { WEBHOOK_SECRET: 'real' } },
   });
-  const paid: string[] = [];
   const { send } = await startApp({
     rawBody: true,
     controllers: [WebhooksController],
-    providers: [{ provide: 'ORDERS', useValue: { markPaid: (id) => paid.push(id) } }],
+    providers: [{ provide: 'ORDERS', useValue: { markPaid } }],
   });
-  const deliver = (secret, delivery) => {
+  return (secret, delivery) => {
     const body = JSON.stringify({ id: 'evt_1', orderId: 'o1', delivery });
     return send('/webhooks/cards', {
       body,
       headers: { 'x-signature': createHmac('sha256', secret).update(body).digest('hex') },
     });
   };
+}
+
+test('the webhook example ignores a forgery and replays a redelivery', async () => {
+  const paid: string[] = [];
+  const deliver = await startWebhook((id) => paid.push(id));
   expect([
     await deliver('forged', 1),
     await deliver('real', 1),
@@ -99,6 +103,33 @@ test('the webhook example ignores a forgery and replays a redelivery', async () 
     { status: 201, replayed: true },
   ]);
   expect(paid).toEqual(['o1']);
+});
+
+test('the webhook example runs the redelivery of an event that came before its order', async () => {
+  const payments = new Map<string, number>();
+  const deliver = await startWebhook((id) => {
+    if (!payments.has(id)) throw new NotFoundException();
+    payments.set(id, payments.get(id)! + 1);
+  });
+  expect((await deliver('real', 1)).status).toBe(404);
+  payments.set('o1', 0);
+  expect([await deliver('real', 2), await deliver('real', 3)]).toMatchObject([
+    { status: 201, replayed: false },
+    { status: 201, replayed: true },
+  ]);
+  expect(payments.get('o1')).toBe(1);
+});
+
+test('the useClass example gives the module its options', async () => {
+  const { idempotency } = await recipe('options.md', 'useClass');
+  const { send } = await startApp({
+    options: false,
+    imports: [idempotency],
+    controllers: [Counter],
+  });
+  const headers = { 'x-request-key': 'k' };
+  await send('/', { headers });
+  expect(await send('/', { headers })).toMatchObject({ replayed: true, json: { run: 1 } });
 });
 
 test('the scope example keeps workspaces apart', async () => {
@@ -162,4 +193,13 @@ test('the service examples do their work once', async () => {
     expect(await app.get(Receipts).send('o1', 'a@example.com')).toEqual({ sentAt: new Date(1) });
     expect(await payOut(service, 'p1', transfer)).toBe('transfer 2');
   }
+});
+
+test('the payout example leaves a failed transfer unknown, with its error', async () => {
+  const { payOut } = await recipe('service.md', 'function payOut');
+  const { service } = await startApp({});
+  const transfer = () => Promise.reject(new Error('The bank hung up.'));
+  await expect(payOut(service, 'p1', transfer)).rejects.toThrow('The bank hung up.');
+  await expect(payOut(service, 'p1', transfer)).rejects.toThrow('Payout p1: unknown');
+  expect((await service.listUnknown()).records).toMatchObject([{ error: 'The bank hung up.' }]);
 });
