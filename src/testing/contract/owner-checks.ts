@@ -12,7 +12,7 @@ export async function assertPowerless(probe: Probe, id: string, owner: string): 
   const answers = {
     renew: await backend.renew(id, owner, LONG_MS),
     endLease: await backend.renew(id, owner, 0),
-    append: await backend.append!(id, owner, newOwner(), LONG_MS, 'more'),
+    append: await backend.append(id, owner, newOwner(), LONG_MS, 'more'),
     finish: await backend.finish(id, owner, SECOND),
     release: await backend.release(id, owner),
     takeOver: await backend.takeOver(id, owner, newOwner(), LONG_MS),
@@ -85,7 +85,7 @@ export const OWNER_CHECKS: Checks = {
     await timed(() => backend.finish(id, owner, FIRST));
     assert.equal(await backend.renew(id, owner, LONG_MS), false);
     assert.equal(await backend.renew(id, owner, 0), false);
-    assert.equal(await backend.append!(id, owner, newOwner(), LONG_MS, 'more'), false);
+    assert.equal(await backend.append(id, owner, newOwner(), LONG_MS, 'more'), false);
     assert.equal(await backend.release(id, owner), false);
     assert.equal(await backend.takeOver(id, owner, newOwner(), LONG_MS), false);
     await probe.assertFinished(claim, FIRST);
@@ -151,7 +151,7 @@ export const OWNER_CHECKS: Checks = {
       const writes = [
         () => backend.takeOver(claim.id, claim.owner, newOwner(), LONG_MS),
         () => backend.takeOver(claim.id, claim.owner, newOwner(), LONG_MS),
-        () => backend.append!(claim.id, claim.owner, newOwner(), LONG_MS, 'more'),
+        () => backend.append(claim.id, claim.owner, newOwner(), LONG_MS, 'more'),
         () => resolveAs(probe, claim, false, newOwner()),
         () => backend.finish(claim.id, claim.owner, FIRST),
       ];

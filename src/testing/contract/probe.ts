@@ -110,7 +110,7 @@ export class Probe {
     { owner = newOwner(), leaseMs = LONG_MS } = {},
   ): Promise<Claimed> {
     const span = await timed(() =>
-      this.backend.append!(claim.id, claim.owner, owner, leaseMs, text),
+      this.backend.append(claim.id, claim.owner, owner, leaseMs, text),
     );
     return { ...claim, ...span, owner, label: claim.label + text };
   }

@@ -80,7 +80,7 @@ export const TIME_CHECKS: Checks = {
     await sleep(SLACK_MS);
     const renewed = await backend.renew(first.id, first.owner, LONG_MS);
     const taken = await backend.takeOver(second.id, second.owner, 'next', LONG_MS);
-    const appended = await backend.append!(third.id, third.owner, 'next', LONG_MS, '');
+    const appended = await backend.append(third.id, third.owner, 'next', LONG_MS, '');
     const late = performance.now() > first.from + SHORT_MS - SLACK_MS;
     assert.ok(late || (renewed && taken && appended), 'A write to a live record was refused.');
     await sleep(SHORT_MS);
