@@ -9,26 +9,13 @@ import { send } from '../support/client.js';
 import { eventually } from '../support/eventually.js';
 import { freePort } from '../support/programs.js';
 import { blocksOf } from '../support/recipe.js';
-import { run } from './run.js';
+import { pack, run } from './run.js';
 
 const NAME = 'nestjs-idempotency-keys';
 const folder = mkdtempSync(join(tmpdir(), 'idempotency-package-'));
-let packed: { filename: string; files: { path: string }[] };
-const tarball = () => join(folder, packed.filename);
+let packed: Awaited<ReturnType<typeof pack>>;
 
-beforeAll(async () => {
-  await run('.', 'npm', 'run', 'build');
-  const report = await run(
-    '.',
-    'npm',
-    'pack',
-    '--json',
-    '--ignore-scripts',
-    '--pack-destination',
-    folder,
-  );
-  [packed] = JSON.parse(report.slice(report.indexOf('[')));
-});
+beforeAll(async () => void (packed = await pack(folder)));
 afterAll(() => rmSync(folder, { recursive: true, force: true }));
 
 test('the tarball holds the build and the manual, and nothing else', () => {
@@ -39,8 +26,8 @@ test('the tarball holds the build and the manual, and nothing else', () => {
 });
 
 test('publint and attw find nothing', async () => {
-  expect(await run('.', 'npx', 'publint', '--strict', tarball())).toContain('All good');
-  expect(await run('.', 'npx', 'attw', tarball())).toContain('No problems found');
+  expect(await run('.', 'npx', 'publint', '--strict', packed.tarball)).toContain('All good');
+  expect(await run('.', 'npx', 'attw', packed.tarball)).toContain('No problems found');
 });
 
 /** Builds the app as its own scripts do, starts it, and taps Pay twice. */
@@ -92,7 +79,7 @@ describe.each([
     cpSync('test/package/subpaths.ts', join(app, 'src/subpaths.ts'));
     const main = join(app, 'src/main.ts');
     writeFileSync(main, readFileSync(main, 'utf8').replace('?? 3000', "?? 3000, '127.0.0.1'"));
-    await run(app, 'npm', 'install', tarball());
+    await run(app, 'npm', 'install', packed.tarball);
   });
 
   test('charges once, with no driver or integration installed', async () => {
