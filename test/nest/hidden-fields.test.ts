@@ -1,9 +1,12 @@
 import 'reflect-metadata';
 import { describe, expect, test } from '@jest/globals';
+import { ClassSerializerInterceptor, Controller, Post, UseInterceptors } from '@nestjs/common';
 import { Exclude, Expose, instanceToPlain, Transform, Type } from 'class-transformer';
+import { IdempotencyService, Idempotent } from 'nestjs-idempotency-keys';
 import { fingerprint } from '../../src/core/format/fingerprint.js';
 import { decodeValue, encodeAndCopy, encodeValue } from '../../src/core/format/stored-form.js';
 import { loadHiddenFields } from '../../src/nest/hidden-fields.js';
+import { PLATFORMS, startApp } from '../support/app.js';
 
 const hides = await loadHiddenFields();
 const stored = (value): any => decodeValue(encodeAndCopy(value, hides).text);
@@ -131,4 +134,76 @@ describe('the stored form of an entity', () => {
     const token = stored(stored(new Token()));
     expect([JSON.stringify(token), token.secret]).toEqual(['{}', 'hunter2']);
   });
+});
+
+describe.each(PLATFORMS)('a controller on %s that returns the result of run()', (platform) => {
+  test.each(['/plain', '/guarded'])('never sends a hidden field from %s', async (path) => {
+    let runs = 0;
+    const secrets: string[] = [];
+    @Controller()
+    @UseInterceptors(ClassSerializerInterceptor)
+    class Teams {
+      constructor(private readonly idempotency: IdempotencyService) {}
+
+      @Post('plain')
+      async create() {
+        const team = await this.idempotency.run({ scope: 'team', key: 'k' }, () => {
+          runs++;
+          return Object.assign(new Admin(), { members: [new User(), new WriteOnly()] });
+        });
+        secrets.push(team.secret, team.members[0]!.secret);
+        return team;
+      }
+
+      @Post('guarded')
+      @Idempotent()
+      guarded() {
+        return this.create();
+      }
+    }
+    const { send } = await startApp({ platform, controllers: [Teams] });
+    for (const key of ['first', 'second', 'second']) {
+      expect((await send(path, { key })).json).toEqual({
+        name: 'Ada',
+        level: 1,
+        members: [{ name: 'Ada' }, { name: 'Ada' }],
+      });
+    }
+    expect([runs, new Set(secrets)]).toEqual([1, new Set(['hunter2'])]);
+  });
+});
+
+test('a result saved with finish() is replayed with its field hidden', async () => {
+  const { service } = await startApp({});
+  const call = { scope: 'user', key: 'k' };
+  await service.finish(((await service.begin(call)) as any).attempt, new User());
+  const { response } = (await service.begin(call)) as any;
+  expect([JSON.stringify(response), response.secret]).toEqual(['{"name":"Ada"}', 'hunter2']);
+});
+
+test('run() refuses a payload with private state before the work, and takes its toJSON()', async () => {
+  class Price {
+    currency = 'EUR';
+    #cents: number;
+    constructor(cents: number) {
+      this.#cents = cents;
+    }
+    format() {
+      return `${this.#cents} ${this.currency}`;
+    }
+  }
+  class PublicPrice extends Price {
+    toJSON() {
+      return this.format();
+    }
+  }
+  const { service } = await startApp({});
+  let runs = 0;
+  const pay = (payload) =>
+    service.run({ scope: 'pay', key: 'k', payload }, () => ++runs).catch((error) => error.code);
+  expect([
+    await pay(new Price(45)),
+    await pay(new PublicPrice(45)),
+    await pay(new PublicPrice(99)),
+  ]).toEqual(['IDEMPOTENCY_PAYLOAD_UNSUPPORTED', 1, 'IDEMPOTENCY_PAYLOAD_MISMATCH']);
 });

@@ -27,7 +27,7 @@ const hasTestsWithoutServer = (file) =>
 export default {
   ...base,
   rootDir: dirname(TESTS),
-  testMatch: readdirSync(TESTS, { recursive: true })
+  testMatch: readdirSync(TESTS, { recursive: true, encoding: 'utf8' })
     .filter((name) => name.endsWith('.test.ts') && hasTestsWithoutServer(join(TESTS, name)))
     .map((name) => `<rootDir>/test/${name}`),
   moduleNameMapper: {

@@ -1,7 +1,10 @@
 // Run as a process of its own: an HTTP app on which no integration can be resolved.
 import { register } from 'node:module';
+import { pathToFileURL } from 'node:url';
 
+// The package that the argument names is there, but one of its own dependencies is not.
 const hook = `export function resolve(name, context, next) {
+  if (name === '${process.argv[2]}') return next('its-dependency', { ...context, parentURL: '${pathToFileURL(`node_modules/${process.argv[2]}/index.js`).href}' });
   if (!/^(@nestjs\\/(graphql|microservices|swagger|apollo|mercurius)|class-transformer|graphql|amqplib|bullmq|@opentelemetry)/.test(name)) return next(name, context);
   throw Object.assign(new Error('Cannot find package ' + name), { code: 'ERR_MODULE_NOT_FOUND' });
 }`;

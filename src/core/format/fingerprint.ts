@@ -45,29 +45,19 @@ function sorted(keys: string[]): string[] {
   return keys;
 }
 
-export interface Fingerprinted {
-  readonly digest: string;
-  /** The size of the value's structure. Long texts and bytes, which hash quickly, are left out. */
-  readonly bytes: number;
-}
-
 class Encoder {
   private readonly buffer = Buffer.allocUnsafeSlow(BUFFER_BYTES);
   private readonly view = new DataView(this.buffer.buffer);
   private length = 0;
   private spilled: Hash | undefined;
-  private earlierBytes = 0;
 
-  digest(value: unknown, depth: number): Fingerprinted {
-    this.length = this.earlierBytes = 0;
+  digest(value: unknown, depth: number): string {
+    this.length = 0;
     this.spilled = undefined;
     this.value(value, depth);
-    const bytes = this.earlierBytes + this.length;
-    const digest =
-      this.spilled === undefined
-        ? hash('sha256', this.buffer.subarray(0, this.length), 'base64url')
-        : this.spill().digest('base64url');
-    return { digest, bytes };
+    return this.spilled === undefined
+      ? hash('sha256', this.buffer.subarray(0, this.length), 'base64url')
+      : this.spill().digest('base64url');
   }
 
   private value(value: unknown, depth: number): void {
@@ -133,11 +123,7 @@ class Encoder {
   }
 
   private unordered(tag: number, members: Iterable<unknown>, depth: number): void {
-    const digests = Array.from(members, (member) => {
-      const { digest, bytes } = fingerprintAndSize(member, depth);
-      this.earlierBytes += bytes;
-      return digest;
-    }).sort();
+    const digests = Array.from(members, (member) => fingerprint(member, depth)).sort();
     this.head(tag, digests.length);
     for (const digest of digests) this.text(digest);
   }
@@ -194,7 +180,6 @@ class Encoder {
   private spill(): Hash {
     this.spilled ??= createHash('sha256');
     this.spilled.update(this.buffer.subarray(0, this.length));
-    this.earlierBytes += this.length;
     this.length = 0;
     return this.spilled;
   }
@@ -210,10 +195,6 @@ const MAX_IDLE_ENCODERS = 4;
  * count towards the limit on nesting.
  */
 export function fingerprint(value: unknown, depth = 0): string {
-  return fingerprintAndSize(value, depth).digest;
-}
-
-export function fingerprintAndSize(value: unknown, depth = 0): Fingerprinted {
   const encoder = idleEncoders.pop() ?? new Encoder();
   try {
     return encoder.digest(value, depth);
