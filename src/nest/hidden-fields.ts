@@ -22,8 +22,10 @@ function serializerReads(transformer: typeof ClassTransformer, type: object, key
       return name === 'constructor' ? type : standIn;
     },
   });
+  // The function was renamed in 0.4.1.
+  const serialize = transformer.instanceToPlain ?? transformer.classToPlain;
   try {
-    transformer.instanceToPlain(standIn, { enableCircularCheck: true });
+    serialize(standIn, { enableCircularCheck: true });
   } catch {
     // A @Type() function threw. The fields that were not reached count as hidden, which is safe.
   }
