@@ -1,10 +1,14 @@
 import type { PoolClient } from 'pg';
 import { withoutLeak, type DrizzleDatabase } from './drizzle-begin.js';
-import { transactionEnded, type TransactionAdapter } from './transaction-adapter.js';
+import {
+  hasMethod,
+  transactionEnded,
+  type Body,
+  type TransactionAdapter,
+} from './transaction-adapter.js';
 
 // The types here describe only what is called, so that an app needs just the library that it uses.
 
-type Body<Tx> = (tx: Tx) => Promise<void>;
 type SqlTag<Query> = (strings: TemplateStringsArray, ...values: unknown[]) => Query;
 type Rows = PromiseLike<{ rows: unknown[] }>;
 
@@ -21,7 +25,7 @@ export function typeOrmAdapter<
   manager: Manager;
   transaction(body: Body<NoInfer<Manager>>): Promise<unknown>;
 }): TransactionAdapter<Manager> {
-  checkMethod('typeOrmAdapter(dataSource)', dataSource, 'transaction');
+  checkUsage('typeOrmAdapter(dataSource)', hasMethod(dataSource, 'transaction'));
   return {
     transaction: (body) => dataSource.transaction(body),
     query: (manager, sql, parameters) => manager.query(sql, parameters),
@@ -35,7 +39,7 @@ export function prismaAdapter<
 >(prisma: {
   $transaction(body: Body<Tx>, options: typeof NO_PRISMA_LIMITS): Promise<unknown>;
 }): TransactionAdapter<Tx> {
-  checkMethod('prismaAdapter(prisma)', prisma, '$transaction');
+  checkUsage('prismaAdapter(prisma)', hasMethod(prisma, '$transaction'));
   return {
     transaction: (body) => prisma.$transaction(body, NO_PRISMA_LIMITS),
     query: (tx, sql, parameters) => tx.$queryRawUnsafe(sql, ...parameters),
@@ -47,12 +51,11 @@ export function drizzleAdapter<Query, Tx extends { execute(query: Query): Rows }
   db: DrizzleDatabase<Tx>,
   sql: SqlTag<Query>,
 ): TransactionAdapter<Tx> {
-  checkMethod('drizzleAdapter(db, sql)', db, 'transaction');
+  checkUsage('drizzleAdapter(db, sql)', hasMethod(db, 'transaction') && typeof sql === 'function');
   const transaction = withoutLeak(db);
-  const build = builderFor('drizzleAdapter', sql);
   return {
     transaction: (body) => transaction(lentTo(body)),
-    query: async (tx, text, parameters) => (await tx.execute(build(text, parameters))).rows,
+    query: async (tx, text, values) => (await tx.execute(build(sql, text, values))).rows,
   };
 }
 
@@ -61,56 +64,43 @@ export function kyselyAdapter<Tx extends object>(
   db: { transaction(): { execute(body: Body<Tx>): Promise<unknown> } },
   sql: SqlTag<{ execute(tx: NoInfer<Tx>): Rows }>,
 ): TransactionAdapter<Tx> {
-  checkMethod('kyselyAdapter(db, sql)', db, 'transaction');
-  const build = builderFor('kyselyAdapter', sql);
+  checkUsage('kyselyAdapter(db, sql)', hasMethod(db, 'transaction') && typeof sql === 'function');
   return {
     transaction: (body) => db.transaction().execute(lentTo(body)),
-    query: async (tx, text, parameters) => (await build(text, parameters).execute(tx)).rows,
+    query: async (tx, text, values) => (await build(sql, text, values).execute(tx)).rows,
   };
 }
 
 /**
  * Opens the transaction through the `TransactionHost` of `@nestjs-cls/transactional`, so that all
- * who use that host join it. `library` is the adapter for the library behind the host.
+ * who use that host join it. `adapter` is the one for the library behind the host.
  */
 export function clsAdapter<Tx>(
   host: {
     tx: NoInfer<Tx>;
     withTransaction(propagation: never, body: () => Promise<void>): Promise<unknown>;
   },
-  library: TransactionAdapter<Tx>,
+  adapter: TransactionAdapter<Tx>,
 ): TransactionAdapter<Tx> {
-  checkMethod('clsAdapter(host, adapter)', host, 'withTransaction');
-  if (typeof library?.query !== 'function') {
-    throw new TypeError('clsAdapter() takes two things: clsAdapter(host, typeOrmAdapter(source)).');
-  }
+  const isUsable = hasMethod(host, 'withTransaction') && hasMethod(adapter, 'query');
+  checkUsage('clsAdapter(host, adapter)', isUsable);
   return {
     // Joining a caller's transaction would let the reply out before its commit.
     transaction: (body) => host.withTransaction('REQUIRES_NEW' as never, () => body(host.tx)),
-    query: (tx, sql, parameters) => library.query(tx, sql, parameters),
-    client: (tx) => library.client?.(tx),
+    query: (tx, sql, parameters) => adapter.query(tx, sql, parameters),
+    client: (tx) => adapter.client?.(tx),
   };
 }
 
 /** Without this, a missing injection would show only as a 503 for the first transaction. */
-function checkMethod(usage: string, first: unknown, method: string): void {
-  if (typeof (Object(first) as Record<string, unknown>)[method] === 'function') return;
-  throw new TypeError(
-    `${usage}: the first argument has no ${method}(). Is it injected and awaited?`,
-  );
+function checkUsage(usage: string, isUsable: boolean): void {
+  if (isUsable) return;
+  throw new TypeError(`${usage}: an argument is missing or wrong. Is each injected and awaited?`);
 }
 
-function builderFor<Query>(
-  adapter: string,
-  sql: SqlTag<Query>,
-): (text: string, parameters: unknown[]) => Query {
-  if (typeof sql !== 'function') {
-    throw new TypeError(`${adapter}() also takes the library's sql tag: ${adapter}(db, sql).`);
-  }
-  return (text, parameters) => {
-    const strings = text.split(/\$\d+/);
-    return sql(Object.assign(strings, { raw: strings }), ...parameters);
-  };
+function build<Query>(sql: SqlTag<Query>, text: string, values: unknown[]): Query {
+  const strings = text.split(/\$\d+/);
+  return sql(Object.assign(strings, { raw: strings }), ...values);
 }
 
 /** For libraries that would send a late query on a connection that somebody else now holds. */

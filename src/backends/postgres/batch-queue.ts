@@ -2,8 +2,7 @@ import type { Pool } from 'pg';
 import { clock } from '../../core/clock.js';
 import { oncePerTurn } from '../../core/end-of-turn.js';
 import { withConnection, type Query } from './connection.js';
-import { encodeBatch, groupOf, isWellFormed, type Item } from './items.js';
-import type { Names } from './names.js';
+import { encodeBatch, groupOf, isBase64Url, type Item } from './items.js';
 
 interface Call {
   readonly item: Item;
@@ -36,7 +35,6 @@ export class BatchQueue {
    * a timeout of its own, and a late answer tells it more than none.
    */
   patienceMs = 5000;
-  private readonly statement: string;
   private readonly waiting = new Set<Call>();
   private inFlight = 0;
   private readonly flushSoon = oncePerTurn(() => {
@@ -48,14 +46,12 @@ export class BatchQueue {
 
   constructor(
     private readonly pool: Pool,
-    names: Names,
-  ) {
-    this.statement = `CALL ${names.of('batch')}($1, $2, $3, $4, NULL)`;
-  }
+    private readonly procedure: string,
+  ) {}
 
   ask(item: Item): Promise<string> {
     return new Promise((resolve, reject) => {
-      if (!isWellFormed(item)) throw new TypeError('Ids, fingerprints and owners are base64url.');
+      if (!isBase64Url(item)) throw new TypeError('Ids, fingerprints and owners are base64url.');
       this.enqueue({ item, askedAt: clock.now(), resolve, reject });
     });
   }
@@ -99,7 +95,7 @@ export class BatchQueue {
     let answers: string[];
     try {
       const values = encodeBatch(calls.map((call) => call.item));
-      answers = (await query(this.statement, values))!.split(';');
+      answers = (await query(`CALL ${this.procedure}($1, $2, $3, $4, NULL)`, values))!.split(';');
     } catch (error) {
       // After these errors the server has undone the whole batch.
       const { code = '' } = error as { code?: string };
@@ -109,11 +105,10 @@ export class BatchQueue {
       await this.send(calls.slice(0, calls.length >> 1), query);
       return this.send(calls.slice(calls.length >> 1), query);
     }
-    calls.forEach((call, index) => {
-      const answer = answers[index]!;
-      if (answer === 'busy') this.retry(call);
-      else call.resolve(answer);
-    });
+    for (const [index, call] of calls.entries()) {
+      if (answers[index] === 'busy') this.retry(call);
+      else call.resolve(answers[index]!);
+    }
   }
 
   /** Waits here, not in the server, where it would hold a connection and the rest of its batch. */

@@ -1,35 +1,34 @@
 import { randomUUID } from 'node:crypto';
 import type { Pool, PoolClient } from 'pg';
-import { driverNotHeard, EndWatch, messagesOf } from './end-watch.js';
+import { messagesOf } from './end-watch.js';
 
-/** Finds the client under a library's transaction, which most libraries hide. */
+type Found = (client: PoolClient, row: string[]) => void;
+
+/** Finds the client under a transaction, which most libraries hide. */
 export class ClientFinder {
   private readonly clients = new WeakSet<PoolClient>();
-  private readonly sought = new Map<string, (client: PoolClient) => void>();
+  private readonly sought = new Map<string, Found>();
   /** The backend's own start-up reads rows, so this stays false only if the driver has changed. */
-  private heardRows = false;
+  heardRows = false;
 
   constructor(pool: Pool) {
     pool.on('acquire', (client) => this.include(client));
   }
 
-  include(client: PoolClient): void {
-    if (this.clients.has(client)) return;
+  include(client: PoolClient | undefined): void {
+    if (!client || this.clients.has(client)) return;
     this.clients.add(client);
     this.heardRows ||= 'native' in client;
     messagesOf(client)?.on('dataRow', ({ fields }: { fields: string[] }) => {
       this.heardRows = true;
-      if (this.sought.size > 0) this.sought.get(fields[0]!)?.(client);
+      if (this.sought.size > 0) this.sought.get(fields[0]!)?.(client, fields);
     });
   }
 
-  /** `select` gets the token back in a first column. The client that receives it is then watched. */
-  async watch<T>(select: (token: string) => Promise<T>): Promise<[T, EndWatch | undefined]> {
+  /** `select` gets the token back in a first column. `found` is called as that row comes in. */
+  async find<T>(select: (token: string) => Promise<T>, found: Found): Promise<T> {
     const token = randomUUID();
-    let watch: EndWatch | undefined;
-    this.sought.set(token, (client) => (watch = new EndWatch(client)));
-    const value = await select(token).finally(() => this.sought.delete(token));
-    if (!this.heardRows) throw driverNotHeard();
-    return [value, watch];
+    this.sought.set(token, found);
+    return select(token).finally(() => this.sought.delete(token));
   }
 }

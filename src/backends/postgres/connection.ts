@@ -4,6 +4,7 @@ import { within } from '../../core/clock.js';
 
 /** Resolves to the first column of the last statement's first row, as text. */
 export type Query = (text: string, values?: unknown[]) => Promise<string | undefined>;
+type Row = Record<string, string | null>;
 
 /** Bypasses the parsers that the app has set. */
 const AS_TEXT = { getTypeParser: () => String } as CustomTypesConfig;
@@ -27,40 +28,31 @@ export function surviveBrokenConnections(pool: Pool): void {
   if (!pool.listeners('acquire').includes(absorbErrors)) pool.on('acquire', absorbErrors);
 }
 
-export async function connect(pool: Pool, timeoutMs: number): Promise<PoolClient> {
+export function connect(pool: Pool, timeoutMs: number): Promise<PoolClient> {
   const connecting = pool.connect();
-  try {
-    return await within(timeoutMs, 'PostgreSQL', connecting);
-  } catch (error) {
+  return within(timeoutMs, 'PostgreSQL', connecting).catch((error: unknown) => {
     connecting.then((late) => late.release(), ignore);
     throw error;
-  }
+  });
 }
 
-export async function firstValue(
-  client: PoolClient,
-  text: string,
-  values?: unknown[],
-): Promise<string | undefined> {
-  const results = await client.query({ text, rowMode: 'array', types: AS_TEXT }, values);
-  // Text of several statements gives an array.
-  return ([results].flat().at(-1)!.rows[0]?.[0] as string | null) ?? undefined;
+export async function rowsOf(client: PoolClient, text: string, values?: unknown[]): Promise<Row[]> {
+  // Text of several statements gives an array of results.
+  return [await client.query<Row>({ text, types: AS_TEXT }, values)].flat().at(-1)!.rows;
 }
 
 /** Closes the connection if `use` fails or hangs, so that a dead one never keeps its place in the pool. */
-export async function withConnection<T>(
+export async function withConnection(
   pool: Pool,
   timeoutMs: number,
-  use: (query: Query) => Promise<T>,
-): Promise<T> {
+  use: (query: Query) => Promise<void>,
+): Promise<void> {
   const client = await connect(pool, timeoutMs);
-  let failed = true;
-  try {
-    const query: Query = (text, values) => firstValue(client, text, values);
-    const value = await within(timeoutMs, 'PostgreSQL', use(query));
-    failed = false;
-    return value;
-  } finally {
-    client.release(failed);
-  }
+  const query: Query = async (text, values) =>
+    Object.values((await rowsOf(client, text, values))[0] ?? {})[0] ?? undefined;
+  await within(timeoutMs, 'PostgreSQL', use(query)).catch((error: unknown) => {
+    client.release(true);
+    throw error;
+  });
+  client.release();
 }

@@ -1,21 +1,13 @@
 import type { Pool, PoolClient } from 'pg';
 import { isPool } from './connection.js';
-
-type Body<Tx> = (tx: Tx) => Promise<void>;
+import { overriding, type Body } from './transaction-adapter.js';
 
 export interface DrizzleDatabase<Tx> {
   transaction(body: Body<Tx>): Promise<unknown>;
 }
 
-function withField<T extends object>(base: T, name: string, value: unknown): T {
-  return Object.create(base, { [name]: { value } }) as T;
-}
-
-function poolNotFound(): Error {
-  return new TypeError(
-    "drizzleAdapter() needs a database that takes its connections from a Pool of 'pg': drizzle(pool), from 'drizzle-orm/node-postgres' 0.45.",
-  );
-}
+const POOL_NOT_FOUND =
+  "drizzleAdapter() needs a database that takes its connections from a Pool of 'pg': drizzle(pool), from 'drizzle-orm/node-postgres' 0.45.";
 
 /**
  * Drizzle never releases a connection whose BEGIN failed, so one failover could use up the pool for
@@ -26,23 +18,22 @@ export function withoutLeak<Tx>(given: DrizzleDatabase<Tx>): DrizzleDatabase<Tx>
   const { $primary: db = given } = given as { $primary?: DrizzleDatabase<Tx> };
   const { session } = db as { session?: { client: Pool } };
   // On one Client, transactions would share a connection, and one's rollback would end them all.
-  if (!session || !isPool(session.client)) throw poolNotFound();
+  if (!session || !isPool(session.client)) throw new TypeError(POOL_NOT_FOUND);
 
   return async (body) => {
     let release: PoolClient['release'] | undefined;
-    const pool = withField(session.client, 'connect', async () => {
+    const connect = async (): Promise<PoolClient> => {
       const client = await session.client.connect();
       release = client.release.bind(client);
       return client;
-    });
+    };
+    const noting = overriding(session, { client: overriding(session.client, { connect }) });
     try {
-      return await withField(db, 'session', withField(session, 'client', pool)).transaction(
-        (tx) => {
-          if (!release) throw poolNotFound();
-          release = undefined;
-          return body(tx);
-        },
-      );
+      return await overriding(db, { session: noting }).transaction((tx) => {
+        if (!release) throw new TypeError(POOL_NOT_FOUND);
+        release = undefined;
+        return body(tx);
+      });
     } finally {
       try {
         release?.(true);

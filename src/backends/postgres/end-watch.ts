@@ -6,12 +6,6 @@ export function messagesOf(client: PoolClient): EventEmitter | undefined {
   return (client as Partial<Client>).connection;
 }
 
-export function driverNotHeard(): Error {
-  return new Error(
-    "PostgresBackend cannot follow the server's answers through client.connection, so it would not notice work that ends its own transaction. Use version 8 of 'pg'.",
-  );
-}
-
 /**
  * Notices from the server's answers that the work has ended its transaction. It then closes the
  * connection before `pg` sends the next query, whichever library has queued that.
@@ -19,28 +13,19 @@ export function driverNotHeard(): Error {
 export class EndWatch {
   ended = false;
   mayHaveCommitted = false;
-  private heard = false;
-  private sameTransactionCheck = '';
-  private rollingBack = false;
+  /** Whether the driver has reported an answer inside the transaction. */
+  heard = false;
+  /** Set once the work has failed, from when the next ROLLBACK is the library's own. */
+  rollingBack = false;
   /** The command tags of the answer so far, one for each statement that succeeded. */
   private tags: string[] = [];
 
-  constructor(private readonly client: PoolClient) {
+  constructor(
+    private readonly client: PoolClient,
+    private readonly failUnlessSameTransaction: string,
+  ) {
     messagesOf(client)?.on('commandComplete', this.onCommand);
     messagesOf(client)?.prependListener('readyForQuery', this.onReady);
-  }
-
-  /** Call before the work, with a statement that fails in any transaction but the watched one. */
-  start(sameTransactionCheck: string): void {
-    this.sameTransactionCheck = sameTransactionCheck;
-    if (this.heard) return;
-    this.stop();
-    throw driverNotHeard();
-  }
-
-  /** The work has failed, so the next ROLLBACK is the library's own. */
-  expectRollback(): void {
-    this.rollingBack = true;
   }
 
   stop(): void {
@@ -70,7 +55,7 @@ export class EndWatch {
       void this.client.end();
     } else if (rollback >= 0) {
       // ROLLBACK AND CHAIN answers like ROLLBACK TO SAVEPOINT. The check aborts what it has begun.
-      this.client.query(this.sameTransactionCheck).catch(() => undefined);
+      this.client.query(this.failUnlessSameTransaction).catch(() => undefined);
     }
   };
 

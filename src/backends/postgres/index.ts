@@ -1,12 +1,6 @@
 import type { PoolClient } from 'pg';
 
-export {
-  clsAdapter,
-  drizzleAdapter,
-  kyselyAdapter,
-  prismaAdapter,
-  typeOrmAdapter,
-} from './adapters.js';
+export * from './adapters.js';
 export { PostgresBackend, type PostgresBackendOptions } from './postgres-backend.js';
 export { migrationSql } from './schema.js';
 export type { TransactionAdapter } from './transaction-adapter.js';

@@ -1,47 +1,25 @@
-import type { StoredRecord } from '../../core/backend.js';
+import type { Claim, StoredRecord } from '../../core/backend.js';
+
+type ByOwner = 'renew' | 'append' | 'finish' | 'finish_anew' | 'release';
+type ByAnyone = 'claim' | 'try_claim' | 'read' | 'take' | 'resolve' | 'replace';
 
 /** One call to the server's routines. Each action reads only the fields that it needs. */
-export interface Item {
-  readonly action:
-    | 'claim'
-    | 'try_claim'
-    | 'read'
-    | 'renew'
-    | 'append'
-    | 'finish'
-    | 'finish_anew'
-    | 'release'
-    | 'take'
-    | 'resolve'
-    | 'replace'
-    | 'list'
-    | 'sweep'
-    | 'outcome';
-  readonly id: string;
-  readonly owner?: string;
-  readonly newOwner?: string | undefined;
-  readonly fingerprint?: string;
+export interface Item extends Partial<Omit<Claim, 'label'>> {
+  readonly action: ByOwner | ByAnyone | 'list' | 'sweep' | 'outcome';
+  readonly newOwner?: string;
   /** The time of expiry at which a list or a sweep goes on. */
   readonly afterMs?: string | undefined;
-  readonly version?: number;
-  readonly leaseMs?: number;
-  readonly ttlMs?: number | undefined;
-  readonly keepMs?: number;
-  readonly bytes?: Buffer | undefined;
   readonly limit?: number;
+  /** A label or a result. */
+  readonly bytes?: Buffer;
 }
-
-const BASE64URL = /^[\w-]*$/;
 
 /** The server's type has one field for these three, of which no action needs two. */
-function detailOf(item: Item): string {
-  return item.fingerprint ?? item.newOwner ?? item.afterMs ?? '';
-}
+const detailOf = (item: Item): string => item.fingerprint ?? item.newOwner ?? item.afterMs ?? '';
 
 /** Text goes unescaped into an array literal, so any other character could reach the next item. */
-export function isWellFormed(item: Item): boolean {
-  const { id, owner = '' } = item;
-  return BASE64URL.test(id) && BASE64URL.test(owner) && BASE64URL.test(detailOf(item));
+export function isBase64Url(item: Item): boolean {
+  return /^[\w-]*$/.test([item.id, item.owner, detailOf(item)].join(''));
 }
 
 /** The server answers a batch's claims, then its finishes, then the rest. */
@@ -50,27 +28,20 @@ export function groupOf({ action }: Item): 0 | 1 | 2 {
   return action === 'finish' ? 1 : 2;
 }
 
-function field(value: number | undefined): number | '' {
-  return value === undefined ? '' : Math.ceil(value);
-}
-
 /** The arguments of the batch procedure. Labels and results travel as one binary value. */
 export function encodeBatch(items: readonly Item[]): unknown[] {
   const groups: [string[], string[], string[]] = [[], [], []];
-  const chunks: Buffer[] = [];
   let start = 0;
   for (const item of items) {
-    const { action, id, owner = '', bytes } = item;
-    const times = `${field(item.leaseMs)},${field(item.ttlMs)},${field(item.keepMs)}`;
-    const size = field(bytes?.length ?? item.limit);
-    groups[groupOf(item)].push(
-      `"(${action},${id},${owner},${detailOf(item)},${field(item.version)},${times},${start},${size})"`,
-    );
-    if (!bytes) continue;
-    chunks.push(bytes);
-    start += bytes.length;
+    const { action, id, owner, version, bytes } = item;
+    const times = [item.leaseMs, item.ttlMs, item.keepMs].map((ms) => ms && Math.ceil(ms));
+    const size = bytes?.length ?? item.limit;
+    const fields = [action, id, owner, detailOf(item), version, ...times, start, size];
+    groups[groupOf(item)].push(`"(${fields.join(',')})"`);
+    start += bytes?.length ?? 0;
   }
-  return [...groups.map((group) => `{${group.join(',')}}`), Buffer.concat(chunks, start)];
+  const bytes = Buffer.concat(items.flatMap((item) => item.bytes ?? []));
+  return [...groups.map((group) => `{${group.join(',')}}`), bytes];
 }
 
 export function decodeRecord(answer: string): StoredRecord {

@@ -12,48 +12,34 @@ const MAX_NAME_BYTES = 63;
 const MAX_SUFFIX_BYTES = 13;
 
 /** A dollar sign could end the quoting of a function's body. */
-function nameOfUpTo(bytes: number): OptionCheck {
-  return {
-    expected: `a name of 1 to ${bytes} bytes without $ or control characters`,
-    accepts: (value) =>
-      typeof value === 'string' &&
-      /^[^$\p{Cc}]+$/u.test(value) &&
-      Buffer.byteLength(value) <= bytes,
-  };
-}
+const NAME = /^[^$\p{Cc}]+$/u;
+
+const nameOfUpTo = (bytes: number): OptionCheck => ({
+  expected: `a name of 1 to ${bytes} bytes without $ or control characters`,
+  accepts: (name) =>
+    typeof name === 'string' && NAME.test(name) && Buffer.byteLength(name) <= bytes,
+});
 
 export const LOCATION_CHECKS = {
   schema: nameOfUpTo(MAX_NAME_BYTES),
   table: nameOfUpTo(MAX_NAME_BYTES - MAX_SUFFIX_BYTES),
 };
 
-export function identifier(name: string): string {
-  return `"${name.replaceAll('"', '""')}"`;
-}
-
-export function literal(text: string): string {
-  return `E'${text.replaceAll(/['\\]/g, '$&$&')}'`;
-}
+export const identifier = (name: string): string => `"${name.replaceAll('"', '""')}"`;
+export const literal = (text: string): string => `E'${text.replaceAll(/['\\]/g, '$&$&')}'`;
 
 /** The names of one backend's database objects. They are qualified, so no search_path moves them. */
 export class Names {
-  readonly schema: string;
-  readonly table: string;
+  readonly records: string;
 
-  constructor({ schema = 'public', table = 'idempotency_keys' }: Location) {
-    this.schema = schema;
-    this.table = table;
-  }
-
-  get records(): string {
-    return `${identifier(this.schema)}.${identifier(this.table)}`;
-  }
-
-  local(suffix: string): string {
-    return identifier(`${this.table}_${suffix}`);
+  constructor(
+    readonly schema = 'public',
+    readonly table = 'idempotency_keys',
+  ) {
+    this.records = `${identifier(schema)}.${identifier(table)}`;
   }
 
   of(suffix: string): string {
-    return `${identifier(this.schema)}.${this.local(suffix)}`;
+    return `${identifier(this.schema)}.${identifier(`${this.table}_${suffix}`)}`;
   }
 }

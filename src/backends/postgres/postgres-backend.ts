@@ -12,14 +12,15 @@ import type {
 } from '../../core/backend.js';
 import { clock, type Timer } from '../../core/clock.js';
 import { messageOf } from '../../core/events.js';
-import { A_BOOLEAN, checkOptions, timerMs, type OptionCheck } from '../../core/option-checks.js';
+import { A_BOOLEAN, ANYTHING, checkOptions, timerMs } from '../../core/option-checks.js';
+import type { OptionCheck } from '../../core/option-checks.js';
 import { parseCursor } from '../cursor.js';
 import { BatchQueue } from './batch-queue.js';
 import { isPool, surviveBrokenConnections } from './connection.js';
 import { decodeRecord, type Item } from './items.js';
 import { LOCATION_CHECKS, Names, type Location } from './names.js';
 import { prepareSchema } from './schema.js';
-import type { TransactionAdapter } from './transaction-adapter.js';
+import { hasMethod, type TransactionAdapter } from './transaction-adapter.js';
 import { PostgresTransactions } from './transactions.js';
 
 export interface PostgresBackendOptions extends Location {
@@ -36,11 +37,7 @@ export interface PostgresBackendOptions extends Location {
 }
 
 const CHECKS: Record<keyof PostgresBackendOptions, OptionCheck> = {
-  pool: {
-    expected: "a Pool of the package 'pg', not a Client or a connection string",
-    accepts: isPool,
-    secret: true,
-  },
+  pool: ANYTHING,
   ...LOCATION_CHECKS,
   migrate: A_BOOLEAN,
   cleanupIntervalMs: timerMs(1),
@@ -48,9 +45,9 @@ const CHECKS: Record<keyof PostgresBackendOptions, OptionCheck> = {
     expected: 'a transaction adapter, such as typeOrmAdapter(dataSource)',
     // A TypeORM DataSource has functions of the same two names.
     accepts: (value) =>
-      typeof (value as TransactionAdapter | null)?.transaction === 'function' &&
-      typeof (value as TransactionAdapter).query === 'function' &&
-      !('createQueryRunner' in (value as object)),
+      hasMethod(value, 'transaction') &&
+      hasMethod(value, 'query') &&
+      !hasMethod(value, 'createQueryRunner'),
     secret: true,
   },
   transactionStallMs: timerMs(1),
@@ -71,25 +68,18 @@ export class PostgresBackend implements IdempotencyBackend {
   private cleaning: Promise<void> | undefined;
 
   constructor(private readonly options: PostgresBackendOptions) {
-    // The usual check would print the password of a URL, and name a field of a pool.
-    if (typeof options === 'string' || isPool(options)) {
+    // Checked first, because checkOptions would print the password of a URL, or name a pool's field.
+    if (!isPool(options?.pool)) {
       throw new TypeError(
-        'PostgresBackend takes a pool as an option: new PostgresBackend({ pool }).',
+        "PostgresBackend needs a pool: new PostgresBackend({ pool }). The pool must be a Pool of the package 'pg', not a Client or a connection string.",
       );
     }
     checkOptions('PostgresBackend', options, CHECKS);
-    const { pool, adapter, transactionStallMs = 30_000 } = options;
-    if (!pool) throw new TypeError('PostgresBackend needs a pool: { pool: new Pool() }.');
+    const { pool, schema, table } = options;
     surviveBrokenConnections(pool);
-    this.names = new Names(options);
-    this.queue = new BatchQueue(pool, this.names);
-    this.transactions = new PostgresTransactions(
-      pool,
-      this.names,
-      this.queue,
-      adapter,
-      transactionStallMs,
-    );
+    this.names = new Names(schema, table);
+    this.queue = new BatchQueue(pool, this.names.of('batch'));
+    this.transactions = new PostgresTransactions(options, this.names, this.queue);
   }
 
   async start({ storeTimeoutMs, warn }: BackendContext): Promise<void> {
@@ -139,14 +129,11 @@ export class PostgresBackend implements IdempotencyBackend {
   }
 
   resolve(id: string, revision: Revision, replacement?: Replacement): Promise<boolean> {
-    return this.write({
-      action: revision.finished ? 'replace' : 'resolve',
-      id,
-      owner: revision.owner,
-      newOwner: replacement?.owner,
-      ttlMs: replacement?.ttlMs,
-      bytes: replacement?.result,
-    });
+    const { owner, finished } = revision;
+    const item: Item = { action: finished ? 'replace' : 'resolve', id, owner };
+    if (!replacement) return this.write(item);
+    const { owner: newOwner, ttlMs, result: bytes } = replacement;
+    return this.write({ ...item, newOwner, ttlMs, bytes });
   }
 
   async listLapsed(wanted: number, cursor = '0.0'): Promise<LapsedPage> {

@@ -1,15 +1,9 @@
 import { clock, type Timer } from '../../core/clock.js';
 
-interface Waiter {
-  readonly admit: () => void;
-  readonly refuse: (error: Error) => void;
-}
-
 /** Limits how many transactions are open at once. The others wait in order, without a connection. */
 export class Slots {
-  private readonly waiters = new Set<Waiter>();
+  private readonly waiters: { admit(): void; refuse(error: Error): void; stallMs: number }[] = [];
   private stall: Timer | undefined;
-  private stallMs = 0;
 
   constructor(private free: number) {}
 
@@ -19,35 +13,27 @@ export class Slots {
       this.free--;
       return;
     }
-    const turn = new Promise<void>((admit, refuse) => this.waiters.add({ admit, refuse }));
-    if (this.waiters.size === 1) {
-      this.stallMs = stallMs;
-      this.watchForStall();
-    }
-    return turn;
+    return new Promise((admit, refuse) => {
+      if (this.waiters.push({ admit, refuse, stallMs }) === 1) this.watchForStall();
+    });
   }
 
   giveBack(): void {
-    const [next] = this.waiters;
-    if (!next) {
-      this.free++;
-      return;
-    }
-    this.waiters.delete(next);
-    next.admit();
+    const next = this.waiters.shift();
+    if (next) next.admit();
+    else this.free++;
     this.watchForStall();
   }
 
   private watchForStall(): void {
     this.stall?.cancel();
-    if (this.waiters.size > 0) this.stall = clock.after(this.stallMs, () => this.refuseAll());
-  }
-
-  private refuseAll(): void {
-    const error = new Error(
-      `No transaction has ended in ${this.stallMs} ms, and the pool has no connection for another. Raise the pool's max. If transactional work calls run() with a transaction of its own, pass attempt.tx down instead.`,
-    );
-    for (const waiter of this.waiters) waiter.refuse(error);
-    this.waiters.clear();
+    if (this.waiters.length === 0) return;
+    const { stallMs } = this.waiters[0]!;
+    this.stall = clock.after(stallMs, () => {
+      const error = new Error(
+        `No transaction has ended in ${stallMs} ms, and the pool has no connection for another. Raise the pool's max. If transactional work calls run() with a transaction of its own, pass attempt.tx down instead.`,
+      );
+      for (const waiter of this.waiters.splice(0)) waiter.refuse(error);
+    });
   }
 }

@@ -1,29 +1,49 @@
-import { literal, type Names } from '../names.js';
-import {
-  bytesOf,
-  CLOCK,
-  COLUMNS,
-  COMMIT_DURABLY,
-  describe,
-  finishing,
-  insertUnlessPresent,
-  leaseEnd,
-  recordFor,
-} from './fragments.js';
+import { literal, type Names } from './names.js';
 
 /** Goes up with every change here. Callers of earlier revisions must still be served. */
 export const REVISION = 2;
 
+const CLOCK = `floor(date_part('epoch', clock_timestamp()) * 1000)`;
+const COLUMNS = `claimed_at, ttl_ms, expires_at, lease_ends_at, version, id, fingerprint, owner, label`;
+
+/** A commit that a crash can undo would let the work run again. */
+const COMMIT_DURABLY = `IF current_setting('synchronous_commit') = 'off' THEN
+    PERFORM set_config('synchronous_commit', 'on', true);
+  END IF;`;
+
 /** Plans are kept for the session, so one made while the table was small must suit a large one. */
 const INDEXED_PLANS = `SET plan_cache_mode = force_generic_plan SET jit = off
-SET enable_seqscan = off SET enable_bitmapscan = off
-SET enable_hashjoin = off SET enable_mergejoin = off`;
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off`;
 
-function step(names: Names): string {
+/** What else changes when the record `r` gets its result. `restartTtl` is an SQL condition. */
+const finishing = (restartTtl = 'false'): string => `label = NULL, expires_at = r.ttl_ms +
+      CASE WHEN ${restartTtl} OR now_ms >= r.claimed_at + r.ttl_ms THEN now_ms ELSE r.claimed_at END`;
+
+const bytesOf = (item: string): string =>
+  `substring(bytes FROM ${item}.start + 1 FOR ${item}.size)`;
+
+const recordFor = (item: string): string => `now_ms, ${item}.ttl_ms, now_ms + ${item}.keep_ms,
+      now_ms + ${item}.lease_ms, ${item}.version, ${item}.id, ${item}.detail, ${item}.owner, ${bytesOf(item)}`;
+
+const describe = (row: string, leaseHeld: string): string => `concat_ws(',',
+        CASE WHEN ${row}.result IS NOT NULL THEN 'finished' WHEN ${leaseHeld} THEN 'held' ELSE 'lapsed' END,
+        ${row}.version, ${row}.fingerprint, ${row}.owner, greatest(now_ms - ${row}.claimed_at, 0),
+        encode(coalesce(${row}.result, ${row}.label), 'base64'))`;
+
+/** Routines keep their plans behind PgBouncer, where prepared statements are lost. */
+export function createRoutines(names: Names): string {
   const { records } = names;
+  const [itemType, renewals] = [names.of('item'), names.of('renewals')];
+  const [step, guard, save] = [names.of('step'), names.of('guard'), names.of('save')];
+  const leaseEnd = `coalesce((SELECT l.lease_ends_at FROM ${renewals} l WHERE l.id = r.id), r.lease_ends_at)`;
+  // Looks first, because ON CONFLICT would wait for an owner who is about to commit.
+  const insertUnlessPresent = `IF NOT EXISTS (SELECT FROM ${records} WHERE id = item.id) THEN
+      INSERT INTO ${records} (${COLUMNS}) VALUES (${recordFor('item')}) ON CONFLICT DO NOTHING;
+    END IF;`;
+
   return `
 -- One call on one record. It locks the row only to write, and answers 'busy' rather than wait.
-CREATE OR REPLACE FUNCTION ${names.of('step')}(item ${names.of('item')}, bytes bytea) RETURNS text
+CREATE OR REPLACE FUNCTION ${step}(item ${itemType}, bytes bytea) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
   new_owner text := item.detail;
@@ -33,7 +53,7 @@ DECLARE
   locked boolean := false;
 BEGIN
   LOOP
-    SELECT r.*, ${leaseEnd(names)} AS held_until
+    SELECT r.*, ${leaseEnd} AS held_until
     INTO seen FROM ${records} r WHERE r.id = item.id;
     now_ms := ${CLOCK};
     live := FOUND AND (now_ms < seen.expires_at OR (seen.result IS NULL AND now_ms < seen.held_until));
@@ -41,21 +61,14 @@ BEGIN
     IF item.action IN ('claim', 'read') AND live THEN
       IF item.action = 'claim' AND seen.owner = item.owner THEN RETURN 'yes'; END IF;
       RETURN ${describe('seen', 'now_ms < seen.held_until')};
-    ELSIF item.action = 'claim' THEN
-      NULL;
-    ELSIF NOT live THEN
-      RETURN 'no';
-    ELSIF seen.owner = new_owner THEN
+    ELSIF item.action <> 'claim' THEN
+      IF NOT live THEN RETURN 'no'; END IF;
       -- The repeat of a hand-over that has happened.
-      RETURN 'yes';
-    ELSIF seen.owner <> item.owner THEN
-      RETURN 'no';
-    ELSIF item.action IN ('finish', 'finish_anew') AND seen.result IS NOT NULL THEN
-      RETURN 'yes';
-    ELSIF (seen.result IS NOT NULL) <> (item.action = 'replace') THEN
-      RETURN 'no';
-    ELSIF item.action IN ('take', 'resolve') AND now_ms < seen.held_until THEN
-      RETURN 'no';
+      IF seen.owner = new_owner THEN RETURN 'yes'; END IF;
+      IF seen.owner <> item.owner THEN RETURN 'no'; END IF;
+      IF item.action IN ('finish', 'finish_anew') AND seen.result IS NOT NULL THEN RETURN 'yes'; END IF;
+      IF (seen.result IS NOT NULL) <> (item.action = 'replace') THEN RETURN 'no'; END IF;
+      IF item.action IN ('take', 'resolve') AND now_ms < seen.held_until THEN RETURN 'no'; END IF;
     END IF;
 
     EXIT WHEN locked;
@@ -66,14 +79,12 @@ BEGIN
   END LOOP;
 
   IF item.action = 'claim' THEN
-    DELETE FROM ${names.of('renewals')} WHERE id = item.id;
-    UPDATE ${records} SET result = NULL, (${COLUMNS}) = (
-      ${recordFor('item')})
-    WHERE id = item.id;
+    DELETE FROM ${renewals} WHERE id = item.id;
+    UPDATE ${records} SET result = NULL, (${COLUMNS}) = (${recordFor('item')}) WHERE id = item.id;
   ELSIF item.action IN ('renew', 'take', 'append') THEN
     UPDATE ${records} SET owner = new_owner, label = label || coalesce(${bytesOf('item')}, '')
     WHERE id = item.id AND item.action <> 'renew';
-    INSERT INTO ${names.of('renewals')} VALUES (item.id, now_ms + item.lease_ms)
+    INSERT INTO ${renewals} VALUES (item.id, now_ms + item.lease_ms)
     ON CONFLICT (id) DO UPDATE SET lease_ends_at = excluded.lease_ends_at;
   ELSIF item.size IS NULL THEN
     DELETE FROM ${records} WHERE id = item.id;
@@ -90,51 +101,38 @@ BEGIN
   END IF;
   RETURN 'yes';
 END $$;
-`;
-}
 
-function tryClaim(names: Names): string {
-  return `
 -- A claim that answers 'busy' rather than wait for another session's uncommitted claim. It costs a
 -- subtransaction, so it is sent only after a batch has met a lock.
-CREATE OR REPLACE FUNCTION ${names.of('try_claim')}(item ${names.of('item')}, bytes bytea) RETURNS text
+CREATE OR REPLACE FUNCTION ${names.of('try_claim')}(item ${itemType}, bytes bytea) RETURNS text
 LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
 DECLARE
   now_ms bigint := ${CLOCK};
 BEGIN
-  ${insertUnlessPresent(names)}
+  ${insertUnlessPresent}
   item.action := 'claim';
-  RETURN ${names.of('step')}(item, bytes);
+  RETURN ${step}(item, bytes);
 EXCEPTION WHEN lock_not_available THEN
   RETURN 'busy';
 END $$;
-`;
-}
 
-function list(names: Names): string {
-  return `
 -- Up to item.size lapsed records after the cursor (after_ms, item.id), each behind its own cursor.
-CREATE OR REPLACE FUNCTION ${names.of('list')}(item ${names.of('item')}) RETURNS text LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION ${names.of('list')}(item ${itemType}) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
   now_ms bigint := ${CLOCK};
   after_ms bigint := greatest(item.detail::bigint, now_ms);
 BEGIN
   RETURN array_to_string(ARRAY(
     SELECT r.expires_at || '.' || r.id || ' ' || ${describe('r', 'false')}
-    FROM ${names.records} r
+    FROM ${records} r
     WHERE r.result IS NULL AND (r.expires_at, r.id) > (after_ms, item.id) AND r.expires_at > now_ms
-      AND ${leaseEnd(names)} <= now_ms
+      AND ${leaseEnd} <= now_ms
     ORDER BY r.expires_at, r.id LIMIT item.size), '|');
 END $$;
-`;
-}
 
-function sweep(names: Names): string {
-  const { records } = names;
-  return `
 -- Deletes up to item.size expired records. Answers how many, and the time reached, with which the
 -- next call skips the index entries that this one has left behind.
-CREATE OR REPLACE FUNCTION ${names.of('sweep')}(item ${names.of('item')}) RETURNS text LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION ${names.of('sweep')}(item ${itemType}) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
   now_ms bigint := ${CLOCK};
   ids text[];
@@ -143,10 +141,10 @@ DECLARE
 BEGIN
   ids := ARRAY(
     SELECT r.id FROM ${records} r
-    WHERE r.result IS NULL AND r.expires_at <= now_ms AND ${leaseEnd(names)} <= now_ms
+    WHERE r.result IS NULL AND r.expires_at <= now_ms AND ${leaseEnd} <= now_ms
     ORDER BY r.expires_at LIMIT item.size FOR UPDATE SKIP LOCKED);
   -- Checked again, to see a renewal that came before the lock.
-  DELETE FROM ${records} r WHERE r.id = ANY (ids) AND ${leaseEnd(names)} <= now_ms;
+  DELETE FROM ${records} r WHERE r.id = ANY (ids) AND ${leaseEnd} <= now_ms;
   GET DIAGNOSTICS deleted = ROW_COUNT;
 
   WITH gone AS (
@@ -158,21 +156,15 @@ BEGIN
   SELECT deleted + count(*), coalesce(max(expires_at), reached_ms) INTO deleted, reached_ms FROM gone;
   RETURN deleted || ',' || reached_ms;
 END $$;
-`;
-}
 
-function batch(names: Names): string {
-  const { records } = names;
-  const items = `${names.of('item')}[]`;
-  return `
 -- Answers each item, in order. Claims and finishes first try one statement for all. Of several items
 -- only that insert can wait for another session, and it goes in order of id, so none deadlock.
 -- OFFSET 0 keeps each lookup on the primary key.
-CREATE OR REPLACE FUNCTION ${names.of('apply')}(claims ${items}, finishes ${items}, others ${items}, bytes bytea)
+CREATE OR REPLACE FUNCTION ${names.of('apply')}(claims ${itemType}[], finishes ${itemType}[], others ${itemType}[], bytes bytea)
 RETURNS text LANGUAGE plpgsql SET lock_timeout = '250ms' ${INDEXED_PLANS} AS $$
 DECLARE
   now_ms bigint := ${CLOCK};
-  item ${names.of('item')};
+  item ${itemType};
   claimed integer := 0;
   finished integer := 0;
   answers text[] := '{}';
@@ -187,9 +179,9 @@ BEGIN
       UPDATE ${records} r SET result = bytes, ${finishing()}
       WHERE r.id = item.id AND r.owner = item.owner AND r.label IS NOT NULL AND now_ms < r.expires_at;
     ELSE
-      ${insertUnlessPresent(names)}
+      ${insertUnlessPresent}
     END IF;
-    RETURN CASE WHEN FOUND THEN 'yes' ELSE ${names.of('step')}(item, bytes) END;
+    RETURN CASE WHEN FOUND THEN 'yes' ELSE ${step}(item, bytes) END;
   END IF;
 
   IF cardinality(claims) > 0 THEN
@@ -211,22 +203,16 @@ BEGIN
 
   -- Where some were left over, all go one by one: those that are done count as repeats.
   FOREACH item IN ARRAY claims || finishes || others LOOP
-    IF (item.action = 'claim' AND claimed = cardinality(claims))
-      OR (item.action = 'finish' AND finished = cardinality(finishes)) THEN
-      answer := 'yes';
-    ELSIF room < 0 THEN
-      answer := 'busy';
-    ELSIF item.action = 'try_claim' THEN
-      answer := ${names.of('try_claim')}(item, bytes);
-    ELSIF item.action = 'list' THEN
-      answer := ${names.of('list')}(item);
-    ELSIF item.action = 'sweep' THEN
-      answer := ${names.of('sweep')}(item);
-    ELSIF item.action = 'outcome' THEN
-      answer := txid_status(item.id::bigint);
-    ELSE
-      answer := ${names.of('step')}(item, bytes);
-    END IF;
+    answer := CASE
+      WHEN item.action = 'claim' AND claimed = cardinality(claims) THEN 'yes'
+      WHEN item.action = 'finish' AND finished = cardinality(finishes) THEN 'yes'
+      WHEN room < 0 THEN 'busy'
+      WHEN item.action = 'try_claim' THEN ${names.of('try_claim')}(item, bytes)
+      WHEN item.action = 'list' THEN ${names.of('list')}(item)
+      WHEN item.action = 'sweep' THEN ${names.of('sweep')}(item)
+      WHEN item.action = 'outcome' THEN txid_status(item.id::bigint)
+      ELSE ${step}(item, bytes)
+    END;
     room := room - octet_length(answer);
     answers := array_append(answers, answer);
   END LOOP;
@@ -235,7 +221,7 @@ END $$;
 
 -- A procedure, because only that can change the isolation level without another round trip.
 CREATE OR REPLACE PROCEDURE ${names.of('batch')}(
-  claims ${items}, finishes ${items}, others ${items}, bytes bytea, INOUT answers text)
+  claims ${itemType}[], finishes ${itemType}[], others ${itemType}[], bytes bytea, INOUT answers text)
 LANGUAGE plpgsql AS $$
 BEGIN
   IF current_setting('transaction_isolation') <> 'read committed' THEN
@@ -245,13 +231,9 @@ BEGIN
   ${COMMIT_DURABLY}
   answers := ${names.of('apply')}(claims, finishes, others, bytes);
 END $$;
-`;
-}
 
-function transactionRoutines(names: Names): string {
-  return `
 -- The query of a cursor WITH HOLD, which PostgreSQL runs at COMMIT unless the save has closed it.
-CREATE OR REPLACE FUNCTION ${names.of('guard')}() RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION ${guard}() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
   RAISE invalid_transaction_termination USING MESSAGE =
     'attempt.tx is committed by IdempotencyModule, together with the reply. Use a savepoint to nest.';
@@ -260,12 +242,12 @@ END $$;
 -- Makes a COMMIT fail until the save. Answers the transaction's id.
 CREATE OR REPLACE FUNCTION ${names.of('open')}() RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
-  EXECUTE ${literal(`DECLARE idempotency_guard CURSOR WITH HOLD FOR SELECT ${names.of('guard')}()`)};
+  EXECUTE ${literal(`DECLARE idempotency_guard CURSOR WITH HOLD FOR SELECT ${guard}()`)};
   RETURN txid_current();
 END $$;
 
 -- Finishes a record inside its owner's transaction. Answers that transaction's id, or NULL.
-CREATE OR REPLACE FUNCTION ${names.of('save')}(
+CREATE OR REPLACE FUNCTION ${save}(
   record_id text, token text, bytes bytea, commit_within_ms text, restart_ttl boolean)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -276,7 +258,7 @@ BEGIN
   BEGIN
     -- An upsert finds the row without a predicate lock. Those that an UPDATE takes cover whole
     -- index pages, and make SERIALIZABLE transactions on unrelated keys fail each other.
-    INSERT INTO ${names.records} AS r (${COLUMNS})
+    INSERT INTO ${records} AS r (${COLUMNS})
     VALUES (0, 0, 0, 0, 0, record_id, '', '', NULL)
     ON CONFLICT (id) DO UPDATE SET result = bytes, ${finishing('restart_ttl')}
     WHERE r.owner = token AND r.result IS NULL
@@ -296,14 +278,8 @@ BEGIN
 END $$;
 
 -- For callers of revision 1.
-CREATE OR REPLACE FUNCTION ${names.of('save')}(record_id text, token text, bytes bytea, commit_within_ms text)
-RETURNS text LANGUAGE sql AS $$ SELECT ${names.of('save')}($1, $2, $3, $4, false) $$;
-`;
-}
+CREATE OR REPLACE FUNCTION ${save}(record_id text, token text, bytes bytea, commit_within_ms text)
+RETURNS text LANGUAGE sql AS $$ SELECT ${save}($1, $2, $3, $4, false) $$;
 
-/** Routines keep their plans behind PgBouncer, where prepared statements are lost. */
-export function createRoutines(names: Names): string {
-  const routines = [step, tryClaim, list, sweep, batch, transactionRoutines];
-  return `${routines.map((create) => create(names)).join('')}
 CREATE OR REPLACE FUNCTION ${names.of('revision')}() RETURNS integer LANGUAGE sql AS 'SELECT ${REVISION}';`;
 }

@@ -1,0 +1,60 @@
+import type { Pool, PoolClient } from 'pg';
+import { within } from '../../core/clock.js';
+import { connect, rowsOf } from './connection.js';
+import { overriding, transactionEnded, type TransactionAdapter } from './transaction-adapter.js';
+
+function refuseRelease(): never {
+  throw new Error('attempt.tx is released by IdempotencyModule. Remove the call to release().');
+}
+
+function refuseQuery(...args: unknown[]): Promise<never> | void {
+  const callback = args.at(-1);
+  if (typeof callback !== 'function') return Promise.reject(transactionEnded());
+  process.nextTick(callback, transactionEnded());
+}
+
+/**
+ * Plain `pg`, for one transaction. `begin` goes with the first query, to save a round trip. Any
+ * later query comes after the work, and its connection counts as dead after `endMs`.
+ */
+export function pgAdapter(
+  pool: Pool,
+  { begin, beginMs, endMs }: { begin: string; beginMs: number; endMs: number },
+  wasEndedByWork: () => boolean,
+): TransactionAdapter {
+  let client: PoolClient;
+  let stage: 'new' | 'working' | 'over' = 'new';
+  const afterWork = <T>(answer: Promise<T>): Promise<T> => {
+    stage = 'over';
+    return within(endMs, 'PostgreSQL', answer);
+  };
+  // Once the work is over the connection goes to others, and a late query would join their transaction.
+  const query = (...args: [string]): unknown =>
+    stage === 'over' || wasEndedByWork() ? refuseQuery(...args) : client.query(...args);
+
+  return {
+    async transaction(body) {
+      client = await connect(pool, beginMs);
+      let reusable = false;
+      try {
+        await body(overriding(client, { query, release: refuseRelease })).catch(async (error) => {
+          if (stage === 'new') throw error;
+          reusable = await afterWork(client.query('ROLLBACK')).then(Boolean, () => false);
+          throw error;
+        });
+        const { command } = await afterWork(client.query('COMMIT'));
+        reusable = true;
+        if (command !== 'COMMIT') throw new Error('PostgreSQL rolled the transaction back.');
+      } finally {
+        client.release(!reusable);
+      }
+    },
+    client: () => client,
+    async query(_tx, sql, parameters) {
+      if (stage !== 'new') return afterWork(rowsOf(client, sql, parameters));
+      const rows = await within(beginMs, 'PostgreSQL', rowsOf(client, `${begin}; ${sql}`));
+      stage = 'working';
+      return rows;
+    },
+  };
+}
