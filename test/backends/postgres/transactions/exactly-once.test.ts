@@ -52,6 +52,10 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
     return rows.map((row) => row.id);
   }
 
+  async function listedKeys(shop: Shop) {
+    return (await shop.service.listUnknown()).records.map((record) => record.key);
+  }
+
   /** Retries until answered. There must be one row, which that reply and the next describe. */
   async function expectOneOrder(shop: Shop, orderKey = key) {
     const reply = await eventually(async () => {
@@ -91,10 +95,13 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
       for (const entry of ENTRIES) {
         const shop = await openAt(entry);
         for (const each of stalled.filter((order) => order.entry === entry)) {
+          if (each.point !== 'after the commit') {
+            await eventually(async () => expect(await listedKeys(shop)).toContain(each.key));
+          }
           await expectOneOrder(shop, each.key);
+          expect(await listedKeys(shop)).not.toContain(each.key);
           expect(shop.runsOf(each.key)).toBe(each.point === 'after the commit' ? 0 : 1);
         }
-        expect((await shop.service.listUnknown()).records).toEqual([]);
       }
     });
 
@@ -125,6 +132,56 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
         expect(await rowsOf(key)).toEqual([]);
         expect(await shop.order(key)).toMatchObject({ status: 201 });
         await expectOneOrder(shop);
+      });
+
+      test('leaves no row in four tries if a helper with its own BEGIN gets attempt.tx', async () => {
+        const shop = await open();
+        const work = async ({ insert, execute }: Visit) => {
+          await execute('BEGIN');
+          await insert();
+          await execute('COMMIT').catch(() => execute('ROLLBACK').catch(String));
+          return insert();
+        };
+        for (let tries = 0; tries < 4; tries++) {
+          expect((await shop.order(key, { work })).status).toBeGreaterThanOrEqual(500);
+        }
+        expect(shop.runsOf(key)).toBe(4);
+        expect(await rowsOf(key)).toEqual([]);
+      });
+
+      test.each([
+        ['returns', () => 1],
+        ['declines', () => Promise.reject(new HttpException('Declined.', 402))],
+      ])('is unknown and listed if the work writes after a ROLLBACK and %s', async (_, end) => {
+        const shop = await open();
+        const work = ({ execute }: Visit) =>
+          execute(`ROLLBACK; INSERT INTO orders (key) VALUES ('${key}')`).then(end);
+        for (let tries = 0; tries < 4; tries++) {
+          expect(await shop.order(key, { work })).toMatchObject({ code: 'OUTCOME_UNKNOWN' });
+        }
+        expect(shop.runsOf(key)).toBe(1);
+        expect(await rowsOf(key)).toHaveLength(1);
+        expect(await listedKeys(shop)).toContain(key);
+      });
+
+      test.each([
+        [new Error('Out of stock.'), true],
+        [new HttpException('Declined.', 402), false],
+      ])('keeps its record when %p follows a derived key', async (error, isListed) => {
+        const shop = await open();
+        const work = async ({ attempt, insert }: Visit) => {
+          attempt.deriveKey('charge');
+          await insert();
+          throw error;
+        };
+        await shop.order(key, { work });
+        expect((await listedKeys(shop)).includes(key)).toBe(isListed);
+        const retry = ({ attempt, insert }: Visit) => (attempt.recovering ? insert() : undefined);
+        expect(await shop.order(key, { work: async (visit) => retry(visit) })).toMatchObject({
+          status: 201,
+        });
+        await expectOneOrder(shop);
+        expect(await listedKeys(shop)).not.toContain(key);
       });
 
       test('commits at SERIALIZABLE after its lease was renewed several times', async () => {
@@ -246,19 +303,6 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
       expect(await shop.order(key, { work })).toMatchObject(UNAVAILABLE);
       expect(await rowsOf(key)).toEqual([]);
       await expectOneOrder(shop);
-    });
-
-    test('leaves no row in four tries if a helper with its own BEGIN gets attempt.tx', async () => {
-      const shop = await openAt('express');
-      const work = async ({ insert, execute }: Visit) => {
-        await execute('BEGIN');
-        await execute('COMMIT').catch(() => execute('ROLLBACK').catch(String));
-        return insert();
-      };
-      for (let tries = 0; tries < 4; tries++) {
-        expect((await shop.order(key, { work })).status).toBeGreaterThanOrEqual(500);
-      }
-      expect(await rowsOf(key)).toEqual([]);
     });
 
     test('never answers 201 when a stray query fails between save and COMMIT', async () => {
