@@ -20,15 +20,20 @@ function modulesOf(testFile) {
   return files;
 }
 
-const hasTestsWithoutServer = (file) =>
-  TOP_LEVEL_TEST.test(readFileSync(file, 'utf8')) ||
-  !modulesOf(file).has(join(TESTS, 'support/describe-with.ts'));
+function isQuick(file) {
+  const source = readFileSync(file, 'utf8');
+  // Each program that a test starts, be it the compiler or another Node, takes seconds.
+  if (source.includes("'node:child_process'")) return false;
+  return (
+    TOP_LEVEL_TEST.test(source) || !modulesOf(file).has(join(TESTS, 'support/describe-with.ts'))
+  );
+}
 
 export default {
   ...base,
   rootDir: dirname(TESTS),
   testMatch: readdirSync(TESTS, { recursive: true, encoding: 'utf8' })
-    .filter((name) => name.endsWith('.test.ts') && hasTestsWithoutServer(join(TESTS, name)))
+    .filter((name) => name.endsWith('.test.ts') && isQuick(join(TESTS, name)))
     .map((name) => `<rootDir>/test/${name}`),
   moduleNameMapper: {
     '/describe-with\\.js$': '<rootDir>/test/quick/describe-with.ts',
