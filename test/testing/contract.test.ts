@@ -54,12 +54,12 @@ const FLAWS: [string, string, Flaw][] = [
   ],
   [
     'never expires finished records',
-    'expired record is absent',
+    'an expired result',
     (sound) => ({ claim: (claim) => sound.claim({ ...claim, ttlMs: 1e9 }) }),
   ],
   [
     'takes over a record that has a lease',
-    'with a lease cannot',
+    'with a lease: refuses',
     (sound) => ({
       async takeOver(id, from, to, ms) {
         await sound.renew(id, from, 0);
@@ -76,12 +76,12 @@ const FLAWS: [string, string, Flaw][] = [
   ],
   [
     'appends only once the lease has run out',
-    'an append adds',
+    'with a lease: append',
     (sound) => ({ append: (id, from, to, ms) => sound.takeOver(id, from, to, ms) }),
   ],
   [
     'adds the text of a repeated append again',
-    'repeat of an append',
+    'repeat of append',
     (sound) => ({
       async append(id, from, to, ms, text) {
         await sound.append(id, to, from, ms, '');
@@ -91,7 +91,7 @@ const FLAWS: [string, string, Flaw][] = [
   ],
   [
     'ignores restartTtl',
-    'start the TTL anew',
+    'restartTtl starts the TTL anew',
     (sound) => ({ finish: (id, owner, result) => sound.finish(id, owner, result) }),
   ],
   [

@@ -1,10 +1,11 @@
 import type { IdempotencyBackend } from '../../core/backend.js';
-import { CLAIM_CHECKS } from './claim-checks.js';
 import { LISTING_CHECKS } from './listing-checks.js';
-import { OWNER_CHECKS } from './owner-checks.js';
 import { Probe, type Checks } from './probe.js';
+import { RACE_CHECKS } from './race-checks.js';
+import { STATE_CHECKS } from './state-checks.js';
 import { TIME_CHECKS } from './time-checks.js';
 import { TRANSACTION_CHECKS } from './transaction-checks.js';
+import { VALUE_CHECKS } from './value-checks.js';
 
 export interface ContractCheck {
   readonly name: string;
@@ -17,19 +18,16 @@ function listOf(checks: Checks): ContractCheck[] {
     name,
     async run(backend) {
       const probe = new Probe(backend);
-      try {
-        await check(probe);
-      } finally {
-        await probe.cleanUp();
-      }
+      await check(probe).finally(() => probe.cleanUp());
     },
   }));
 }
 
 /** What every backend must do. The checks can run in any order, or all at once. */
 export const backendContract: readonly ContractCheck[] = [
-  CLAIM_CHECKS,
-  OWNER_CHECKS,
+  STATE_CHECKS,
+  RACE_CHECKS,
+  VALUE_CHECKS,
   TIME_CHECKS,
   LISTING_CHECKS,
 ].flatMap(listOf);

@@ -1,189 +1,109 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { assertPowerless } from './owner-checks.js';
-import {
-  LARGE_BYTES,
-  LONG_MS,
-  newOwner,
-  SHORT_MS,
-  SLACK_MS,
-  timed,
-  type Checks,
-  type Claimed,
-  type Probe,
-  type Span,
-} from './probe.js';
+import type { Claim } from '../../core/backend.js';
+import { BRIEF, RESULT_SIZES, SLACK_MS, type Checks, type Probe, type Sample } from './probe.js';
+import type { Write } from './writes.js';
 
-const RESULT = Buffer.from('201 paid');
-const TEN_YEARS_MS = 3650 * 86_400_000;
-const BRIEF = { ttlMs: 1, keepMs: 1 };
+/** A time that a check waits out. */
+export const SHORT_MS = 300;
+export const TTL_MS = 2 * SHORT_MS;
+const POLL_MS = 20;
+const KEPT_SHORTLY = { leaseMs: 1, ttlMs: 1, keepMs: SHORT_MS };
 
-type Ending = (probe: Probe, claim: Claimed) => Promise<boolean>;
+type Ending = 'lease' | 'record';
 
-const RESULTS = [RESULT, Buffer.alloc(LARGE_BYTES)];
-
-/** The writes that start a TTL anew. An unfinished record has its own, so `LONG_MS` must not count. */
-const RESTARTS = RESULTS.flatMap((result): Ending[] => [
-  ({ backend }, { id, owner }) => backend.finish(id, owner, result, true),
-  ({ backend }, { id, owner }) =>
-    backend.resolve(id, { owner, finished: false }, { owner: 'operator', result, ttlMs: LONG_MS }),
-]);
+/**
+ * Asserts that the lease or the record ends `afterMs` after the sample's last write. A slow machine
+ * widens the window in which either answer is right, so it cannot fail a sound backend.
+ */
+export async function assertEnds(
+  probe: Probe,
+  what: Ending,
+  sample: Sample,
+  afterMs: number,
+): Promise<void> {
+  const [from, to] = sample.written ?? sample.claimed;
+  for (; ; await sleep(POLL_MS)) {
+    const askedAt = performance.now();
+    const record = await probe.backend.read(sample.id);
+    assert.ok(what === 'record' || (record && !record.result), 'The record went with its lease.');
+    if (!record || (what === 'lease' && !record.result && !record.leaseHeld)) break;
+    assert.ok(askedAt < to + afterMs + SLACK_MS, `The ${what} outlasted ${afterMs} ms.`);
+  }
+  const lastedMs = Math.round(performance.now() - from);
+  assert.ok(lastedMs > afterMs - SLACK_MS, `The ${what} ended after ${lastedMs} of ${afterMs} ms.`);
+}
 
 /** The claim, unless the machine was so slow that the TTL may have started anew. */
-function startOfTtl(claim: Claimed, ended: Span): Span {
-  const inTime = ended.to < claim.from + claim.ttlMs - SLACK_MS;
-  return inTime ? claim : { from: claim.from, to: ended.to };
+function fromClaim(saved: Sample): Sample {
+  const [from] = saved.claimed;
+  const [, to] = saved.written!;
+  return { ...saved, written: to < from + saved.ttlMs - SLACK_MS ? saved.claimed : [from, to] };
 }
 
 export const TIME_CHECKS: Checks = {
-  async 'a lease runs out after leaseMs, and the record stays'(probe) {
-    const claim = await probe.running({ leaseMs: SHORT_MS });
-    await probe.assertLeaseEnds(claim, claim, SHORT_MS);
-  },
-
-  async 'a renewal, an append and a takeover count the lease from now'(probe) {
-    const { backend } = probe;
-    const [held, grown] = [await probe.running(), await probe.running()];
-    const lapsed = await probe.lapsed();
-    await sleep(SHORT_MS / 2);
-    const renewed = await timed(() => backend.renew(held.id, held.owner, SHORT_MS));
-    const taken = await timed(() => backend.takeOver(lapsed.id, lapsed.owner, 'next', SHORT_MS));
-    const appended = await probe.appended(grown, 'more', { leaseMs: SHORT_MS });
-    await Promise.all([
-      probe.assertLeaseEnds(held, renewed, SHORT_MS),
-      probe.assertLeaseEnds(grown, appended, SHORT_MS),
-      probe.assertLeaseEnds(lapsed, taken, SHORT_MS),
-    ]);
-  },
-
-  async 'an unfinished record outlives its lease and its TTL, until keepMs'(probe) {
-    const claim = await probe.running({ leaseMs: 1, ttlMs: 1, keepMs: SHORT_MS });
-    await probe.assertExpires(claim, claim, SHORT_MS);
-  },
-
-  async 'an unfinished record outlives keepMs while it has a lease'(probe) {
-    const claim = await probe.running({ ...BRIEF, leaseMs: SHORT_MS });
-    await probe.assertExpires(claim, claim, SHORT_MS);
-  },
-
-  async 'past keepMs, a record ends with the lease that was renewed last'(probe) {
-    const claim = await probe.running(BRIEF);
-    const renewed = await timed(() => probe.backend.renew(claim.id, claim.owner, SHORT_MS));
-    await probe.assertExpires(claim, renewed, SHORT_MS);
-  },
-
-  async 'a renewal, an append and a takeover keep a record past its first expiry'(probe) {
-    const { backend } = probe;
-    const times = { leaseMs: 1, ttlMs: 1, keepMs: SHORT_MS };
-    const [first, second] = [await probe.running(times), await probe.running(times)];
-    const third = await probe.running(times);
-    await sleep(SLACK_MS);
-    const renewed = await backend.renew(first.id, first.owner, LONG_MS);
-    const taken = await backend.takeOver(second.id, second.owner, 'next', LONG_MS);
-    const appended = await backend.append(third.id, third.owner, 'next', LONG_MS, '');
-    const late = performance.now() > first.from + SHORT_MS - SLACK_MS;
-    assert.ok(late || (renewed && taken && appended), 'A write to a live record was refused.');
-    await sleep(SHORT_MS);
-    if (renewed) await probe.assertUnfinished(first, true);
-    if (taken) await probe.assertUnfinished(second, true, 'next');
-    if (appended) await probe.assertUnfinished(third, true, 'next');
-  },
-
-  async 'a finished record lives until ttlMs after its claim'(probe) {
-    await Promise.all(
-      RESULTS.map(async (result) => {
-        const claim = await probe.lapsed({ ttlMs: 2 * SHORT_MS });
-        await sleep(SHORT_MS / 2);
-        const ended = await timed(() => probe.backend.finish(claim.id, claim.owner, result));
-        await probe.assertExpires(claim, startOfTtl(claim, ended), claim.ttlMs);
-      }),
-    );
-  },
-
-  async 'a record that finishes after its TTL lives for ttlMs from then'(probe) {
-    await Promise.all(
-      RESULTS.map(async (result) => {
-        const claim = await probe.lapsed({ ttlMs: SHORT_MS });
-        await sleep(SHORT_MS + SLACK_MS);
-        await probe.assertExpires(
-          claim,
-          await timed(() => probe.backend.finish(claim.id, claim.owner, result)),
-          SHORT_MS,
-        );
-      }),
-    );
-  },
-
-  async 'a finish with restartTtl and a resolution start the TTL anew'(probe) {
-    await Promise.all(
-      RESTARTS.map(async (end) => {
-        const claim = await probe.lapsed({ ttlMs: 2 * SHORT_MS });
-        await sleep(SHORT_MS / 2);
-        await probe.assertExpires(claim, await timed(() => end(probe, claim)), claim.ttlMs);
-      }),
-    );
-  },
-
-  async "a finished record that gets a new result lives for the replacement's ttlMs"(probe) {
-    await Promise.all(
-      RESULTS.map(async (result) => {
-        const claim = await probe.finished(RESULT);
-        const revision = { owner: claim.owner, finished: true };
-        const replacement = { owner: newOwner(), result, ttlMs: SHORT_MS };
-        await sleep(SHORT_MS / 2);
-        const replaced = await timed(() => probe.backend.resolve(claim.id, revision, replacement));
-        await probe.assertExpires(claim, replaced, SHORT_MS);
-      }),
-    );
-  },
-
   async 'replays and repeats leave the expiry of a finished record'(probe) {
-    const { backend } = probe;
-    const claim = await probe.running({ ttlMs: 2 * SHORT_MS });
-    const { id, owner } = claim;
-    const ended = await timed(() => backend.finish(id, owner, RESULT));
+    const sample = await probe.finished({ ttlMs: TTL_MS });
     await sleep(SHORT_MS / 2);
-    await backend.finish(id, owner, RESULT, true);
+    await probe.send(sample, 'finishAnew');
     // On a slow machine the record is gone by now, and this claim makes a new one.
-    const retry = probe.newClaim({ id });
-    if (!(await backend.claim(retry))) await backend.release(id, retry.owner);
-    await probe.assertExpires(claim, startOfTtl(claim, ended), claim.ttlMs);
-  },
-
-  async 'an expired record is absent to every method, and its id can be claimed'(probe) {
-    const claims = [
-      await probe.running({ ...BRIEF, leaseMs: 1 }),
-      await probe.finished(RESULT, BRIEF),
-    ];
-    await sleep(2 * SLACK_MS);
-    assert.deepEqual(await probe.listed(claims, 100), []);
-    for (const claim of claims) {
-      await assertPowerless(probe, claim.id, claim.owner);
-      await probe.assertAbsent(claim);
-    }
-    for (const { id } of claims) await probe.assertUnfinished(await probe.running({ id }), true);
-  },
-
-  async 'of many claims on an expired record exactly one is granted'(probe) {
-    const old = await Promise.all(Array.from({ length: 10 }, () => probe.finished(RESULT, BRIEF)));
-    await sleep(2 * SLACK_MS);
-    for (const { id } of old) {
-      const claims = Array.from({ length: 8 }, () => probe.newClaim({ id }));
-      const answers = await Promise.all(claims.map((claim) => probe.backend.claim(claim)));
-      assert.equal(answers.filter((record) => !record).length, 1);
-      assert.ok(!answers.some((record) => record?.result), 'An expired result was returned.');
-    }
-  },
-
-  async 'times far past 32 bits are kept'(probe) {
-    for (const ms of [2 ** 31, TEN_YEARS_MS, Number.MAX_SAFE_INTEGER]) {
-      const claim = await probe.lapsed({ ttlMs: ms, keepMs: ms });
-      await timed(() => probe.backend.renew(claim.id, claim.owner, TEN_YEARS_MS));
-      await sleep(SLACK_MS);
-      await probe.assertUnfinished(claim, true);
-      await timed(() => probe.backend.finish(claim.id, claim.owner, RESULT));
-      await sleep(SLACK_MS);
-      await probe.assertFinished(claim, RESULT);
-    }
+    const retry = probe.absent({ id: sample.id });
+    if (!(await probe.claim(retry))) await probe.send(retry, 'release');
+    await assertEnds(probe, 'record', fromClaim(sample), TTL_MS);
   },
 };
+
+/** What ends `SHORT_MS` after a claim with these times, or after a later write with that lease. */
+const LEASES: [string, Ending, Partial<Claim>, Write?][] = [
+  ['a lease runs out after leaseMs, and the record stays', 'lease', { leaseMs: SHORT_MS }],
+  ['a renewal counts the lease from now', 'lease', {}, 'renew'],
+  ['an append counts the lease from now', 'lease', {}, 'append'],
+  ['a takeover counts the lease from now', 'lease', { leaseMs: 1 }, 'takeOver'],
+  ['an unfinished record outlives its lease and its TTL, until keepMs', 'record', KEPT_SHORTLY],
+  ['a record with a lease outlives keepMs', 'record', { ...BRIEF, leaseMs: SHORT_MS }],
+  ['past keepMs, a record ends with the lease that was renewed last', 'record', BRIEF, 'renew'],
+];
+for (const [name, what, times, write] of LEASES) {
+  TIME_CHECKS[name] = async (probe) => {
+    const claim = await probe.running(times);
+    if (write) await sleep(SHORT_MS / 2);
+    const sample = write ? await probe.write(claim, write, { leaseMs: SHORT_MS }) : claim;
+    await assertEnds(probe, what, sample, SHORT_MS);
+  };
+}
+
+for (const write of ['renew', 'append', 'takeOver'] as const) {
+  TIME_CHECKS[`${write} keeps a record past its first expiry`] = async (probe) => {
+    const claim = await probe.running(KEPT_SHORTLY);
+    await sleep(SLACK_MS);
+    const leased = await probe.write(claim, write).catch((error: unknown) => {
+      // On a slow machine the record is gone by now.
+      const late = performance.now() > claim.claimed[0] + SHORT_MS - SLACK_MS;
+      if (!late || !(error instanceof assert.AssertionError)) throw error;
+    });
+    await sleep(SHORT_MS);
+    if (leased) await probe.assertStored(leased);
+  };
+}
+
+/** The write that saves a result, the wait before it, and what the TTL then counts from. */
+const TTLS: [string, Write, number, 'claim' | 'write'][] = [
+  ['a result lives until ttlMs after its claim', 'finish', SHORT_MS / 2, 'claim'],
+  ['a finish after the TTL starts it anew', 'finish', TTL_MS + SLACK_MS, 'write'],
+  ['a finish with restartTtl starts the TTL anew', 'finishAnew', SHORT_MS / 2, 'write'],
+  ["a resolution starts the record's own TTL anew", 'resolve', SHORT_MS / 2, 'write'],
+  ["a new result lives for the replacement's ttlMs", 'replace', SHORT_MS / 2, 'write'],
+];
+for (const [name, write, waitMs, start] of TTLS) {
+  for (const size of RESULT_SIZES) {
+    TIME_CHECKS[`${name} (${size} bytes)`] = async (probe) => {
+      // Only the TTL that should count is short.
+      const short = { ttlMs: TTL_MS };
+      const sample = await (write === 'replace' ? probe.finished() : probe.lapsed(short));
+      await sleep(waitMs);
+      const values = { result: Buffer.alloc(size), ...(write === 'replace' && short) };
+      const saved = await probe.write(sample, write, values);
+      await assertEnds(probe, 'record', start === 'claim' ? fromClaim(saved) : saved, TTL_MS);
+    };
+  }
+}

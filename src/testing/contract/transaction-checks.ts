@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Transactions } from '../../core/backend.js';
-import { newOwner, SHORT_MS, type Checks, type Probe } from './probe.js';
+import { newOwner, type Checks, type Probe } from './probe.js';
+import { assertEnds, SHORT_MS, TTL_MS } from './time-checks.js';
 
 const RESULT = Buffer.from('201 paid');
 
@@ -19,21 +20,21 @@ export const TRANSACTION_CHECKS: Checks = {
       await transactionsOf(probe).run(level, async (transaction) => {
         calls++;
         assert.equal(await transaction.finish(claim.id, claim.owner, RESULT), true);
-        await probe.assertUnfinished(claim, true);
+        await probe.assertStored(claim);
       });
       assert.equal(calls, 1);
-      await probe.assertFinished(claim, RESULT);
+      await probe.assertStored({ ...claim, state: 'finished', result: RESULT });
     }
   },
 
   async 'a finish in a transaction with restartTtl starts the TTL anew'(probe) {
-    const claim = await probe.running({ ttlMs: 2 * SHORT_MS });
+    const claim = await probe.running({ ttlMs: TTL_MS });
     await sleep(SHORT_MS / 2);
     const from = performance.now();
     await transactionsOf(probe).run(undefined, async (transaction) => {
       assert.equal(await transaction.finish(claim.id, claim.owner, RESULT, true), true);
     });
-    await probe.assertExpires(claim, { from, to: performance.now() }, claim.ttlMs);
+    await assertEnds(probe, 'record', { ...claim, written: [from, performance.now()] }, TTL_MS);
   },
 
   async 'a transaction whose body rejects is rolled back, and rejects'(probe) {
@@ -44,7 +45,7 @@ export const TRANSACTION_CHECKS: Checks = {
       throw failure;
     });
     await assert.rejects(ran, (error) => error === failure);
-    await probe.assertUnfinished(claim, true);
+    await probe.assertStored(claim);
   },
 
   async 'a finish in a transaction does not count without the owner token'(probe) {
@@ -52,6 +53,6 @@ export const TRANSACTION_CHECKS: Checks = {
     await transactionsOf(probe).run(undefined, async (transaction) => {
       assert.equal(await transaction.finish(claim.id, newOwner(), RESULT), false);
     });
-    await probe.assertUnfinished(claim, true);
+    await probe.assertStored(claim);
   },
 };
