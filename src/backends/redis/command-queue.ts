@@ -1,4 +1,5 @@
 import { oncePerTurn } from '../../core/end-of-turn.js';
+import { messageOf } from '../../core/events.js';
 import { bytesOf, encodeCommands, type Command } from './command.js';
 import type { Connection } from './connection.js';
 import { SCRIPT, SCRIPT_SHA } from './script.js';
@@ -12,7 +13,6 @@ export type Reader<T> = (answer: Buffer | number, now: number) => T | Promise<T>
 
 interface Waiting {
   readonly command: Command;
-  readonly bytes: number;
   readonly read: Reader<unknown>;
   readonly resolve: (value: never) => void;
   readonly reject: (error: unknown) => void;
@@ -24,13 +24,10 @@ interface Batch {
 }
 
 /** A full server refuses a claim only if it is the script's first write. */
-function claimsFirst(left: Waiting, right: Waiting): number {
-  return Number(right.command.action === 'claim') - Number(left.command.action === 'claim');
-}
+const claimsFirst = (left: Waiting, right: Waiting): number =>
+  Number(right.command.action === 'claim') - Number(left.command.action === 'claim');
 
-function failedWith(error: unknown, code: string): boolean {
-  return String((error as Error | undefined)?.message).includes(code);
-}
+const failedWith = (error: unknown, code: string): boolean => messageOf(error).includes(code);
 
 /** Sends the commands of one turn of the event loop as one script, or in a Cluster one a slot. */
 export class CommandQueue {
@@ -46,16 +43,14 @@ export class CommandQueue {
   }
 
   run<T>(command: Command, read: Reader<T>): Promise<T> {
-    return new Promise((resolve, reject) => {
-      this.add({ command, bytes: bytesOf(command), read, resolve, reject });
-    });
+    return new Promise((resolve, reject) => this.add({ command, read, resolve, reject }));
   }
 
   private add(waiting: Waiting): void {
     const group = this.bySlot ? waiting.command.index : '';
     let batch = this.batches.get(group);
     if (!batch) this.batches.set(group, (batch = { waiting: [], bytes: 0 }));
-    batch.bytes += waiting.bytes;
+    batch.bytes += bytesOf(waiting.command);
     if (batch.waiting.push(waiting) === BATCH_COMMANDS || batch.bytes >= BATCH_BYTES) {
       this.batches.delete(group);
       void this.send(batch);
@@ -63,26 +58,21 @@ export class CommandQueue {
   }
 
   private async send({ waiting, bytes }: Batch): Promise<void> {
-    const { connection } = this;
-    waiting.sort(claimsFirst);
+    const commands = waiting.sort(claimsFirst).map(({ command }) => command);
     let answers: unknown[];
     try {
-      const commands = waiting.map(({ command }) => command);
       const [keys, input] = encodeCommands(commands, bytes);
-      answers = (await connection.evalSha(SCRIPT_SHA, keys, input).catch((error: unknown) => {
-        if (failedWith(error, 'NOSCRIPT')) return connection.eval(SCRIPT, keys, input);
-        throw error;
+      answers = (await this.connection.run('evalSha', SCRIPT_SHA, keys, input).catch((error) => {
+        if (!failedWith(error, 'NOSCRIPT')) throw error;
+        return this.connection.run('eval', SCRIPT, keys, input);
       })) as unknown[];
     } catch (error) {
       // A plain client may talk to a sharded server, which says so before it runs anything.
-      const mixed = waiting.some(({ command }) => command.index !== waiting[0]!.command.index);
-      const sharded = mixed && failedWith(error, 'CROSSSLOT');
-      this.bySlot ||= sharded;
-      for (const each of waiting) {
-        if (sharded) this.add(each);
-        else each.reject(error);
-      }
-      return;
+      const mixed = commands.some(({ index }) => index !== commands[0]!.index);
+      if (!mixed || !failedWith(error, 'CROSSSLOT'))
+        return waiting.forEach((each) => each.reject(error));
+      this.bySlot = true;
+      return waiting.forEach((each) => this.add(each));
     }
 
     const now = Number(answers[0]);

@@ -1,21 +1,9 @@
-/** The functions of the script's `actions` table. */
-export type Action =
-  | 'claim'
-  | 'read'
-  | 'readWhole'
-  | 'renew'
-  | 'append'
-  | 'finish'
-  | 'release'
-  | 'takeOver'
-  | 'resolve'
-  | 'list';
-
+type Change = 'finish' | 'lease' | 'takeOver' | 'release' | 'resolve' | 'replace';
 export type Argument = number | string | Buffer;
 
 /** One call of one of the script's actions. */
 export interface Command {
-  readonly action: Action;
+  readonly action: Change | 'claim' | 'read' | 'readWhole' | 'list';
   readonly key: string;
   /** The key of the record's index. Commands with the same one are in the same Cluster slot. */
   readonly index: string;

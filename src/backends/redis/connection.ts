@@ -6,26 +6,20 @@ export type RedisClient = { callBuffer: Method } | { withTypeMapping: Method; ev
 /** What the backend needs of either driver. Keys get the client's own prefix; strings are Buffers. */
 export interface Connection {
   readonly isCluster: boolean;
-  evalSha(sha: string, keys: string[], input: Buffer): Promise<unknown>;
-  eval(source: string, keys: string[], input: Buffer): Promise<unknown>;
+  run(how: 'evalSha' | 'eval', script: string, keys: string[], input: Buffer): Promise<unknown>;
   get(key: string): Promise<Buffer | null>;
   set(key: string, value: Buffer, ttlMs: number): Promise<unknown>;
-  /** The INFO text of each master, with its address in a Cluster. */
   describeMasters(): Promise<MasterInfo[]>;
 }
 
-export interface MasterInfo {
-  readonly address?: string;
-  readonly info: string;
-}
-
-type EvalArguments = [script: string, keyCount: number, keys: string[], input: Buffer];
+/** The INFO text of a master, with its address in a Cluster. */
+export type MasterInfo = { readonly address?: string; readonly info: unknown };
 
 interface Ioredis {
   readonly isCluster: boolean;
   readonly options: { host: string; port: number; enableAutoPipelining?: boolean };
-  evalshaBuffer(...args: EvalArguments): Promise<unknown>;
-  evalBuffer(...args: EvalArguments): Promise<unknown>;
+  evalshaBuffer(...args: unknown[]): Promise<unknown>;
+  evalBuffer(...args: unknown[]): Promise<unknown>;
   pipeline(commands: unknown[][]): { exec(): Promise<[[Error | null, unknown]]> };
   getBuffer(key: string): Promise<Buffer | null>;
   set(key: string, value: Buffer, unit: 'PX', ttlMs: number): Promise<unknown>;
@@ -61,31 +55,25 @@ function overIoredis(client: Ioredis): Connection {
   // Before 5.11, auto-pipelining takes the script for the key, and so mixes the calls of different
   // masters in one pipeline, which fails. A pipeline of the call's own is routed by its keys.
   const needsOwnPipeline = client.isCluster && client.options.enableAutoPipelining;
-  async function run(
-    command: 'evalshaBuffer' | 'evalBuffer',
-    ...args: EvalArguments
-  ): Promise<unknown> {
-    if (!needsOwnPipeline) return client[command](...args);
-    const [[error, answer]] = await client.pipeline([[command, ...args]]).exec();
-    if (error) throw error;
-    return answer;
-  }
   return {
     isCluster: client.isCluster,
-    evalSha: (sha, keys, input) =>
-      run('evalshaBuffer', sha, keys.length, keys, input).catch(hideArguments),
-    eval: (source, keys, input) =>
-      run('evalBuffer', source, keys.length, keys, input).catch(hideArguments),
+    async run(how, script, keys, input) {
+      const command = how === 'eval' ? 'evalBuffer' : 'evalshaBuffer';
+      const args = [script, keys.length, keys, input];
+      if (!needsOwnPipeline) return client[command](...args).catch(hideArguments);
+      const [[error, answer]] = await client.pipeline([[command, ...args]]).exec();
+      return error ? hideArguments(error) : answer;
+    },
     get: (key) => client.getBuffer(key),
     set: (key, value, ttlMs) => client.set(key, value, 'PX', ttlMs).catch(hideArguments),
     async describeMasters() {
-      if (!client.isCluster) return [{ info: String(await client.info()) }];
+      if (!client.isCluster) return [{ info: await client.info() }];
       // Until it is ready, the client knows only the nodes that it was given.
       await client.ping();
       return Promise.all(
         client.nodes('master').map(async (node) => ({
           address: `${node.options.host}:${node.options.port}`,
-          info: String(await node.info()),
+          info: await node.info(),
         })),
       );
     },
@@ -97,21 +85,18 @@ function overNodeRedis(client: NodeRedis): Connection {
   const binary = client.withTypeMapping({ [BLOB_STRING]: Buffer });
   return {
     isCluster,
-    evalSha: (sha, keys, input) => binary.evalSha(sha, { keys, arguments: [input] }),
-    eval: (source, keys, input) => binary.eval(source, { keys, arguments: [input] }),
+    run: (how, script, keys, input) => binary[how](script, { keys, arguments: [input] }),
     get: (key) => binary.get(key),
     set: (key, value, ttlMs) =>
       binary.set(key, value, { expiration: { type: 'PX', value: ttlMs } }),
     async describeMasters() {
-      if (!isCluster) {
-        const info = client.getSentinelNode ? client.sendCommand(false, ['INFO']) : client.info();
-        return [{ info: String(await info) }];
-      }
+      if (client.getSentinelNode) return [{ info: await client.sendCommand(false, ['INFO']) }];
+      if (!isCluster) return [{ info: await client.info() }];
       if (client.masters.length === 0) throw new Error('The client is not connected');
       return Promise.all(
         client.masters.map(async (node) => ({
           address: node.address,
-          info: String(await (await client.nodeClient(node)).info()),
+          info: await (await client.nodeClient(node)).info(),
         })),
       );
     },

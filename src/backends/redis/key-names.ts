@@ -8,13 +8,10 @@ const HASH_TAGS = `
   Oi k0 MI 8y Ld op ND x1 jf Ir hF KR ik XS yg Zs LG oS Ng ms 7B Br 5b i3 iH Xp yD O1 jE IQ he Kq
 `.match(/\w+/g)!;
 
-export interface BucketKeys {
-  /** A record's key is this and its id. */
-  readonly prefix: string;
-  readonly index: string;
-}
+/** By bucket, the `prefix` that goes before an id to make a record's key, and the `index`'s key. */
+export type BucketKeys = Readonly<Record<string, { prefix: string; index: string }>>;
 
-export function nameBuckets(keyPrefix: string): Readonly<Record<string, BucketKeys>> {
+export function nameBuckets(keyPrefix: string): BucketKeys {
   return Object.fromEntries(
     HASH_TAGS.map((tag, at) => {
       const prefix = `${keyPrefix}{${tag}}`;

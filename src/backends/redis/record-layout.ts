@@ -11,17 +11,13 @@ const FINGERPRINT_AT = 2;
 const OWNER_LENGTH_AT = FINGERPRINT_AT + 43;
 const OWNER_AT = OWNER_LENGTH_AT + 1;
 export const TIME_BYTES = 8;
-
 const NO_BYTES = Buffer.alloc(0);
 
 /** Where the result, or the times of an unfinished record, begin. */
-export function headBytes(ownerLength: number): number {
-  return OWNER_AT + ownerLength;
-}
+export const headBytes = (ownerLength: number): number => OWNER_AT + ownerLength;
 
-export function keepUntilOf(unfinished: Buffer): number {
-  return unfinished.readDoubleBE(headBytes(unfinished[OWNER_LENGTH_AT]!));
-}
+export const keepUntilOf = (unfinished: Buffer): number =>
+  unfinished.readDoubleBE(headBytes(unfinished[OWNER_LENGTH_AT]!));
 
 export function decodeRecord(bytes: Buffer, now: number): StoredRecord {
   const version = bytes[0]!;

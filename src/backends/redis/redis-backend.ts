@@ -11,7 +11,7 @@ import {
 } from '../../core/backend.js';
 import { A_BOOLEAN, checkOptions, type OptionChecks } from '../../core/option-checks.js';
 import { parseCursor } from '../cursor.js';
-import type { Action, Argument, Command } from './command.js';
+import type { Argument, Command } from './command.js';
 import { CommandQueue, type Reader } from './command-queue.js';
 import { connectionOver, isRedisClient, type Connection, type RedisClient } from './connection.js';
 import { BUCKETS, nameBuckets, type BucketKeys } from './key-names.js';
@@ -52,6 +52,8 @@ const MAX_SCAN = 1000;
 const STAGED_MS = 600_000;
 const NO_REPLACEMENT: Replacement = { owner: '', result: Buffer.alloc(0), ttlMs: 0 };
 
+type Saving = [owner: string, newOwner: string, result: Buffer, ...rest: Argument[]];
+
 const isYes: Reader<boolean> = (answer) => answer === 1;
 const toRecord = (answer: Buffer | number, now: number): StoredRecord | undefined =>
   typeof answer === 'number' ? undefined : decodeRecord(answer, now);
@@ -60,11 +62,10 @@ const toRecord = (answer: Buffer | number, now: number): StoredRecord | undefine
 export class RedisBackend implements IdempotencyBackend {
   private readonly connection: Connection;
   private readonly queue: CommandQueue;
-  private readonly buckets: Readonly<Record<string, BucketKeys>>;
-  private readonly acceptDataLoss: boolean;
+  private readonly buckets: BucketKeys;
   private warned = false;
 
-  constructor(options: RedisBackendOptions) {
+  constructor(private readonly options: RedisBackendOptions) {
     // These two mistakes would otherwise print a password or a client's insides.
     if (typeof options === 'string' || isRedisClient(options)) {
       throw new TypeError(
@@ -75,12 +76,11 @@ export class RedisBackend implements IdempotencyBackend {
     this.connection = connectionOver(options.client);
     this.queue = new CommandQueue(this.connection);
     this.buckets = nameBuckets(options.keyPrefix ?? 'idempotency:');
-    this.acceptDataLoss = options.acceptDataLoss ?? false;
   }
 
   async start({ production, storeTimeoutMs, warn }: BackendContext): Promise<void> {
     const risk = await checkServer(this.connection, storeTimeoutMs);
-    if (!risk || this.acceptDataLoss) return;
+    if (!risk || this.options.acceptDataLoss) return;
     const message = `RedisBackend: ${risk} A lost record lets the work run twice. To take that risk, pass acceptDataLoss: true.`;
     if (production) throw new Error(message);
     if (!this.warned) warn(`${message} With NODE_ENV=production, this stops the start-up.`);
@@ -98,30 +98,29 @@ export class RedisBackend implements IdempotencyBackend {
   }
 
   renew(id: string, owner: string, leaseMs: number): Promise<boolean> {
-    return this.queue.run(this.command('renew', id, [owner, leaseMs]), isYes);
+    return this.append(id, owner, '', leaseMs, '');
   }
 
   append(id: string, from: string, to: string, leaseMs: number, text: string): Promise<boolean> {
-    return this.queue.run(this.command('append', id, [from, to, leaseMs, text]), isYes);
+    return this.queue.run(this.command('lease', id, [from, to, leaseMs, text]), isYes);
   }
 
   finish(id: string, owner: string, result: Buffer, restartTtl = false): Promise<boolean> {
-    const command = this.command('finish', id, [owner, result, Number(restartTtl)]);
-    return this.save(command, owner, result);
+    return this.save('finish', id, [owner, '', result, Number(restartTtl)]);
   }
 
   release(id: string, owner: string): Promise<boolean> {
-    return this.queue.run(this.command('release', id, [owner]), isYes);
+    return this.queue.run(this.command('release', id, [owner, '']), isYes);
   }
 
   takeOver(id: string, from: string, to: string, leaseMs: number): Promise<boolean> {
-    return this.queue.run(this.command('takeOver', id, [from, to, leaseMs]), isYes);
+    return this.queue.run(this.command('takeOver', id, [from, to, leaseMs, '']), isYes);
   }
 
   resolve(id: string, revision: Revision, replacement = NO_REPLACEMENT): Promise<boolean> {
     const { owner, result, ttlMs } = replacement;
-    const args = [revision.owner, Number(revision.finished), owner, result, ttlMs];
-    return this.save(this.command('resolve', id, args), owner, result);
+    const action = revision.finished ? 'replace' : 'resolve';
+    return this.save(action, id, [revision.owner, owner, result, ttlMs]);
   }
 
   /** A page covers part of one bucket's index, and never looks at finished records. */
@@ -130,10 +129,8 @@ export class RedisBackend implements IdempotencyBackend {
     const { index } = this.buckets[bucket]!;
     const count = Math.min(Math.max(limit, MIN_SCAN), MAX_SCAN);
     const after = Buffer.from(lastEntry, 'hex');
-    const entries = await this.queue.run(
-      { action: 'list', key: index, index, args: [count, after] },
-      (answer) => splitEntries(answer as Buffer),
-    );
+    const list: Command = { action: 'list', key: index, index, args: [count, after] };
+    const entries = await this.queue.run(list, (answer) => splitEntries(answer as Buffer));
     const found = await Promise.all(entries.map((entry) => this.lapsedAt(entry)));
 
     const records: UnfinishedRecord[] = [];
@@ -161,7 +158,7 @@ export class RedisBackend implements IdempotencyBackend {
     });
   }
 
-  private command(action: Action, id: string, args: readonly Argument[] = []): Command {
+  private command(action: Command['action'], id: string, args: readonly Argument[] = []): Command {
     const { prefix, index } = this.buckets[id[0]!]!;
     return { action, key: prefix + id, index, args };
   }
@@ -183,16 +180,17 @@ export class RedisBackend implements IdempotencyBackend {
     return current ?? this.fetch(command);
   }
 
-  /** Runs a command that has `result` among its arguments, and uploads a large one beforehand. */
-  private save(command: Command, owner: string, result: Buffer): Promise<boolean> {
+  /** Runs a command that stores a result, and uploads a large one beforehand. */
+  private save(action: Command['action'], id: string, args: Saving): Promise<boolean> {
+    const [oldOwner, newOwner, result] = args;
+    const command = this.command(action, id, args);
     if (result.length <= INLINE_BYTES) return this.queue.run(command, isYes);
+    const owner = newOwner || oldOwner;
     // Named for the owner, so that a retry overwrites the copy that a failed save left.
     const staged = `${command.key}:${owner}`;
     const value = Buffer.concat([Buffer.alloc(headBytes(owner.length)), result]);
-    const args = command.args.map((arg) => (arg === result ? '' : arg));
-    return this.connection
-      .set(staged, value, STAGED_MS)
-      .then(() => this.queue.run({ ...command, staged, args }, isYes));
+    const attach = { ...command, staged, args: args.map((arg) => (arg === result ? '' : arg)) };
+    return this.connection.set(staged, value, STAGED_MS).then(() => this.queue.run(attach, isYes));
   }
 }
 

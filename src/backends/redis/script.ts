@@ -20,7 +20,7 @@ export const SCRIPT = `
 local call, pack, unpack, sub, max = redis.call, struct.pack, struct.unpack, string.sub, math.max
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-local input, actions, indexExpiries, printed = ARGV[1], {}, {}, {}
+local input, indexExpiries, printed = ARGV[1], {}, {}
 -- The keys of the current command, and the record that load() found.
 local key, index, staged, record, state, holder, timesAt
 
@@ -32,16 +32,11 @@ end
 
 -- Cuts a finished record after lastByte. A record of a newer format has no state and no holder.
 local function load(lastByte)
-  lastByte = lastByte or '1023'
   record, state, holder = call('GETRANGE', key, '0', lastByte), nil, nil
   if record == '' or record:byte() > ${FORMAT_VERSION} then return end
   state, holder, timesAt = sub(record, 2, 2), unpack('Bc0', record, 46)
   if state ~= 'F' and state ~= 'U' then error('The key holds no idempotency record.') end
   if state == 'U' and #record > tonumber(lastByte) then record = call('GET', key) end
-end
-
-local function leaseHeld()
-  return state == 'U' and now < unpack('>d', record, timesAt + 16)
 end
 
 local function removeFromIndex()
@@ -59,17 +54,6 @@ local function addToIndex(keepUntil)
   if stale > 0 then call('ZREMRANGEBYRANK', index, 0, math.min(stale, 100) - 1) end
 end
 
-local function lease(owner, leaseMs, addedText)
-  local endsAt = leaseMs > 0 and now + leaseMs or 0
-  local expiresAt = max(unpack('>d', record, timesAt), endsAt)
-  if call('PEXPIREAT', key, expiresAt) == 1 and expiresAt > now then
-    local middle = pack('>Bc0c16d', #owner, owner, sub(record, timesAt, timesAt + 15), endsAt)
-    local changed = sub(record, 1, 45) .. middle .. sub(record, timesAt + 24) .. addedText
-    call('SET', key, changed, 'PXAT', expiresAt)
-  end
-  return 1
-end
-
 local function save(owner, result, expiresAt)
   if staged and call('EXISTS', staged) == 0 then error('The uploaded result is gone.') end
   -- A finished record has no entry, but a full server needs this write first.
@@ -85,93 +69,75 @@ local function save(owner, result, expiresAt)
   return 1
 end
 
-local function delete()
-  removeFromIndex()
-  return call('UNLINK', key)
-end
+-- Each action unpacks its own arguments, which begin at byte 'at' of the input. They share one
+-- function, because Redis makes every function anew each time that it runs the script.
+local function perform(action, at)
+  if action == 'claim' then
+    local version, fingerprint, owner, leaseMs, ttlMs, keepMs, label =
+      unpack('>d I4c0 I4c0 d d d I4c0', input, at)
+    load('${INLINE_BYTES}')
+    if record ~= '' then return holder == owner and 0 or record end
+    local keepUntil, endsAt = now + keepMs, now + leaseMs
+    local head =
+      pack('>Bc1c43Bc0dddd', version, 'U', fingerprint, #owner, owner, keepUntil, now, endsAt, ttlMs)
+    addToIndex(keepUntil)
+    call('SET', key, head .. label, 'PXAT', text(max(keepUntil, endsAt)))
+    return 0
+  elseif action == 'list' then
+    local count, lastEntry = unpack('>d I4c0', input, at)
+    local start = pack('>d', now)
+    if lastEntry ~= '' and unpack('>d', lastEntry) >= now then start = lastEntry end
+    return table.concat(call('ZRANGE', index, '(' .. start, '+', 'BYLEX', 'LIMIT', 0, count))
+  elseif action == 'read' then
+    load('${INLINE_BYTES}')
+    return record ~= '' and record or 0
+  elseif action == 'readWhole' then
+    return call('GET', key) or 0
+  end
 
--- Each action unpacks its own arguments, which begin at byte 'at' of the input.
-function actions.claim(at)
-  local version, fingerprint, owner, leaseMs, ttlMs, keepMs, label =
-    unpack('>d I4c0 I4c0 d d d I4c0', input, at)
-  load('${INLINE_BYTES}')
-  if record ~= '' then return holder == owner and 0 or record end
-  local keepUntil, endsAt = now + keepMs, now + leaseMs
-  local head =
-    pack('>Bc1c43Bc0dddd', version, 'U', fingerprint, #owner, owner, keepUntil, now, endsAt, ttlMs)
-  addToIndex(keepUntil)
-  call('SET', key, head .. label, 'PXAT', text(max(keepUntil, endsAt)))
-  return 0
-end
-
-function actions.read()
-  load('${INLINE_BYTES}')
-  return record ~= '' and record or 0
-end
-
-function actions.readWhole()
-  return call('GET', key) or 0
-end
-
-function actions.renew(at)
-  local owner, leaseMs = unpack('>I4c0 d', input, at)
-  load()
-  return holder == owner and state == 'U' and lease(owner, leaseMs, '') or 0
-end
-
-function actions.append(at)
-  local from, to, leaseMs, addedText = unpack('>I4c0 I4c0 d I4c0', input, at)
-  load()
-  if holder == to then return 1 end
-  return holder == from and state == 'U' and lease(to, leaseMs, addedText) or 0
-end
-
-function actions.finish(at)
-  local owner, result, restartTtl = unpack('>I4c0 I4c0 d', input, at)
-  load()
+  -- The other actions change a record, and begin with its owner and its new one, if it gets one.
+  local owner, newOwner, at = unpack('>I4c0 I4c0', input, at)
+  load('1023')
+  -- The repeat of a hand-over that has happened.
+  if holder == newOwner then return 1 end
   if holder ~= owner then return 0 end
-  if state == 'F' then return 1 end
-  local claimedAt, _, ttlMs = unpack('>ddd', record, timesAt + 8)
-  local fromNow = restartTtl == 1 or now >= claimedAt + ttlMs
-  return save(owner, result, (fromNow and now or claimedAt) + ttlMs)
-end
+  if action == 'finish' then
+    if state == 'F' then return 1 end
+    local result, restartTtl = unpack('>I4c0 d', input, at)
+    local claimedAt, _, ttlMs = unpack('>ddd', record, timesAt + 8)
+    local fromNow = restartTtl == 1 or now >= claimedAt + ttlMs
+    return save(owner, result, (fromNow and now or claimedAt) + ttlMs)
+  end
 
-function actions.release(at)
-  local owner = unpack('>I4c0', input, at)
-  load()
-  return holder == owner and state == 'U' and delete() or 0
-end
-
-function actions.takeOver(at)
-  local from, to, leaseMs = unpack('>I4c0 I4c0 d', input, at)
-  load()
-  if holder == to then return 1 end
-  return holder == from and state == 'U' and not leaseHeld() and lease(to, leaseMs, '') or 0
-end
-
--- Without a new owner, the record is deleted.
-function actions.resolve(at)
-  local owner, finished, newOwner, result, ttlMs = unpack('>I4c0 d I4c0 I4c0 d', input, at)
-  load()
-  if holder ~= owner then return holder == newOwner and 1 or 0 end
-  if (state == 'F') ~= (finished == 1) or leaseHeld() then return 0 end
-  if newOwner == '' then return delete() end
+  if (state == 'F') ~= (action == 'replace') then return 0 end
+  local leaseHeld = state == 'U' and now < unpack('>d', record, timesAt + 16)
+  if leaseHeld and (action == 'takeOver' or action == 'resolve') then return 0 end
+  if action == 'lease' or action == 'takeOver' then
+    local leaseMs, addedText = unpack('>d I4c0', input, at)
+    local endsAt = leaseMs > 0 and now + leaseMs or 0
+    local expiresAt = max(unpack('>d', record, timesAt), endsAt)
+    if call('PEXPIREAT', key, expiresAt) == 1 and expiresAt > now then
+      if newOwner ~= '' then owner = newOwner end
+      local middle = pack('>Bc0c16d', #owner, owner, sub(record, timesAt, timesAt + 15), endsAt)
+      local changed = sub(record, 1, 45) .. middle .. sub(record, timesAt + 24) .. addedText
+      call('SET', key, changed, 'PXAT', expiresAt)
+    end
+    return 1
+  elseif newOwner == '' then
+    -- A release, or a resolve or replace that leaves no result.
+    removeFromIndex()
+    return call('UNLINK', key)
+  end
+  local result, ttlMs = unpack('>I4c0 d', input, at)
   if state == 'U' then ttlMs = unpack('>d', record, timesAt + 24) end
   return save(newOwner, result, now + ttlMs)
-end
-
-function actions.list(at)
-  local count, lastEntry = unpack('>d I4c0', input, at)
-  local start = pack('>d', now)
-  if lastEntry ~= '' and unpack('>d', lastEntry) >= now then start = lastEntry end
-  return table.concat(call('ZRANGE', index, '(' .. start, '+', 'BYLEX', 'LIMIT', 0, count))
 end
 
 local position, answers = 1, { now }
 while position <= #input do
   local length, indexAt, stagedAt, action, argumentsAt = unpack('>I4 H H Bc0', input, position)
   key, index, staged = KEYS[#answers], KEYS[indexAt], KEYS[stagedAt]
-  local ok, answer = pcall(actions[action], argumentsAt)
+  local ok, answer = pcall(perform, action, argumentsAt)
   if not ok then
     local message = type(answer) == 'table' and answer.err or tostring(answer)
     -- Clients look for this error to learn of a failover.
