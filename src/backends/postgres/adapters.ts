@@ -1,15 +1,12 @@
-import type { PoolClient } from 'pg';
-import { withoutLeak, type DrizzleDatabase } from './drizzle-begin.js';
-import {
-  hasMethod,
-  transactionEnded,
-  type Body,
-  type TransactionAdapter,
-} from './transaction-adapter.js';
+import type { Pool, PoolClient } from 'pg';
+import { isPool } from './connection.js';
+import { hasMethod, overriding, transactionEnded } from './transaction-adapter.js';
+import type { Body, TransactionAdapter } from './transaction-adapter.js';
 
 // The types here describe only what is called, so that an app needs just the library that it uses.
 
 type SqlTag<Query> = (strings: TemplateStringsArray, ...values: unknown[]) => Query;
+type DrizzleDatabase<Tx> = { transaction(body: Body<Tx>): Promise<unknown> };
 type Rows = PromiseLike<{ rows: unknown[] }>;
 
 /** Prisma would end a transaction after 5 s. Leases and `storeTimeoutMs` set the limits here. */
@@ -107,19 +104,53 @@ function build<Query>(sql: SqlTag<Query>, text: string, values: unknown[]): Quer
 function lentTo<Tx extends object>(body: Body<Tx>): Body<Tx> {
   return (tx) => {
     let ended = false;
-    const method: ProxyHandler<() => unknown> = {
-      apply(target, _self, args): unknown {
-        if (ended) throw transactionEnded();
-        return Reflect.apply(target, tx, args);
-      },
+    const apply = (method: () => unknown, _self: unknown, args: unknown[]): unknown => {
+      if (ended) throw transactionEnded();
+      return Reflect.apply(method, tx, args);
     };
-    const lent = new Proxy(tx, {
-      get(target, name): unknown {
-        const value: unknown = Reflect.get(target, name);
-        const isMethod = typeof value === 'function' && name !== 'constructor';
-        return isMethod ? new Proxy(value as () => unknown, method) : value;
-      },
-    });
-    return body(lent).finally(() => (ended = true));
+    const get = (_tx: Tx, name: PropertyKey): unknown => {
+      const value: unknown = Reflect.get(tx, name);
+      const isMethod = typeof value === 'function' && name !== 'constructor';
+      return isMethod ? new Proxy(value, { apply }) : value;
+    };
+    return body(new Proxy(tx, { get })).finally(() => (ended = true));
+  };
+}
+
+const POOL_NOT_FOUND =
+  "drizzleAdapter() needs a database that takes its connections from a Pool of 'pg': drizzle(pool), from 'drizzle-orm/node-postgres' 0.45.";
+
+/**
+ * Drizzle never releases a connection whose BEGIN failed, so one failover could use up the pool for
+ * good. This notes the connection that Drizzle takes from its private `session.client`.
+ */
+function withoutLeak<Tx>(given: DrizzleDatabase<Tx>): DrizzleDatabase<Tx>['transaction'] {
+  // A database from withReplicas() hands its transactions to the primary.
+  const { $primary: db = given } = given as { $primary?: DrizzleDatabase<Tx> };
+  const { session } = db as { session?: { client: Pool } };
+  // On one Client, transactions would share a connection, and one's rollback would end them all.
+  if (!session || !isPool(session.client)) throw new TypeError(POOL_NOT_FOUND);
+
+  return async (body) => {
+    let release: PoolClient['release'] | undefined;
+    const connect = async (): Promise<PoolClient> => {
+      const client = await session.client.connect();
+      release = client.release.bind(client);
+      return client;
+    };
+    const noting = overriding(session, { client: overriding(session.client, { connect }) });
+    try {
+      return await overriding(db, { session: noting }).transaction((tx) => {
+        if (!release) throw new TypeError(POOL_NOT_FOUND);
+        release = undefined;
+        return body(tx);
+      });
+    } finally {
+      try {
+        release?.(true);
+      } catch {
+        // A Drizzle without this fault has released it already.
+      }
+    }
   };
 }

@@ -82,11 +82,8 @@ export class BatchQueue {
 
   private async occupy(calls: Call[]): Promise<void> {
     this.inFlight++;
-    try {
-      await withConnection(this.pool, this.patienceMs, (query) => this.send(calls, query));
-    } catch (error) {
-      for (const call of calls) call.reject(error);
-    }
+    const sending = withConnection(this.pool, this.patienceMs, (query) => this.send(calls, query));
+    await sending.catch((error: unknown) => calls.forEach((call) => call.reject(error)));
     this.inFlight--;
     if (this.waiting.size > 0) this.flushSoon();
   }

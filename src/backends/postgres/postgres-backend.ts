@@ -151,19 +151,17 @@ export class PostgresBackend implements IdempotencyBackend {
 
   private scheduleCleanUp(warn: BackendContext['warn']): void {
     const cleanUp = (): void => {
-      this.cleaning ??= this.cleanUp(warn).finally(() => (this.cleaning = undefined));
+      this.cleaning ??= this.sweep('0', warn).finally(() => (this.cleaning = undefined));
       this.scheduleCleanUp(warn);
     };
     this.nextCleanUp = clock.after(this.options.cleanupIntervalMs ?? 60_000, cleanUp).unref();
   }
 
-  private async cleanUp(warn: BackendContext['warn']): Promise<void> {
+  private async sweep(afterMs: string, warn: BackendContext['warn']): Promise<void> {
     try {
-      let [deleted, afterMs]: (string | undefined)[] = [undefined, '0'];
-      do {
-        const sweep: Item = { action: 'sweep', id: '', afterMs, limit: CLEANUP_BATCH };
-        [deleted, afterMs] = (await this.queue.ask(sweep)).split(',');
-      } while (Number(deleted) === CLEANUP_BATCH && this.nextCleanUp);
+      const item: Item = { action: 'sweep', id: '', afterMs, limit: CLEANUP_BATCH };
+      const [deleted, reachedMs] = (await this.queue.ask(item)).split(',');
+      if (Number(deleted) === CLEANUP_BATCH && this.nextCleanUp) await this.sweep(reachedMs!, warn);
     } catch (error) {
       warn(`Could not delete expired records: ${JSON.stringify(messageOf(error))}`);
     }

@@ -4,9 +4,8 @@ import type { IsolationLevel, OpenTransaction, Transactions } from '../../core/b
 import { within } from '../../core/clock.js';
 import { messageOf } from '../../core/events.js';
 import type { BatchQueue } from './batch-queue.js';
-import { ClientFinder } from './client-finder.js';
 import type { Query } from './connection.js';
-import { EndWatch } from './end-watch.js';
+import { ClientFinder, EndWatch } from './end-watch.js';
 import type { Names } from './names.js';
 import { pgAdapter } from './pg-adapter.js';
 import type { PostgresBackendOptions } from './postgres-backend.js';
