@@ -2,7 +2,7 @@ import { leaveAlias } from './alias.js';
 import { AttemptView, type Attempt } from './attempt.js';
 import { TransactionEscaped } from './backend.js';
 import type { Call } from './call.js';
-import { endingOf, FAILURE, NO_ANSWER, objectionTo } from './ending.js';
+import { endingOf, NO_ANSWER, objectionTo } from './ending.js';
 import type { Answer, Ending, Facts } from './ending.js';
 import { messageOf, type IdempotencyEventType } from './events.js';
 import { deriveKey, entryLine } from './format/identity.js';
@@ -101,6 +101,12 @@ export class AttemptController {
     this.error ??= error;
   }
 
+  /** The work may have had an effect that only its result could account for. */
+  noteDoubt(error?: unknown): void {
+    this.facts.doubt = true;
+    this.error ??= error;
+  }
+
   /** Runs the work. A second entry, as from `retry()`, runs it again only if that is safe. */
   enter(work: Work): Promise<unknown> {
     const { facts, entry } = this;
@@ -137,13 +143,6 @@ export class AttemptController {
 
     const kind = objectionTo(facts, answer);
     return kind && { kind, cause: this.error };
-  }
-
-  /** Leaves the outcome unknown, without waiting for the lease to run out. */
-  abandon(error: unknown): Promise<unknown> {
-    this.facts.doubt = true;
-    this.error = error;
-    return this.end(FAILURE);
   }
 
   private get isTooLate(): boolean {

@@ -19,6 +19,12 @@ export class Call {
     ({ id: this.id, label: this.label } = nameRecord(subject));
   }
 
+  /** The same call under an id that only this caller has, for an alias within one scope. */
+  asOwnRecord(): Call {
+    const operation = `${this.subject.operation} ${this.fingerprint}`;
+    return new Call({ ...this.subject, operation }, this.policy, this.fingerprint);
+  }
+
   /** How long the record lives while it is unfinished. */
   keepMs({ keepUnknownMs }: Limits): number {
     return Math.max(this.policy.ttlMs, keepUnknownMs);

@@ -82,11 +82,12 @@ function endingWithoutEffect(facts: Readonly<Facts>, answer: Answer): Ending {
 
 /** Says why the answer must not go out, if it would mislead the caller. */
 export function objectionTo(
-  { doubt, inTransaction, preempted }: Readonly<Facts>,
+  { doubt, inTransaction, preempted, failedAfterwards }: Readonly<Facts>,
   answer: Answer,
 ): 'unknown' | 'not-committed' | undefined {
   if (preempted) return undefined;
   if (inTransaction && answer.kind === 'none') return doubt ? 'unknown' : 'not-committed';
   // A 4xx invites a new key.
-  return doubt && answer.kind === 'rejection' ? 'unknown' : undefined;
+  const mayHaveEffect = doubt || (failedAfterwards && !inTransaction);
+  return mayHaveEffect && answer.kind === 'rejection' ? 'unknown' : undefined;
 }

@@ -1,3 +1,4 @@
+import { hasAlias } from './alias.js';
 import { AttemptController } from './attempt-controller.js';
 import type { StoredRecord } from './backend.js';
 import type { Call } from './call.js';
@@ -30,11 +31,10 @@ const EVENTS: Record<Refusal['kind'] | 'replay', IdempotencyEventType> = {
   'not-committed': 'saveFailed',
 };
 
-function conflictBetween(record: StoredRecord, call: Call): Refusal | undefined {
+function mismatchBetween(record: StoredRecord, call: Call): 'caller' | 'payload' | undefined {
   checkVersion(record);
   const offered = (record.version === 1 && call.format1Fingerprint?.()) || call.fingerprint;
-  const mismatch = mismatchOf(record.fingerprint, offered);
-  return mismatch && { kind: mismatch === 'caller' ? 'other-caller' : 'conflict' };
+  return mismatchOf(record.fingerprint, offered);
 }
 
 /** The path that every call takes: claim its key, then run, replay or refuse. */
@@ -78,8 +78,9 @@ export class Engine {
     const { onUnknown, waitMs, leaseMs } = call.policy;
     for (let lostRaces = 0; record;) {
       if (via && record.fingerprint !== via.fingerprint) return undefined;
-      const conflict = via ? undefined : conflictBetween(record, call);
-      if (conflict) return conflict;
+      const mismatch = via ? undefined : mismatchBetween(record, call);
+      if (mismatch === 'payload') return { kind: 'conflict' };
+      if (mismatch && !(await hasAlias(runtime, call, record))) return { kind: 'other-caller' };
 
       if (record.result) {
         const result = runtime.unpack(id, record.result);

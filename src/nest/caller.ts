@@ -69,13 +69,16 @@ function idsIn(holder: unknown, name: RegExp, fields = Object.keys): string[] {
     });
 }
 
-/** A session that the client presented counts by its id, in place of the cookies. */
+/** The cookie that presents the session stands for all of them. */
 function cookiesOf(source: CallerSource, session: unknown): string[] {
-  const { cookie = '' } = source.headers;
-  const { id, sessionId = id } = Object(session) as Record<string, unknown>;
-  const presented = idFrom(find(source, 'sessionID') ?? sessionId);
-  if (presented && cookie.includes(encodeURIComponent(presented))) return [presented];
-  const cookies = cookie.split(';').map((pair) => pair.trim());
+  const cookies = (source.headers.cookie ?? '').split(';').map((pair) => pair.trim());
+  // As @fastify/session signs it, or as express-session holds it.
+  const { id = find(source, 'sessionID'), encryptedSessionId: sent = id } = Object(
+    session,
+  ) as Record<string, unknown>;
+  const forms = typeof sent === 'string' && sent ? [sent, encodeURIComponent(sent)] : [];
+  const presenting = cookies.filter((pair) => forms.some((form) => pair.includes(form)));
+  if (presenting.length > 0) return presenting;
   return cookies.filter((pair) => pair && !OTHER_COOKIE.test(pair.split('=', 1)[0]!));
 }
 

@@ -16,6 +16,10 @@ import type { Emission, Exchange, Route } from './transport.js';
 
 const NO_VALUE: KeptResult = { kind: 'value', text: 'null' };
 
+function isSame(one: Caller | undefined, other: Caller | undefined): boolean {
+  return one?.scope === other?.scope && one?.digest === other?.digest;
+}
+
 /**
  * One call of a guarded handler, on any transport: identify it, claim its key, then run, replay or
  * refuse. It sits outside the app's interceptors, at level 0, and has a probe inside each of them.
@@ -108,10 +112,11 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
     try {
       const source = this.exchange.arrival().caller;
       // Only a session carries a sign-in over to the next request.
-      const caller = find(source, 'session')
-        ? defaultCaller(source, settings.header)
-        : this.caller!;
-      return caller.scope === this.caller!.scope ? undefined : this.callAs!(caller);
+      if (!find(source, 'session')) return undefined;
+      const caller = defaultCaller(source, settings.header);
+      // A caller whom nothing marks could be anyone, and gets no alias to a guest's record.
+      const isAnyone = caller.digest === undefined && caller.scope === this.caller!.scope;
+      return isAnyone || isSame(caller, this.caller) ? undefined : this.callAs!(caller);
     } catch (error) {
       engine.runtime.events.warnOf(`${title} left its caller without a scope`, error);
       return undefined;
@@ -195,10 +200,7 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
     const { route, context, exchange, controller } = this;
     if (exchange.onlyReads || (controller && controller.state.work !== 'not-started')) return;
     const key = await keyOf(route, context, exchange.arrival()).catch(() => null);
-    const caller = await this.readCallerIfAny();
-    const sameCaller =
-      caller?.scope === this.caller?.scope && caller?.digest === this.caller?.digest;
-    if (key === this.key && sameCaller) return;
+    if (key === this.key && isSame(await this.readCallerIfAny(), this.caller)) return;
     await controller?.end(FAILURE);
     throw new Error(
       `An interceptor of ${route.title} changed the ${key === this.key ? 'caller' : 'idempotency key'} after @Idempotent() had read it. Set it in a guard or middleware, which run earlier.`,

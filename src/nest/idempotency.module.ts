@@ -1,5 +1,5 @@
-import { ConfigurableModuleBuilder, Module } from '@nestjs/common';
-import type { ConfigurableModuleAsyncOptions, DynamicModule } from '@nestjs/common';
+import { Module } from '@nestjs/common';
+import type { DynamicModule, FactoryProvider, ModuleMetadata, Type } from '@nestjs/common';
 import { DiscoveryModule } from '@nestjs/core';
 import { A_FUNCTION, ANYTHING, checkOptions, type OptionCheck } from '../core/option-checks.js';
 import { loadHiddenFields } from './hidden-fields.js';
@@ -17,15 +17,21 @@ export interface IdempotencyOptionsFactory {
   createIdempotencyOptions(): Configuration | Promise<Configuration>;
 }
 
-export type IdempotencyModuleAsyncOptions = Omit<
-  ConfigurableModuleAsyncOptions<Configuration, keyof IdempotencyOptionsFactory>,
-  'provideInjectionTokensFrom'
->;
+export interface IdempotencyModuleAsyncOptions {
+  imports?: ModuleMetadata['imports'];
+  inject?: FactoryProvider['inject'];
+  useFactory?: FactoryProvider<Configuration>['useFactory'];
+  useClass?: Type<IdempotencyOptionsFactory>;
+  useExisting?: Type<IdempotencyOptionsFactory> | string | symbol;
+}
 
-const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
-  new ConfigurableModuleBuilder<Configuration>()
-    .setFactoryMethodName('createIdempotencyOptions')
-    .build();
+function askFactory(factory: IdempotencyOptionsFactory): Configuration | Promise<Configuration> {
+  if (typeof factory?.createIdempotencyOptions === 'function')
+    return factory.createIdempotencyOptions();
+  throw new TypeError(
+    'useClass and useExisting must name a class with createIdempotencyOptions().',
+  );
+}
 
 const AN_ARRAY: OptionCheck = { expected: 'an array', accepts: Array.isArray };
 const ASYNC_CHECKS = {
@@ -45,21 +51,25 @@ export class IdempotencyModule {
   }
 
   static forRootAsync(options: IdempotencyModuleAsyncOptions): DynamicModule {
-    const required = (options?.useClass ?? options?.useExisting) ? undefined : null;
-    const useFactory = options?.useFactory ?? required;
+    const { imports = [], useClass, useExisting = useClass } = options ?? {};
+    const { inject = [], useFactory = null } = useExisting
+      ? { inject: [useExisting], useFactory: askFactory }
+      : (options ?? {});
     checkOptions('IdempotencyModule.forRootAsync()', { ...options, useFactory }, ASYNC_CHECKS);
-    const { imports = [], providers = [] } = ConfigurableModuleClass.registerAsync(options);
     return {
       module: IdempotencyModule,
       global: true,
       imports: [DiscoveryModule, ...imports],
       providers: [
-        ...providers,
+        ...(useClass ? [useClass] : []),
         {
           provide: IdempotencyContext,
-          inject: [MODULE_OPTIONS_TOKEN],
-          useFactory: async (given: Configuration) =>
-            new IdempotencyContext(given ?? null, await loadHiddenFields()),
+          inject,
+          useFactory: async (...injected: [never]) =>
+            new IdempotencyContext(
+              (await useFactory!(...injected)) ?? null,
+              await loadHiddenFields(),
+            ),
         },
         IdempotencyService,
         RouteRegistry,

@@ -111,7 +111,9 @@ export class IdempotencyService {
 
   /** Leaves the outcome of an attempt unknown, at once. Does nothing if the attempt has ended. */
   async abandon(attempt: AttemptOf, error?: unknown): Promise<void> {
-    await this.end(attempt)?.abandon(error);
+    const controller = this.end(attempt);
+    controller?.noteDoubt(error);
+    await controller?.end(FAILURE);
   }
 
   /** Describes the live record of a key, if there is one. */

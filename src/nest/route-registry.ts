@@ -4,7 +4,7 @@ import { ATTEMPT_POSITIONS, CLASS_OPTIONS, DECORATED, HANDLER } from './guarded-
 import { GuardedHandler, handlerOn, methodsOf, notMadeByNest } from './guarded-handler.js';
 import type { Method } from './guarded-handler.js';
 import { IdempotencyContext } from './idempotency.context.js';
-import { hasOtherDispatcher } from './internals/metadata.js';
+import { hasOtherDispatcher, resolverKindOf } from './internals/metadata.js';
 import { override, type IdempotentOptions, type RouteSettings } from './options.js';
 import type { Route } from './transport.js';
 import { transportsOf, writes } from './transports.js';
@@ -43,11 +43,15 @@ export class RouteRegistry implements OnModuleInit {
       const methods = methodsOf(prototype);
       for (const [name, method] of methods) await this.examine(prototype, name, method);
 
-      const serves = ([, method]: [string, Method]): boolean => transportsOf(method).length > 0;
-      const isProvider = !controllers.includes(wrapper);
-      if (Reflect.hasMetadata(DECORATED, prototype) && isProvider && !methods.some(serves)) {
+      // Of a provider's methods, Nest calls only those of a GraphQL resolver.
+      const isResolver = methods.some(([, method]) => resolverKindOf(method));
+      if (
+        Reflect.hasMetadata(DECORATED, prototype) &&
+        !controllers.includes(wrapper) &&
+        !isResolver
+      ) {
         throw new Error(
-          `${prototype.constructor.name} has @Idempotent() but handles no route, mutation or message. ${USE_THE_SERVICE}`,
+          `${prototype.constructor.name} has @Idempotent() but is neither a controller nor a resolver. ${USE_THE_SERVICE}`,
         );
       }
     }

@@ -4,6 +4,7 @@ import { BaseExceptionFilter } from '@nestjs/core';
 import { isObservable, lastValueFrom } from 'rxjs';
 import type { Attempt } from '../../core/attempt.js';
 import { RepeatRefused, type AttemptController } from '../../core/attempt-controller.js';
+import { endOfTurn } from '../../core/end-of-turn.js';
 import { NO_ANSWER, type Answer } from '../../core/ending.js';
 import { NOT_KEPT, type KeptResult, type Reply } from '../../core/format/result.js';
 import { IdempotencyException } from '../exceptions.js';
@@ -180,7 +181,16 @@ export class HttpExchange implements Exchange {
   }
 
   private async end(reply: Captured | undefined): Promise<void> {
-    const objection = await this.controller.end(reply ? this.answerOf(reply) : NO_ANSWER);
+    const { state } = this.controller;
+    let answer = reply ? this.answerOf(reply) : NO_ANSWER;
+    if (state.work === 'running' && !state.preempted && !answer.byWork && reply!.status < 400) {
+      // A handler may send through `request.res` as its last step. A timeout leaves it running.
+      await endOfTurn();
+      if ((state.work as string) === 'returned') answer = { ...answer, byWork: true };
+      // If the reply was the handler's after all, it tells of writes that will be rolled back.
+      else if (state.inTransaction) this.controller.noteDoubt();
+    }
+    const objection = await this.controller.end(answer);
     if (objection && this.reply.discard()) await this.sendInstead(exceptionFor(objection));
     else this.reply.release();
   }

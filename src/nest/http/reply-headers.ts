@@ -69,8 +69,10 @@ export function headerChanges(
   for (const name in before) {
     if (after[name] === undefined && !UNSTORED_HEADERS.has(name)) changes[name] = null;
   }
-  const cookies = cookiesIn(after).filter((cookie) =>
-    keptCookies.some((name) => name.trim() === nameOf(cookie)),
+  const cookies = cookiesIn(after).filter(
+    (cookie) =>
+      keptCookies.some((name) => name.trim() === nameOf(cookie)) &&
+      !cookiesIn(before).includes(cookie),
   );
   if (cookies.length > 0) changes['set-cookie'] = cookies;
   return changes;
