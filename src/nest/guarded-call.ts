@@ -3,6 +3,7 @@ import { Observable, tap, type Subscriber } from 'rxjs';
 import { unprotectedAttempt } from '../core/attempt.js';
 import { TooLate, type AttemptController } from '../core/attempt-controller.js';
 import type { Call } from '../core/call.js';
+import { endOfTurn } from '../core/end-of-turn.js';
 import { FAILURE } from '../core/ending.js';
 import type { KeptResult } from '../core/format/result.js';
 import type { ErrorKind, Refusal, WayIn } from '../core/way-in.js';
@@ -187,6 +188,8 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
     }
     this.caller = await callerOf(route, context, arrival);
     this.callAs = await callFor(route, context, arrival, this.key);
+    // Requests that take each step together, as behind a shared backend's batches, cost less CPU.
+    if (route.engine.runtime.backend.inProcess) await endOfTurn();
     return route.engine.serve(this.callAs(this.caller), this);
   }
 

@@ -12,7 +12,13 @@ import { exceptionFor } from '../refusals.js';
 import { GATE, type Invoke } from '../guarded-handler.js';
 import type { Placement } from '../internals/enhancers.js';
 import type { Arrival, Emission, Exchange, Route } from '../transport.js';
-import { clientHasGone, isRead, noticingSends, rawResponse } from './platforms.js';
+import {
+  clientHasGone,
+  isRead,
+  makeCheapToExtend,
+  noticingSends,
+  rawResponse,
+} from './platforms.js';
 import type { HttpRequest, HttpResponse } from './platforms.js';
 import { readAhead } from './read-ahead.js';
 import { readableBy, Replay } from './replay.js';
@@ -57,6 +63,9 @@ export class HttpExchange implements Exchange {
   ) {
     [this.carrier, this.response] = context.getArgs<[HttpRequest, HttpResponse]>();
     this.raw = rawResponse(this.response);
+    if (this.response.raw) return;
+    makeCheapToExtend(this.carrier, 'method');
+    makeCheapToExtend(this.response, 'req');
   }
 
   get onlyReads(): boolean {

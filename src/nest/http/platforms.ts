@@ -64,6 +64,17 @@ export function noticingSends<Response extends object>(
   });
 }
 
+/**
+ * Express swaps the prototypes of a request and its response, after which V8 gives each a hidden
+ * class of its own, copies it for every added property and can cache no lookup on it. Deleting a
+ * property turns the object into a dictionary, which has none of these costs.
+ */
+export function makeCheapToExtend(target: object, property: string): void {
+  const value: unknown = Reflect.get(target, property);
+  Reflect.deleteProperty(target, property);
+  Reflect.set(target, property, value);
+}
+
 /** On HTTP/2, only the response's stream knows. */
 export function clientHasGone(raw: ServerResponse): boolean {
   return raw.destroyed || (raw as { stream?: { destroyed: boolean } }).stream?.destroyed === true;

@@ -35,10 +35,8 @@ const HOLDING_WRITERS: Writers = {
   end: holdingWriter('end'),
 };
 
-const SHADOWS = {
-  headersSent: shadow('headersSent', 'begun'),
-  writableEnded: shadow('writableEnded', 'ended'),
-};
+const HEADERS_SENT = shadow('headersSent', 'begun');
+const WRITABLE_ENDED = shadow('writableEnded', 'ended');
 
 function toChunk(data: unknown, encoding: unknown): Chunk {
   if (typeof data === 'string') {
@@ -77,7 +75,8 @@ export abstract class ResponseHold {
 
   /** For a reply that stays held after its end. */
   protected lookSent(): void {
-    Object.defineProperties(this.response, SHADOWS);
+    Object.defineProperty(this.response, 'headersSent', HEADERS_SENT);
+    Object.defineProperty(this.response, 'writableEnded', WRITABLE_ENDED);
   }
 
   protected get body(): Chunk {
