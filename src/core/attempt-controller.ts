@@ -69,7 +69,7 @@ export class AttemptController {
     this.recovering = inherited !== undefined;
     this.attempt = new AttemptView(call.subject.key, this);
     this.lease = new Lease(runtime, grant, call.policy, () => this.loseLease());
-    runtime.unsettled.add(grant);
+    if (!runtime.backend.inProcess) runtime.unsettled.add(grant);
   }
 
   get state(): Readonly<Facts> {

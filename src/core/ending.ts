@@ -82,12 +82,12 @@ function endingWithoutEffect(facts: Readonly<Facts>, answer: Answer): Ending {
 
 /** Says why the answer must not go out, if it would mislead the caller. */
 export function objectionTo(
-  { doubt, inTransaction, preempted, failedAfterwards }: Readonly<Facts>,
+  { work, doubt, inTransaction, preempted, failedAfterwards }: Readonly<Facts>,
   answer: Answer,
 ): 'unknown' | 'not-committed' | undefined {
   if (preempted) return undefined;
   if (inTransaction && answer.kind === 'none') return doubt ? 'unknown' : 'not-committed';
   // A 4xx invites a new key.
-  const mayHaveEffect = doubt || (failedAfterwards && !inTransaction);
+  const mayHaveEffect = doubt || (work === 'returned' && failedAfterwards && !inTransaction);
   return mayHaveEffect && answer.kind === 'rejection' ? 'unknown' : undefined;
 }

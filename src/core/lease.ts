@@ -34,7 +34,7 @@ export class Lease {
   }
 
   private tick(): void {
-    if (!this.runtime.unsettled.has(this.grant)) return;
+    if (this.runtime.stopped) return;
     const now = clock.now();
     const hasLapsed = now >= this.heldUntil;
     const hasHung = now >= this.grant.askedAt + this.policy.maxRunMs;

@@ -29,6 +29,7 @@ export class Runtime {
   readonly retries = new RetryQueue();
   /** The grants whose last write the backend has not yet answered. Shutdown waits for them. */
   readonly unsettled = new Set<object>();
+  stopped = false;
   private drainEndsAt: number | undefined;
 
   constructor(
@@ -57,19 +58,15 @@ export class Runtime {
     call: Call,
     failureEvent: IdempotencyEventType,
     write: () => Promise<boolean>,
-    answered?: (counted: boolean) => void,
+    answered: (counted: boolean) => void = () => undefined,
   ): Promise<void> {
-    const tryWith = async (send: typeof write): Promise<void> => {
-      const counted = await this.inTime(send());
-      answered?.(counted);
-    };
     try {
-      await tryWith(write);
+      answered(await this.inTime(write()));
     } catch (error) {
       this.events.emit(failureEvent, call, error);
       const again = withFewCopies(write);
       const giveUpAt = clock.now() + call.keepMs(this.limits);
-      this.retries.add({ run: () => tryWith(again), giveUpAt });
+      this.retries.add({ run: () => this.inTime(again()).then(answered), giveUpAt });
     }
   }
 
@@ -87,7 +84,6 @@ export class Runtime {
 
   /** Waits for the attempts under way now. All calls together wait `shutdownTimeoutMs` at most. */
   async drain(): Promise<void> {
-    if (this.backend.inProcess) return;
     this.drainEndsAt ??= clock.now() + this.limits.shutdownTimeoutMs;
     for (const grant of Array.from(this.unsettled)) {
       while (this.unsettled.has(grant) && clock.now() < this.drainEndsAt) {
@@ -99,13 +95,12 @@ export class Runtime {
   async stop(): Promise<void> {
     await this.drain();
     const unsaved = this.unsettled.size;
-    if (unsaved > 0 && !this.backend.inProcess) {
+    if (unsaved > 0) {
       this.events.warn(
         `Shutting down with ${unsaved} attempts unsaved. They will show as unknown.`,
       );
     }
-    // A lease is renewed only while its grant is here.
-    this.unsettled.clear();
+    this.stopped = true;
     this.retries.stop();
     await this.backend.stop?.();
   }

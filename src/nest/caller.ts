@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { TLSSocket } from 'node:tls';
 import { fingerprint } from '../core/format/fingerprint.js';
+import { remembering } from './remembering.js';
 import { digestOfUser, idFrom, idIn, scopeOf } from './user-id.js';
 
 // Stored format: a change to what counts here refuses the retries of calls that are under way.
@@ -18,6 +19,12 @@ const OTHER_HEADER =
 const OTHER_COOKIE =
   /^(?:(?:_ga|_gid|_gat|_gac|_gcl|_fbp|_fbc|_pk|_dd|ajs|amp|mp|ph|__cf|cf)(?:_|$)|_hj|_uet|_cl[cs]k$|__utm|__hs|hubspotutk$|_cfuvid$|__cflb$|AWS[AE]LB(?:TG)?(?:CORS)?$|AWSALBAPP|GCLB$|ARRAffinity|ApplicationGatewayAffinity|BIGipServer|INGRESSCOOKIE$|SERVERID$)|[cx]srf/i;
 
+const roleOf = remembering((field) => {
+  if (TENANT.test(field)) return 'tenant';
+  return IDENTITY.test(field) ? 'identity' : 'none';
+});
+const isCredential = remembering((name) => CREDENTIAL_HEADER.test(name) && !OTHER_HEADER.test(name));
+
 export interface CallerSource {
   readonly user: unknown;
   readonly headers: IncomingHttpHeaders;
@@ -33,8 +40,10 @@ export interface Caller {
   readonly credentials?: string | undefined;
 }
 
-export function find({ holders }: Pick<CallerSource, 'holders'>, name: string): unknown {
-  return holders.reduce<unknown>((found, holder) => found ?? Reflect.get(holder, name), undefined);
+export function find({ holders }: CallerSource, name: string): unknown {
+  let found: unknown;
+  for (const holder of holders) found ??= (holder as Record<string, unknown>)[name];
+  return found;
 }
 
 /** An object may hold a connection beside its data. Its text and numbers still tell it apart. */
@@ -54,24 +63,29 @@ function fieldsOf(entity: object | null): string[] {
   return prototype ? [...Object.getOwnPropertyNames(entity), ...fieldsOf(prototype)] : [];
 }
 
-/** The id in each field whose name fits, or its data if it has no id. */
-function idsIn(holder: unknown, name: RegExp, fields = Object.keys): string[] {
-  if (typeof holder !== 'object' || holder === null) return [];
-  return fields(holder)
-    .filter((field) => name.test(field))
-    .flatMap((field) => {
+/** The id in each field that names a tenant or somebody, or the field's data if it has no id. */
+function idsIn(holders: readonly unknown[], onlyTenants: boolean, fields = Object.keys): string[] {
+  const ids: string[] = [];
+  for (const holder of holders) {
+    if (typeof holder !== 'object' || holder === null) continue;
+    for (const field of fields(holder)) {
+      const role = roleOf(field);
+      if (role === 'none' || (onlyTenants && role !== 'tenant')) continue;
       const value: unknown = Reflect.get(holder, field);
       // Node calls a request's socket its client.
-      if (value === (holder as { socket?: unknown }).socket) return [];
+      if (value === (holder as { socket?: unknown }).socket) continue;
       const id = idIn(value)?.id ?? idFrom(value, digestOfData);
-      const tenants = name === TENANT ? [] : idsIn(value, TENANT, fieldsOf);
-      return id === undefined ? [] : [JSON.stringify([field, id, ...tenants.sort()])];
-    });
+      const tenants = role === 'tenant' ? [] : idsIn([value], true, fieldsOf);
+      if (id !== undefined) ids.push(JSON.stringify([field, id, ...tenants.sort()]));
+    }
+  }
+  return ids;
 }
 
 /** The cookie that presents the session stands for all of them. */
 function cookiesOf(source: CallerSource, session: unknown): string[] {
-  const cookies = (source.headers.cookie ?? '').split(';').map((pair) => pair.trim());
+  if (!source.headers.cookie) return [];
+  const cookies = source.headers.cookie.split(';').map((pair) => pair.trim());
   // As @fastify/session signs it, or as express-session holds it.
   const { id = find(source, 'sessionID'), encryptedSessionId: sent = id } = Object(
     session,
@@ -95,32 +109,23 @@ function credentialsOf({ user, headers }: CallerSource): string | undefined {
 export function defaultCaller(source: CallerSource, keyHeader: string): Caller {
   const { user, headers, holders } = source;
   const session = find(source, 'session');
-  const tenants = [
-    ...idsIn(user, TENANT, fieldsOf),
-    ...[...holders, session, find(source, 'auth'), headers].flatMap((each) => idsIn(each, TENANT)),
-  ];
   const [scope, idField] = scopeOf(user, session) ?? [];
-  if (scope !== undefined) return { scope, digest: fingerprint([idField, tenants.sort()]) };
+  const marks = idsIn([...holders, session], scope !== undefined).concat(
+    idsIn([user], true, fieldsOf),
+    idsIn([find(source, 'auth'), headers], true),
+  );
+  if (scope !== undefined) return { scope, digest: fingerprint([idField, marks.sort()]) };
 
   const credentials = credentialsOf(source);
-  const isCredential = (name: string): boolean =>
-    CREDENTIAL_HEADER.test(name) &&
-    !OTHER_HEADER.test(name) &&
-    name !== keyHeader.trim().toLowerCase();
   const socket = find(source, 'socket') as Partial<TLSSocket> | undefined;
-  const marks = [
-    credentials,
-    socket?.getPeerX509Certificate?.()?.fingerprint256,
-    ...tenants,
-    ...[...holders, session].flatMap((holder) => idsIn(holder, IDENTITY)),
-    ...Object.keys(headers)
-      .filter(isCredential)
-      .map((name) => `${name}: ${String(headers[name])}`),
-    ...cookiesOf(source, session),
-  ].filter((mark) => mark !== undefined);
-  return {
-    scope: '',
-    credentials,
-    digest: marks.length > 0 ? fingerprint(marks.sort()) : undefined,
-  };
+  const certificate = socket?.getPeerX509Certificate?.()?.fingerprint256;
+  for (const mark of [credentials, certificate, ...cookiesOf(source, session)]) {
+    if (mark !== undefined) marks.push(mark);
+  }
+  for (const name in headers) {
+    if (!isCredential(name) || name === keyHeader.trim().toLowerCase()) continue;
+    marks.push(`${name}: ${String(headers[name])}`);
+  }
+  const digest = marks.length > 0 ? fingerprint(marks.sort()) : undefined;
+  return { scope: '', credentials, digest };
 }

@@ -1,5 +1,5 @@
 import type { CallHandler } from '@nestjs/common';
-import { Observable, tap, type Subscriber } from 'rxjs';
+import { Observable, tap, type Subscriber, type Subscription } from 'rxjs';
 import { unprotectedAttempt } from '../core/attempt.js';
 import { TooLate, type AttemptController } from '../core/attempt-controller.js';
 import type { Call } from '../core/call.js';
@@ -36,39 +36,21 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
   private caller: Caller | undefined;
   private callAs: ((caller: Caller) => Call) | undefined;
   /** For each level, how many subscribers wait for what is inside it. */
-  private readonly waiting: number[] = [];
-  private cutOff!: (emission: Emission) => void;
+  private readonly waiting = [1];
+  private nest!: Subscriber<unknown>;
+  private chain: Subscription | undefined;
 
   constructor(
     private readonly route: Route,
     private readonly context: PlacedContext,
     private readonly exchange: Exchange,
     private readonly lastLevel: number,
-  ) {
-    exchange.carrier[GATE] = this;
-    if (lastLevel > 0) context[PROBE] = (level, inner) => this.probe(level, inner);
-  }
+  ) {}
 
   intercept(next: CallHandler): Observable<unknown> {
     return new Observable((nest) => {
-      const values: unknown[] = [];
-      const emit = (emission: Emission): void => {
-        if ('error' in emission) return nest.error(emission.error);
-        for (const value of emission.values) nest.next(value);
-        nest.complete();
-      };
-      const end = (emission: Emission): void => void this.finish(emission, emit);
-      const chain = this.probe(0, next.handle()).subscribe({
-        next: (value) => (this.controller ? values.push(value) : nest.next(value)),
-        error: (error: unknown) => end({ error }),
-        complete: () => end({ values }),
-      });
-      this.cutOff = (emission) => {
-        emit(emission);
-        chain.unsubscribe();
-      };
-      // A caller who hangs up does not stop protected work: its retry will want the result.
-      return () => this.isUnprotected && chain.unsubscribe();
+      this.nest = nest;
+      void this.proceed(0, () => this.startChain(next));
     });
   }
 
@@ -124,6 +106,19 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
     }
   }
 
+  private startChain(next: CallHandler): void {
+    const values: unknown[] = [];
+    this.exchange.carrier[GATE] = this;
+    if (this.lastLevel > 0) this.context[PROBE] = (level, inner) => this.probe(level, inner);
+    this.chain = next.handle().subscribe({
+      next: (value) => (this.controller ? values.push(value) : this.nest.next(value)),
+      error: (error: unknown) => void this.finish({ error }),
+      complete: () => void this.finish({ values }),
+    });
+    // A caller who hangs up does not stop protected work: its retry will want the result.
+    this.nest.add(() => this.isUnprotected && this.chain!.unsubscribe());
+  }
+
   /** Watches one level: who waits for it, and what passes through it on the way out. */
   private probe(level: number, inner: Observable<unknown>): Observable<unknown> {
     return new Observable((subscriber) => {
@@ -134,21 +129,20 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
         this.controller?.noteError(error);
       };
       this.waiting[level] = (this.waiting[level] ?? 0) + 1;
-      subscriber.add(() => {
-        this.waiting[level]!--;
-        if (!answered || this.controller?.state.work === 'running') this.controller?.preempt();
-      });
+      subscriber.add(() => this.leave(level, answered));
       const watched = inner.pipe(tap({ next: noteAnswer, complete: noteAnswer, error: noteError }));
-      void this.proceed(level, watched, subscriber);
+      void this.proceed(level, () => watched.subscribe(subscriber), subscriber);
     });
   }
 
+  /** One subscriber has stopped waiting for a level. Unless the work is done, that is a timeout. */
+  private leave(level: number, answered: boolean): void {
+    this.waiting[level]!--;
+    if (!answered || this.controller?.state.work === 'running') this.controller?.preempt();
+  }
+
   /** Lets the call go further in, once its key is claimed and known to be the right one. */
-  private async proceed(
-    level: number,
-    inner: Observable<unknown>,
-    subscriber: Subscriber<unknown>,
-  ): Promise<void> {
+  private async proceed(level: number, goOn: () => void, outer?: Subscriber<unknown>): Promise<void> {
     const isLast = level === this.lastLevel;
     let instead: Emission | undefined;
     try {
@@ -167,10 +161,11 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
       };
     }
     try {
-      if (!instead) return void inner.subscribe(subscriber);
+      if (!instead) return void goOn();
       // The interceptors so far get neither a value nor an error, which would set off a fallback.
-      this.cutOff(instead);
-      subscriber.complete();
+      this.emit(instead);
+      this.chain?.unsubscribe();
+      outer?.complete();
     } catch (error) {
       // From the `finalize()` of an app's interceptor. Left unhandled, it would end the process.
       this.route.engine.runtime.events.warnOf(`An interceptor of ${this.route.title} threw`, error);
@@ -210,11 +205,21 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
     );
   }
 
-  private async finish(emission: Emission, emit: (emission: Emission) => void): Promise<void> {
+  private async finish(emission: Emission): Promise<void> {
     const { controller, exchange } = this;
-    if (!controller) return emit(emission);
-    if ('error' in emission) emission = { error: errorForCaller(controller.state, emission.error) };
+    this.leave(0, true);
+    if (!controller) return this.emit(emission);
+    if ('error' in emission) {
+      controller.noteError(emission.error);
+      emission = { error: errorForCaller(controller.state, emission.error) };
+    }
     const final = exchange.finish(emission);
-    emit(final instanceof Promise ? await final : final);
+    this.emit(final instanceof Promise ? await final : final);
+  }
+
+  private emit(emission: Emission): void {
+    if ('error' in emission) return this.nest.error(emission.error);
+    for (const value of emission.values) this.nest.next(value);
+    this.nest.complete();
   }
 }

@@ -1,11 +1,7 @@
 import type * as ClassTransformer from 'class-transformer';
 import type { Hides } from '../core/format/stored-form.js';
 import { isMissingPackage } from './optional-package.js';
-
-export type { Hides };
-
-/** An instance that serves as a dictionary has new keys without end. */
-const MAX_CACHED_KEYS = 1000;
+import { remembering } from './remembering.js';
 
 /**
  * class-transformer does not publish its decorators' metadata. So it gets a stand-in for an
@@ -41,13 +37,12 @@ export async function loadHiddenFields(): Promise<Hides | undefined> {
     if (isMissingPackage(error, 'class-transformer')) return undefined;
     throw error;
   }
-  const answersByClass = new WeakMap<object, Map<string, boolean>>();
+  const byClass = new WeakMap<object, (key: string) => boolean>();
   return (instance, key) => {
-    const constructor: object = Object.getPrototypeOf(instance)?.constructor ?? Object;
-    let answers = answersByClass.get(constructor);
-    if (!answers) answersByClass.set(constructor, (answers = new Map<string, boolean>()));
-    const isHidden = answers.get(key) ?? !serializerReads(transformer, constructor, key);
-    if (answers.size < MAX_CACHED_KEYS) answers.set(key, isHidden);
-    return isHidden;
+    const type: object = Object.getPrototypeOf(instance)?.constructor ?? Object;
+    const hides =
+      byClass.get(type) ?? remembering((name) => !serializerReads(transformer, type, name));
+    byClass.set(type, hides);
+    return hides(key);
   };
 }

@@ -3,13 +3,13 @@ import type { ExecutionContext } from '@nestjs/common';
 import { BaseExceptionFilter } from '@nestjs/core';
 import { isObservable, lastValueFrom } from 'rxjs';
 import type { Attempt } from '../../core/attempt.js';
-import { RepeatRefused, type AttemptController } from '../../core/attempt-controller.js';
+import { RepeatRefused, TooLate, type AttemptController } from '../../core/attempt-controller.js';
 import { endOfTurn } from '../../core/end-of-turn.js';
 import { NO_ANSWER, type Answer } from '../../core/ending.js';
 import { NOT_KEPT, type KeptResult, type Reply } from '../../core/format/result.js';
 import { IdempotencyException } from '../exceptions.js';
 import { exceptionFor } from '../refusals.js';
-import { GATE, type Invoke } from '../guarded-handler.js';
+import { GATE, type Gate, type Invoke } from '../guarded-handler.js';
 import type { Placement } from '../internals/enhancers.js';
 import type { Arrival, Emission, Exchange, Route } from '../transport.js';
 import {
@@ -36,6 +36,9 @@ export interface HttpRoute extends Route {
 
 /** A replay gives Nest a placeholder, and the saved reply takes the place of what Nest sends. */
 const PLACEHOLDER: Emission = { values: [undefined] };
+
+/** Frameworks keep a request for a while, and its gate would keep the whole call alive with it. */
+const CLOSED_GATE: Gate = { enter: () => Promise.reject(new TooLate()), passOn: () => false };
 
 function kindOf(status: number): Answer['kind'] {
   if (status < 400) return status < 300 ? 'success' : 'redirect';
@@ -200,6 +203,7 @@ export class HttpExchange implements Exchange {
       else if (state.inTransaction) this.controller.noteDoubt();
     }
     const objection = await this.controller.end(answer);
+    if (!this.route.handlerSends) this.carrier[GATE] = CLOSED_GATE;
     if (objection && this.reply.discard()) await this.sendInstead(exceptionFor(objection));
     else this.reply.release();
   }
