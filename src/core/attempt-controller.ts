@@ -1,7 +1,6 @@
 import { leaveAlias } from './alias.js';
 import { AttemptView, type Attempt } from './attempt.js';
 import { TransactionEscaped } from './backend.js';
-import type { Call } from './call.js';
 import { endingOf, NO_ANSWER, objectionTo } from './ending.js';
 import type { Answer, Ending, Facts } from './ending.js';
 import { messageOf, type IdempotencyEventType } from './events.js';
@@ -10,12 +9,13 @@ import { newOwnerToken } from './format/owner-token.js';
 import { NOT_KEPT, type Result } from './format/result.js';
 import type { Grant } from './grant.js';
 import { Lease } from './lease.js';
-import type { Runtime } from './runtime.js';
 import type { Refusal, WayIn } from './way-in.js';
 
 export type Work = (attempt: Attempt) => unknown;
 
 const MAX_ERROR_LENGTH = 1000;
+/** Bounds a record on which attempt after attempt fails. Past it, errors are not added. */
+const MAX_LABEL_LENGTH = 64 * 1024;
 
 export class TooLate extends Error {
   override message = 'The caller was answered before the handler could start.';
@@ -50,12 +50,10 @@ export class AttemptController {
   private transaction: { close(result?: Buffer): void; closed: Promise<void> } | undefined;
 
   constructor(
-    private readonly runtime: Runtime,
-    private readonly call: Call,
     private readonly grant: Grant,
     private readonly way: WayIn,
   ) {
-    const { inherited } = grant;
+    const { runtime, call, inherited } = grant;
     this.facts = {
       work: 'not-started',
       inTransaction: call.policy.transaction !== false,
@@ -68,7 +66,7 @@ export class AttemptController {
     };
     this.recovering = inherited !== undefined;
     this.attempt = new AttemptView(call.subject.key, this);
-    this.lease = new Lease(runtime, grant, call.policy, () => this.loseLease());
+    this.lease = new Lease(grant, () => this.loseLease());
     if (!runtime.backend.inProcess) runtime.unsettled.add(grant);
   }
 
@@ -119,7 +117,7 @@ export class AttemptController {
 
     // Whatever made the interceptor try again may have undone the first run, or may not have.
     facts.doubt = true;
-    if (this.call.policy.onUnknown === 'rerun') return (this.entry = this.restart(work));
+    if (this.grant.call.policy.onUnknown === 'rerun') return (this.entry = this.restart(work));
     facts.work = 'failed';
     return (this.entry = Promise.reject((this.error = new RepeatRefused())));
   }
@@ -188,9 +186,9 @@ export class AttemptController {
   private policyAllowsRetry(error: unknown): boolean {
     try {
       // Compared with true, because the promise of an async function would always be truthy.
-      return (this.call.policy.allowRetry(error) as unknown) === true;
+      return (this.grant.call.policy.allowRetry(error) as unknown) === true;
     } catch (thrown) {
-      this.runtime.events.warnOf('allowRetry threw, so the key stays taken', thrown);
+      this.grant.runtime.events.warnOf('allowRetry threw, so the key stays taken', thrown);
       return false;
     }
   }
@@ -203,8 +201,8 @@ export class AttemptController {
 
   /** Settles as the work does. The transaction stays open until `closeTransaction`. */
   private runInTransaction(work: Work): Promise<unknown> {
-    const { id, owner, inherited } = this.grant;
-    const { transaction: option } = this.call.policy;
+    const { runtime, call, id, owner, inherited } = this.grant;
+    const { transaction: option } = call.policy;
     const isolation = typeof option === 'object' ? option.isolation : undefined;
     this.tx = undefined;
     let close!: (result?: Buffer) => void;
@@ -212,7 +210,7 @@ export class AttemptController {
 
     return new Promise((resolve, reject) => {
       let running: Promise<unknown> | undefined;
-      const closed = this.runtime.backend.transactions!.run(isolation, async (open) => {
+      const closed = runtime.backend.transactions!.run(isolation, async (open) => {
         this.tx = open.tx;
         resolve((running = this.run(work)));
         await running;
@@ -239,7 +237,7 @@ export class AttemptController {
     if (!transaction || this.tx === undefined) return false;
     transaction.close(result && this.pack(result));
     try {
-      await this.runtime.inTime(transaction.closed);
+      await this.grant.runtime.inTime(transaction.closed);
       return true;
     } catch (error) {
       if (result) this.emit('saveFailed', error);
@@ -259,31 +257,28 @@ export class AttemptController {
       if (commits && !committed) answer = NO_ANSWER;
     }
     this.lease.stop();
-    const ending = endingOf(this.facts, answer);
+    const ending = endingOf(this.facts, answer) as Exclude<Ending, 'undecided'>;
     const retry = ending === 'free' ? undefined : this.way.retryOf?.();
-    const aliased = retry && leaveAlias(this.runtime, retry, this.grant);
+    const aliased = retry && leaveAlias(retry, this.grant);
     await this.write(ending, answer.result);
     if (aliased) await aliased;
     return answer;
   }
 
   /** After an unconfirmed commit any of these is harmless: none changes a finished record. */
-  private write(ending: Ending, result: Result): Promise<void> {
-    const { runtime, call, grant } = this;
+  private write(ending: Exclude<Ending, 'undecided'>, result: Result): Promise<void> {
+    const { runtime, call, id, owner, inherited } = this.grant;
     const { backend } = runtime;
-    const { id, owner } = grant;
-    const settle = (): void => void runtime.unsettled.delete(grant);
+    const settle = (): void => void runtime.unsettled.delete(this.grant);
 
     switch (ending) {
-      case 'undecided':
-        throw new Error('An attempt was concluded while its work ran.');
       case 'commit':
         this.emit('ran');
         return Promise.resolve(settle());
       case 'save':
       case 'not-kept': {
         const bytes = this.pack(ending === 'save' ? result : NOT_KEPT);
-        const restartTtl = grant.inherited !== undefined;
+        const restartTtl = inherited !== undefined;
         const finish = (): Promise<boolean> => backend.finish(id, owner, bytes, restartTtl);
         this.emit('ran');
         return runtime.persist(call, 'saveFailed', finish, (counted) => {
@@ -308,9 +303,12 @@ export class AttemptController {
   }
 
   private errorEntry(): string {
-    if (this.error === undefined || !this.grant.takesEntries) return '';
+    const { runtime, id, lapsed } = this.grant;
+    // A release that writes format 1 cannot read a label with entries.
+    const isClosed = lapsed && (lapsed.version === 1 || lapsed.label.length > MAX_LABEL_LENGTH);
+    if (this.error === undefined || isClosed) return '';
     const entry = { error: messageOf(this.error).slice(0, MAX_ERROR_LENGTH) };
-    return entryLine(this.runtime.keyring.seal(this.grant.id, Buffer.from(JSON.stringify(entry))));
+    return entryLine(runtime.keyring.seal(id, Buffer.from(JSON.stringify(entry))));
   }
 
   private loseLease(): void {
@@ -320,10 +318,10 @@ export class AttemptController {
   }
 
   private pack(result: Result): Buffer {
-    return this.runtime.pack(this.grant.id, result, this.call.policy);
+    return this.grant.runtime.pack(this.grant.id, result, this.grant.call.policy);
   }
 
   private emit(type: IdempotencyEventType, cause?: unknown): void {
-    this.runtime.events.emit(type, this.call, cause);
+    this.grant.runtime.events.emit(type, this.grant.call, cause);
   }
 }

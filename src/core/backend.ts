@@ -22,10 +22,10 @@ export interface Claim {
   readonly keepMs: number;
 }
 
-export interface UnfinishedRecord {
-  readonly version: number;
-  readonly fingerprint: string;
-  readonly owner: string;
+/** What a record keeps for all of its life. */
+type RecordHead = Pick<Claim, 'version' | 'fingerprint' | 'owner'>;
+
+export interface UnfinishedRecord extends RecordHead {
   readonly result?: undefined;
   readonly label: string;
   readonly leaseHeld: boolean;
@@ -33,10 +33,7 @@ export interface UnfinishedRecord {
   readonly ageMs: number;
 }
 
-export interface FinishedRecord {
-  readonly version: number;
-  readonly fingerprint: string;
-  readonly owner: string;
+export interface FinishedRecord extends RecordHead {
   readonly result: Buffer;
 }
 

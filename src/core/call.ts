@@ -1,7 +1,6 @@
-import { FORMAT_VERSION, type Claim } from './backend.js';
 import { clock } from './clock.js';
 import { nameRecord, type Subject } from './format/identity.js';
-import type { Limits, Policy } from './policy.js';
+import type { Policy } from './policy.js';
 
 /** One arrival of a key, by any way in. */
 export class Call {
@@ -23,17 +22,5 @@ export class Call {
   asOwnRecord(): Call {
     const operation = `${this.subject.operation} ${this.fingerprint}`;
     return new Call({ ...this.subject, operation }, this.policy, this.fingerprint);
-  }
-
-  /** How long the record lives while it is unfinished. */
-  keepMs({ keepUnknownMs }: Limits): number {
-    return Math.max(this.policy.ttlMs, keepUnknownMs);
-  }
-
-  claimAs(owner: string, limits: Limits): Claim {
-    const { id, label, fingerprint } = this;
-    const { leaseMs, ttlMs } = this.policy;
-    const keepMs = this.keepMs(limits);
-    return { id, version: FORMAT_VERSION, fingerprint, owner, label, leaseMs, ttlMs, keepMs };
   }
 }

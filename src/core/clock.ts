@@ -1,28 +1,12 @@
-/** A task that is due later. */
-export interface Timer {
-  cancel(): void;
-  /** Lets the process end before the task is due. */
-  unref(): this;
-}
+/** A task that is due later. `unref` lets the process end before that. */
+export type Timer = { unref(): Timer };
 
-class NodeTimer implements Timer {
-  constructor(private readonly timeout: NodeJS.Timeout) {}
-
-  cancel(): void {
-    clearTimeout(this.timeout);
-  }
-
-  unref(): this {
-    this.timeout.unref();
-    return this;
-  }
-}
-
-/** All of this process's time. A test replaces these two methods to move it by hand. */
+/** All of this process's time. A test replaces these methods to move it by hand. */
 export const clock = {
   /** Milliseconds that only go forward. */
   now: (): number => performance.now(),
-  after: (delayMs: number, task: () => void): Timer => new NodeTimer(setTimeout(task, delayMs)),
+  after: (delayMs: number, task: () => void): Timer => setTimeout(task, delayMs),
+  cancel: (timer: Timer | undefined): void => clearTimeout(timer as NodeJS.Timeout),
 };
 
 export function sleep(delayMs: number): Promise<void> {
@@ -37,7 +21,7 @@ export function within<T>(limitMs: number, who: string, call: Promise<T>): Promi
     const timer = clock.after(limitMs, () => {
       reject(new Timeout(`${who} did not answer in ${limitMs} ms.`));
     });
-    const cancel = (): void => timer.cancel();
+    const cancel = (): void => clock.cancel(timer);
     call.then(cancel, cancel);
     call.then(resolve, reject);
   });

@@ -12,14 +12,10 @@ export function endOfTurn(): Promise<void> {
 
 /** Returns a function that has `job` run at the end of the turn, once however often it is called. */
 export function oncePerTurn(job: () => void): () => void {
-  let due = false;
+  let due: Promise<void> | undefined;
   const run = (): void => {
-    due = false;
+    due = undefined;
     job();
   };
-  return () => {
-    if (due) return;
-    due = true;
-    void endOfTurn().then(run);
-  };
+  return () => void (due ??= endOfTurn().then(run));
 }

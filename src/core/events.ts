@@ -1,22 +1,24 @@
+import type { Call } from './call.js';
 import { clock } from './clock.js';
 import type { Subject } from './format/identity.js';
 import { A_FUNCTION, checkOptions, oneOf, show } from './option-checks.js';
 
-const EVENT_TYPES = [
-  'ran',
-  'replayed',
-  'inProgress',
-  'mismatch',
-  'unknown',
-  'notKept',
-  'released',
-  'leaseLost',
-  'saveFailed',
-  'storeUnavailable',
-  'recordUnreadable',
-] as const;
+/** Each type of event, with the warning that it logs. */
+const LOG_LINES = {
+  ran: undefined,
+  replayed: undefined,
+  inProgress: undefined,
+  mismatch: undefined,
+  unknown: 'Nobody knows whether the work took effect; see IdempotencyService.listUnknown()',
+  notKept: undefined,
+  released: undefined,
+  leaseLost: 'The work outlasted its lease',
+  saveFailed: 'The result was not saved',
+  storeUnavailable: 'The backend is unavailable',
+  recordUnreadable: 'A record cannot be read',
+};
 
-export type IdempotencyEventType = (typeof EVENT_TYPES)[number];
+export type IdempotencyEventType = keyof typeof LOG_LINES;
 
 export interface IdempotencyEvent<
   Type extends IdempotencyEventType = IdempotencyEventType,
@@ -30,22 +32,10 @@ export interface IdempotencyEvent<
 
 export type Listener = (event: IdempotencyEvent) => unknown;
 
-/** The call that an event is about. */
-export interface TimedCall {
-  readonly subject: Subject;
-  readonly startedAt: number;
-}
-
-const LOG_LINES: Partial<Record<IdempotencyEventType, string>> = {
-  unknown: 'Nobody knows whether the work took effect; see IdempotencyService.listUnknown()',
-  leaseLost: 'The work outlasted its lease',
-  saveFailed: 'The result was not saved',
-  storeUnavailable: 'The backend is unavailable',
-  recordUnreadable: 'A record cannot be read',
-};
-
 /** An outage fails every request alike, and one line in this time tells as much as thousands. */
 const OUTAGE_LOG_EVERY_MS = 5000;
+
+const LISTENER_CHECKS = { type: oneOf(...Object.keys(LOG_LINES), '*'), listener: A_FUNCTION };
 
 export function messageOf(error: unknown): string {
   const { message, code } = Object(error) as { message?: unknown; code?: unknown };
@@ -55,32 +45,27 @@ export function messageOf(error: unknown): string {
 }
 
 export class Events {
-  private listeners: readonly { type: string; listener: Listener }[] = [];
+  private readonly listeners = new Set<{ type: string; listener: Listener }>();
   private outageLoggedAt = -Infinity;
 
   constructor(readonly warn: (message: string) => void) {}
 
   on(type: IdempotencyEventType | '*', listener: Listener): () => void {
-    checkOptions(
-      'IdempotencyService.on()',
-      { type: type ?? null, listener: listener ?? null },
-      { type: oneOf(...EVENT_TYPES, '*'), listener: A_FUNCTION },
-    );
+    const given = { type: type ?? null, listener: listener ?? null };
+    checkOptions('IdempotencyService.on()', given, LISTENER_CHECKS);
     const entry = { type, listener };
-    this.listeners = [...this.listeners, entry];
-    return () => {
-      this.listeners = this.listeners.filter((other) => other !== entry);
-    };
+    this.listeners.add(entry);
+    return () => void this.listeners.delete(entry);
   }
 
-  emit(type: IdempotencyEventType, { subject, startedAt }: TimedCall, cause?: unknown): void {
+  emit(type: IdempotencyEventType, { subject, startedAt }: Call, cause?: unknown): void {
     const reason = cause === undefined ? undefined : messageOf(cause);
     this.log(type, subject, reason);
-    if (this.listeners.length === 0) return;
+    if (this.listeners.size === 0) return;
 
     const durationMs = clock.now() - startedAt;
     const event = Object.freeze({ type, ...subject, durationMs, ...(reason && { reason }) });
-    for (const entry of this.listeners) {
+    for (const entry of Array.from(this.listeners)) {
       if (entry.type === type || entry.type === '*') void this.notify(entry.listener, event);
     }
   }

@@ -1,4 +1,4 @@
-import type { UnfinishedRecord } from './backend.js';
+import { FORMAT_VERSION, type Claim, type StoredRecord, type UnfinishedRecord } from './backend.js';
 import type { Call } from './call.js';
 import { clock, Timeout } from './clock.js';
 import { newOwnerToken, residueOf, type Residue } from './format/owner-token.js';
@@ -8,67 +8,72 @@ import type { Runtime } from './runtime.js';
 const RECHECKS_MS = [250, 1000, 4000, 16_000];
 /** Bounds memory in a long outage. Past it, a claim that did land shows as unknown. */
 const MAX_QUEUED = 100_000;
-/** Bounds a record on which attempt after attempt fails. Past it, errors are not added. */
-const MAX_LABEL_LENGTH = 64 * 1024;
 
-/** The ownership of a record that a claim or a takeover asks for. */
-export interface Grant {
-  readonly id: string;
-  readonly fingerprint: string;
+/** A call's ownership of a record: of a new one by a claim, or of a `lapsed` one by a takeover. */
+export class Grant {
   readonly owner: string;
   /** What earlier attempts left behind. A new record has none. */
   readonly inherited: Residue | undefined;
-  readonly takesEntries: boolean;
-  readonly askedAt: number;
-}
+  readonly askedAt = clock.now();
 
-export function newGrant(call: Call, id: string, lapsed?: UnfinishedRecord): Grant {
-  const inherited = lapsed && residueOf(lapsed.owner);
-  const rollsBack = call.policy.transaction !== false && inherited !== 'doubt';
-  return {
-    id,
-    fingerprint: (lapsed ?? call).fingerprint,
-    owner: newOwnerToken(rollsBack ? 'rolled-back' : 'doubt'),
-    inherited,
-    // A release that writes format 1 cannot read a label with entries.
-    takesEntries: !lapsed || (lapsed.version > 1 && lapsed.label.length < MAX_LABEL_LENGTH),
-    askedAt: clock.now(),
-  };
-}
+  constructor(
+    readonly runtime: Runtime,
+    readonly call: Call,
+    readonly id: string,
+    readonly lapsed?: UnfinishedRecord,
+  ) {
+    this.inherited = lapsed && residueOf(lapsed.owner);
+    const rollsBack = call.policy.transaction !== false && this.inherited !== 'doubt';
+    this.owner = newOwnerToken(rollsBack ? 'rolled-back' : 'doubt');
+  }
 
-/**
- * Waits for the backend's answer to a claim or takeover. One that fails for its caller may yet land,
- * and is then given back. A release that overtakes it finds nothing, so another follows its answer.
- */
-export function askFor<Answer>(
-  runtime: Runtime,
-  grant: Grant,
-  answer: Promise<Answer>,
-  isGranted: (answer: Answer) => boolean,
-): Promise<Answer> {
-  return runtime.inTime(answer).catch((error: unknown) => {
-    const search = (): void => giveBack(runtime, grant, RECHECKS_MS);
-    search();
-    answer.then(
-      (late) => isGranted(late) && giveBack(runtime, grant, []),
-      () => error instanceof Timeout && search(),
-    );
-    throw error;
-  });
-}
+  asClaim(): Claim {
+    const { runtime, call, id, owner } = this;
+    const { label, fingerprint, policy } = call;
+    const { leaseMs, ttlMs } = policy;
+    const [version, keepMs] = [FORMAT_VERSION, runtime.keepMs(policy)];
+    return { id, version, fingerprint, owner, label, leaseMs, ttlMs, keepMs };
+  }
 
-function giveBack(runtime: Runtime, grant: Grant, rechecksMs: readonly number[]): void {
-  const { backend, retries, limits } = runtime;
-  const { id, owner, inherited } = grant;
-  const isGuess = rechecksMs.length > 0;
-  if (isGuess && (backend.inProcess || retries.size >= MAX_QUEUED)) return;
-  const write = (): Promise<boolean> =>
-    inherited
-      ? backend.append(id, owner, newOwnerToken(inherited), 0, '')
-      : backend.release(id, owner);
-  let misses = 0;
-  retries.add({
-    giveUpAt: clock.now() + limits.keepUnknownMs,
-    run: async () => ((await runtime.inTime(write())) ? undefined : rechecksMs[misses++]),
-  });
+  /** Resolves to the record that is in the way, if there is one. */
+  claim(): Promise<StoredRecord | undefined> {
+    return this.ask(this.runtime.backend.claim(this.asClaim()), (record) => !record);
+  }
+
+  takeOver(): Promise<boolean> {
+    const { runtime, id, lapsed, owner } = this;
+    const { leaseMs } = this.call.policy;
+    return this.ask(runtime.backend.takeOver(id, lapsed!.owner, owner, leaseMs), Boolean);
+  }
+
+  /**
+   * A request that fails for its caller may yet land, and is then given back. A release that
+   * overtakes it finds nothing, so another follows its answer.
+   */
+  private ask<T>(answer: Promise<T>, isGranted: (answer: T) => boolean): Promise<T> {
+    return this.runtime.inTime(answer).catch((error: unknown) => {
+      this.giveBack(RECHECKS_MS);
+      answer.then(
+        (late) => isGranted(late) && this.giveBack([]),
+        () => error instanceof Timeout && this.giveBack(RECHECKS_MS),
+      );
+      throw error;
+    });
+  }
+
+  private giveBack(rechecksMs: readonly number[]): void {
+    const { runtime, id, owner, inherited } = this;
+    const { backend, retries, limits } = runtime;
+    const isGuess = rechecksMs.length > 0;
+    if (isGuess && (backend.inProcess || retries.size >= MAX_QUEUED)) return;
+    const write = (): Promise<boolean> =>
+      inherited
+        ? backend.append(id, owner, newOwnerToken(inherited), 0, '')
+        : backend.release(id, owner);
+    let misses = 0;
+    retries.add({
+      giveUpAt: clock.now() + limits.keepUnknownMs,
+      run: async () => ((await runtime.inTime(write())) ? undefined : rechecksMs[misses++]),
+    });
+  }
 }

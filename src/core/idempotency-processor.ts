@@ -1,12 +1,6 @@
 import { UnsupportedData } from './format/data-kind.js';
 import { fingerprint } from './format/fingerprint.js';
 import { checkText } from './option-checks.js';
-import { verdictOn } from './rules.js';
-
-interface Entry {
-  readonly fingerprint: string;
-  response: string | undefined;
-}
 
 function fingerprintOf(payload: unknown): string {
   try {
@@ -19,25 +13,19 @@ function fingerprintOf(payload: unknown): string {
 
 /** The rules of a record without expiry. Each call answers with one status line. */
 export class IdempotencyProcessor {
-  private readonly entries = new Map<string, Entry>();
+  private readonly entries = new Map<string, { fingerprint: string; response?: string }>();
 
   begin(key: string, payload: unknown): string {
     checkText('IdempotencyProcessor: key', key);
     const offered = fingerprintOf(payload);
     const entry = this.entries.get(key);
     if (!entry) {
-      this.entries.set(key, { fingerprint: offered, response: undefined });
+      this.entries.set(key, { fingerprint: offered });
       return `${key}: START`;
     }
-    const state = entry.response === undefined ? 'running' : 'finished';
-    switch (verdictOn(state, entry.fingerprint, offered)) {
-      case 'conflict':
-        return `${key}: 422 PAYLOAD_MISMATCH`;
-      case 'replay':
-        return `${key}: 200 CACHED ${entry.response}`;
-      default:
-        return `${key}: 409 IN_PROGRESS`;
-    }
+    if (entry.fingerprint !== offered) return `${key}: 422 PAYLOAD_MISMATCH`;
+    if (entry.response === undefined) return `${key}: 409 IN_PROGRESS`;
+    return `${key}: 200 CACHED ${entry.response}`;
   }
 
   /** Stores the response, in place of any earlier one. */

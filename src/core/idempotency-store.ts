@@ -1,5 +1,4 @@
 import { checkOptions, checkText, show, wholeNumber } from './option-checks.js';
-import { verdictOn } from './rules.js';
 
 const WORDS = ['run', 'wait', 'conflict'] as const;
 
@@ -36,8 +35,8 @@ export class IdempotencyStore<Response = string> {
       this.entries.set(key, { fingerprint, madeAt: t, state: 'running', response: undefined });
       return 'run';
     }
-    const verdict = verdictOn(entry.state, entry.fingerprint, fingerprint);
-    return verdict === 'replay' ? entry.response! : (verdict as 'wait' | 'conflict');
+    if (entry.fingerprint !== fingerprint) return 'conflict';
+    return entry.state === 'running' ? 'wait' : entry.response!;
   }
 
   /** Saves the response on a live record in progress, and otherwise does nothing. */

@@ -42,6 +42,10 @@ export function oneOf(...choices: readonly string[]): OptionCheck {
   };
 }
 
+export function hasMethods(value: unknown, ...names: string[]): boolean {
+  return names.every((name) => typeof Reflect.get(Object(value), name) === 'function');
+}
+
 export function show(value: unknown): string {
   return inspect(value, { depth: 0, maxStringLength: 80, breakLength: Infinity });
 }

@@ -51,7 +51,7 @@ export class RetryQueue {
   stop(): void {
     this.stopped = true;
     this.retries.clear();
-    this.timer?.cancel();
+    clock.cancel(this.timer);
   }
 
   private async round(): Promise<void> {

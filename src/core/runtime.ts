@@ -7,6 +7,8 @@ import { decodeResult, encodeResult, type Result, type StoredResult } from './fo
 import type { Limits, Policy } from './policy.js';
 import { RetryQueue, withFewCopies } from './retry-queue.js';
 
+/** Soon enough that a person does not notice, and 40 reads a second for each contested key. */
+const POLL_MS = 25;
 const DRAIN_POLL_MS = 10;
 
 export class UnreadableRecord extends Error {
@@ -30,6 +32,7 @@ export class Runtime {
   /** The grants whose last write the backend has not yet answered. Shutdown waits for them. */
   readonly unsettled = new Set<object>();
   stopped = false;
+  private readonly polls = new Map<string, Promise<StoredRecord | undefined>>();
   private drainEndsAt: number | undefined;
 
   constructor(
@@ -41,6 +44,11 @@ export class Runtime {
     this.keyring = new Keyring(limits.encryptionKeys);
   }
 
+  /** How long a record lives while it is unfinished. */
+  keepMs({ ttlMs }: Policy): number {
+    return Math.max(ttlMs, this.limits.keepUnknownMs);
+  }
+
   /** Rejects with `Timeout` if a backend call takes too long. The call itself goes on. */
   inTime<T>(call: Promise<T>): Promise<T> {
     return this.backend.inProcess ? call : within(this.limits.storeTimeoutMs, 'The backend', call);
@@ -48,6 +56,14 @@ export class Runtime {
 
   read(id: string): Promise<StoredRecord | undefined> {
     return this.inTime(this.backend.read(id));
+  }
+
+  /** Reads the record in a moment. All duplicates that wait for it share that read. */
+  poll(id: string): Promise<StoredRecord | undefined> {
+    const read = (): Promise<StoredRecord | undefined> =>
+      this.read(id).finally(() => this.polls.delete(id));
+    if (!this.polls.has(id)) this.polls.set(id, sleep(POLL_MS).then(read));
+    return this.polls.get(id)!;
   }
 
   /**
@@ -65,7 +81,7 @@ export class Runtime {
     } catch (error) {
       this.events.emit(failureEvent, call, error);
       const again = withFewCopies(write);
-      const giveUpAt = clock.now() + call.keepMs(this.limits);
+      const giveUpAt = clock.now() + this.keepMs(call.policy);
       this.retries.add({ run: () => this.inTime(again()).then(answered), giveUpAt });
     }
   }

@@ -2,19 +2,19 @@ import type { AttemptController } from './attempt-controller.js';
 import type { Call } from './call.js';
 import type { KeptResult } from './format/result.js';
 
-/** Why a call gets neither a run nor a result. */
-export type Refusal = {
-  readonly kind:
-    | 'conflict'
-    | 'other-caller'
-    | 'wait'
-    | 'unknown'
-    | 'not-kept'
-    | 'unavailable'
-    | 'unreadable'
-    | 'not-committed';
-  readonly cause?: unknown;
-};
+/** The reasons for which a call gets neither a run nor a result, and the event of each. */
+export const REFUSAL_EVENTS = {
+  conflict: 'mismatch',
+  'other-caller': 'mismatch',
+  wait: 'inProgress',
+  unknown: 'unknown',
+  'not-kept': 'notKept',
+  unavailable: 'storeUnavailable',
+  unreadable: 'recordUnreadable',
+  'not-committed': 'saveFailed',
+} as const;
+
+export type Refusal = { readonly kind: keyof typeof REFUSAL_EVENTS; readonly cause?: unknown };
 
 /**
  * A `decline` is the work's way to say no, as for a card without funds. A `refusal` comes from a

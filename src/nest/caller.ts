@@ -23,7 +23,9 @@ const roleOf = remembering((field) => {
   if (TENANT.test(field)) return 'tenant';
   return IDENTITY.test(field) ? 'identity' : 'none';
 });
-const isCredential = remembering((name) => CREDENTIAL_HEADER.test(name) && !OTHER_HEADER.test(name));
+const isCredential = remembering(
+  (name) => CREDENTIAL_HEADER.test(name) && !OTHER_HEADER.test(name),
+);
 
 export interface CallerSource {
   readonly user: unknown;
@@ -51,9 +53,7 @@ function digestOfData(value: unknown): string {
   try {
     return fingerprint(value);
   } catch {
-    return fingerprint(
-      Object.values(value as object).filter((member) => member !== Object(member)),
-    );
+    return fingerprint(Object.values(value as object).filter((it) => it !== Object(it)));
   }
 }
 
@@ -87,9 +87,8 @@ function cookiesOf(source: CallerSource, session: unknown): string[] {
   if (!source.headers.cookie) return [];
   const cookies = source.headers.cookie.split(';').map((pair) => pair.trim());
   // As @fastify/session signs it, or as express-session holds it.
-  const { id = find(source, 'sessionID'), encryptedSessionId: sent = id } = Object(
-    session,
-  ) as Record<string, unknown>;
+  const { encryptedSessionId, id } = Object(session) as Record<string, unknown>;
+  const sent = encryptedSessionId ?? id ?? find(source, 'sessionID');
   const forms = typeof sent === 'string' && sent ? [sent, encodeURIComponent(sent)] : [];
   const presenting = cookies.filter((pair) => forms.some((form) => pair.includes(form)));
   if (presenting.length > 0) return presenting;

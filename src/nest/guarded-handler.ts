@@ -36,6 +36,10 @@ export function methodsOf(prototype: object): [string, Method][] {
   return names.map((name) => [name, (prototype as Record<string, Method>)[name]!]);
 }
 
+export function classOptionsOf(type: object): IdempotentOptions[] {
+  return Reflect.getMetadata(CLASS_OPTIONS, type) ?? [];
+}
+
 export function handlerOn(method: object): GuardedHandler | undefined {
   return Reflect.getMetadata(HANDLER, method) as GuardedHandler | undefined;
 }

@@ -1,42 +1,28 @@
-import {
-  Logger,
-  type BeforeApplicationShutdown,
-  type OnApplicationShutdown,
-  type OnModuleInit,
-} from '@nestjs/common';
+import { Logger } from '@nestjs/common';
 import { MemoryBackend } from '../backends/memory/memory-backend.js';
 import type { IdempotencyBackend } from '../core/backend.js';
-import { Engine } from '../core/engine.js';
 import { messageOf } from '../core/events.js';
 import type { Hides } from '../core/format/stored-form.js';
 import { checkOptions } from '../core/option-checks.js';
 import { DEFAULT_LIMITS, DEFAULT_POLICY, type Policy } from '../core/policy.js';
 import { Runtime } from '../core/runtime.js';
-import {
-  DEFAULT_SETTINGS,
-  MODULE_CHECKS,
-  override,
-  type IdempotencyModuleOptions,
-  type RouteSettings,
-} from './options.js';
+import { DEFAULT_SETTINGS, MODULE_CHECKS, override, type Configuration } from './options.js';
 
 const NO_BACKEND = `IdempotencyModule has no backend, and NODE_ENV is production. In memory, a restart or a second replica would run the work twice. Add one of these options:
   backend: new RedisBackend({ client })    // from 'nestjs-idempotency-keys/redis'
   backend: new PostgresBackend({ pool })   // from 'nestjs-idempotency-keys/postgres'
   backend: new MemoryBackend()             // to accept that risk`;
 
-/** One module's options and engine, tied to the app's start-up and shutdown. */
-export class IdempotencyContext
-  implements OnModuleInit, BeforeApplicationShutdown, OnApplicationShutdown
-{
-  readonly engine: Engine;
+/** One module's options and runtime, tied to the app's start-up and shutdown. */
+export class IdempotencyContext {
+  readonly runtime: Runtime;
   readonly policy: Policy;
-  readonly routeSettings: RouteSettings;
+  readonly routeSettings: typeof DEFAULT_SETTINGS;
   private readonly logger = new Logger('Idempotency');
   private readonly production = process.env.NODE_ENV?.trim().toLowerCase() === 'production';
 
   constructor(
-    given: number | IdempotencyModuleOptions,
+    given: Configuration,
     /** Tells which fields of a class must reach no client. */
     readonly hides: Hides | undefined,
   ) {
@@ -46,11 +32,11 @@ export class IdempotencyContext
     this.routeSettings = override(DEFAULT_SETTINGS, options);
     const limits = override(DEFAULT_LIMITS, options);
     const backend = options.backend ?? this.defaultBackend();
-    this.engine = new Engine(new Runtime(backend, limits, (line) => this.logger.warn(line)));
+    this.runtime = new Runtime(backend, limits, (line) => this.logger.warn(line));
   }
 
   checkTransactions(where: string): void {
-    const { transactions } = this.engine.runtime.backend;
+    const { transactions } = this.runtime.backend;
     try {
       if (!transactions) throw new Error('The backend has none. Use PostgresBackend.');
       transactions.check();
@@ -60,17 +46,17 @@ export class IdempotencyContext
   }
 
   async onModuleInit(): Promise<void> {
-    const { backend, limits, events } = this.engine.runtime;
+    const { backend, limits, events } = this.runtime;
     const { storeTimeoutMs } = limits;
     await backend.start?.({ production: this.production, storeTimeoutMs, warn: events.warn });
   }
 
   beforeApplicationShutdown(): Promise<void> {
-    return this.engine.runtime.drain();
+    return this.runtime.drain();
   }
 
   onApplicationShutdown(): Promise<void> {
-    return this.engine.runtime.stop();
+    return this.runtime.stop();
   }
 
   private defaultBackend(): IdempotencyBackend {

@@ -13,20 +13,16 @@ export class IdempotencyInterceptor implements NestInterceptor, OnModuleDestroy 
   constructor(@Inject(RouteRegistry) private readonly routes: RouteRegistry) {}
 
   intercept(context: PlacedContext, next: CallHandler): Observable<unknown> {
-    const placement = context[PLACEMENT];
-    if (!placement?.isComplete) return this.passOrFail(context, next);
-    const route = this.routes.of(context);
-    const exchange = route.open(context, placement);
-    const earlier = exchange.carrier[GATE];
+    if (!context[PLACEMENT]?.isComplete) return this.passOrFail(context, next);
+    const exchange = this.routes.of(context).open(context);
     // A handler that owns the key may pass its request on to this route with next().
-    return earlier?.passOn()
-      ? next.handle()
-      : new GuardedCall(route, context, exchange, placement.interceptors).intercept(next);
+    if (exchange.carrier[GATE]?.passOn()) return next.handle();
+    return new GuardedCall(exchange).intercept(next);
   }
 
   /** Nest destroys the controller's module before those it imports, which may close the client. */
   onModuleDestroy(): Promise<void> {
-    return this.routes.context.engine.runtime.drain();
+    return this.routes.context.runtime.drain();
   }
 
   private passOrFail(context: PlacedContext, next: CallHandler): Observable<unknown> {

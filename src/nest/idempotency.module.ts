@@ -7,10 +7,8 @@ import { IdempotencyContext } from './idempotency.context.js';
 import { IdempotencyInterceptor } from './idempotency.interceptor.js';
 import { IdempotencyService } from './idempotency.service.js';
 import { arrangeEnhancers } from './internals/enhancers.js';
-import type { IdempotencyModuleOptions } from './options.js';
+import type { Configuration } from './options.js';
 import { RouteRegistry } from './route-registry.js';
-
-type Configuration = number | IdempotencyModuleOptions;
 
 /** What `useClass` and `useExisting` name. */
 export interface IdempotencyOptionsFactory {
@@ -26,11 +24,8 @@ export interface IdempotencyModuleAsyncOptions {
 }
 
 function askFactory(factory: IdempotencyOptionsFactory): Configuration | Promise<Configuration> {
-  if (typeof factory?.createIdempotencyOptions === 'function')
-    return factory.createIdempotencyOptions();
-  throw new TypeError(
-    'useClass and useExisting must name a class with createIdempotencyOptions().',
-  );
+  if (factory?.createIdempotencyOptions) return factory.createIdempotencyOptions();
+  throw new TypeError('useClass and useExisting need a class with createIdempotencyOptions().');
 }
 
 const AN_ARRAY: OptionCheck = { expected: 'an array', accepts: Array.isArray };
@@ -45,7 +40,6 @@ const ASYNC_CHECKS = {
 /** Global: import it once, in the root module. */
 @Module({})
 export class IdempotencyModule {
-  /** Takes the options, or `ttlMs` alone. */
   static forRoot(options: Configuration = {}): DynamicModule {
     return this.forRootAsync({ useFactory: () => options });
   }
@@ -65,11 +59,10 @@ export class IdempotencyModule {
         {
           provide: IdempotencyContext,
           inject,
-          useFactory: async (...injected: [never]) =>
-            new IdempotencyContext(
-              (await useFactory!(...injected)) ?? null,
-              await loadHiddenFields(),
-            ),
+          async useFactory(...injected: [never]) {
+            const given = await useFactory!(...injected);
+            return new IdempotencyContext(given ?? null, await loadHiddenFields());
+          },
         },
         IdempotencyService,
         RouteRegistry,

@@ -9,11 +9,11 @@ import { fingerprint } from '../core/format/fingerprint.js';
 import type { Encoded, KeptResult } from '../core/format/result.js';
 import { decodeValue, type StoredForm } from '../core/format/stored-form.js';
 import { Operator } from '../core/operator/operator.js';
-import type { ListOptions, RecordPage, RecordRef } from '../core/operator/operator.js';
+import type { ListOptions, RecordPage, RecordRef, RevisionRef } from '../core/operator/operator.js';
 import type { RecordReport } from '../core/operator/report.js';
 import type { Resolution } from '../core/operator/resolution.js';
 import { checkOptions, show } from '../core/option-checks.js';
-import type { Refusal } from '../core/way-in.js';
+import { serve } from '../core/serve.js';
 import type { Attempt, DefaultTransaction } from './attempt.js';
 import { IdempotencyKeyMissingException, IdempotencyRecordChangedException } from './exceptions.js';
 import { errorForCaller, exceptionFor, kindOfError, payloadError } from './refusals.js';
@@ -40,17 +40,13 @@ function replayOrThrow(saved: KeptResult): unknown {
   return decodeValue((saved as Encoded).text);
 }
 
-function throwRefusal(refusal: Refusal): never {
-  throw exceptionFor(refusal);
-}
-
 @Injectable()
 export class IdempotencyService {
   private readonly begun = new WeakMap<AttemptOf, AttemptController | 'ended'>();
   private readonly operator: Operator;
 
   constructor(@Inject(IdempotencyContext) private readonly context: IdempotencyContext) {
-    this.operator = new Operator(context.engine.runtime, context.policy.ttlMs);
+    this.operator = new Operator(context.runtime, context.policy.ttlMs);
   }
 
   /** Runs `work` at most once for the call's key. Every caller gets the stored form of its result. */
@@ -61,11 +57,12 @@ export class IdempotencyService {
     if (typeof work !== 'function') {
       throw new TypeError('IdempotencyService.run() takes the work as a function: () => doIt().');
     }
-    return (await this.context.engine.serve(this.identify('IdempotencyService.run()', call), {
+    const identified = this.identify('IdempotencyService.run()', call);
+    return (await serve(this.context.runtime, identified, {
       run: (controller) =>
         this.perform(controller, (attempt) => lastOf(work(attempt as Attempt<Tx>))),
       replay: replayOrThrow,
-      refuse: throwRefusal,
+      refuse: (refusal) => Promise.reject(exceptionFor(refusal)),
       kindOf: kindOfError,
     })) as StoredForm<Settled<T>>;
   }
@@ -78,7 +75,7 @@ export class IdempotencyService {
       throw new TypeError('IdempotencyService.begin() cannot hold a transaction open. Use run().');
     }
     const identified = this.identify('IdempotencyService.begin()', call);
-    return this.context.engine.serve<BeginOutcome<Response>>(identified, {
+    return serve<BeginOutcome<Response>>(this.context.runtime, identified, {
       run: (controller) => {
         this.begun.set(controller.attempt, controller);
         return { kind: 'run', attempt: controller.attempt as Attempt<never> };
@@ -90,7 +87,7 @@ export class IdempotencyService {
       refuse: ({ kind, cause }) =>
         kind === 'wait' || kind === 'conflict' || kind === 'unknown' || kind === 'not-kept'
           ? { kind }
-          : throwRefusal({ kind, cause }),
+          : Promise.reject(exceptionFor({ kind, cause })),
       kindOf: kindOfError,
     });
   }
@@ -127,7 +124,7 @@ export class IdempotencyService {
   }
 
   /** Settles a record that is unknown or whose result was not kept, and revokes its owner. */
-  async resolve(record: RecordRef & { revision: string }, resolution: Resolution): Promise<void> {
+  async resolve(record: RevisionRef, resolution: Resolution): Promise<void> {
     const obstacle = await this.operator.resolve(record, resolution);
     if (obstacle) throw new IdempotencyRecordChangedException(obstacle);
   }
@@ -137,7 +134,7 @@ export class IdempotencyService {
     type: Type | '*',
     listener: (event: IdempotencyEvent<Type>) => unknown,
   ): () => void {
-    return this.context.engine.runtime.events.on(type, listener as Listener);
+    return this.context.runtime.events.on(type, listener as Listener);
   }
 
   private identify(where: string, call: IdempotentCall): Call {
@@ -171,7 +168,7 @@ export class IdempotencyService {
     }
     const result = resultOf('value', value, this.context.hides);
     const objection = await controller.end({ kind: 'success', result });
-    if (objection) throwRefusal(objection);
+    if (objection) throw exceptionFor(objection);
     return result.kind === 'value' ? result.copy() : value;
   }
 

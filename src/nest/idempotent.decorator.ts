@@ -1,29 +1,15 @@
 import { UseInterceptors } from '@nestjs/common';
 import { checkOptions } from '../core/option-checks.js';
-import { CLASS_OPTIONS, DECORATED, GuardedHandler, HANDLER } from './guarded-handler.js';
-import type { Method } from './guarded-handler.js';
+import { CLASS_OPTIONS, classOptionsOf, DECORATED, HANDLER } from './guarded-handler.js';
+import { GuardedHandler, type Method } from './guarded-handler.js';
 import { IdempotencyInterceptor } from './idempotency.interceptor.js';
 import { ROUTE_CHECKS, type IdempotentOptions } from './options.js';
 
 /** Its handlers are found at start-up, when those of its subclasses are known too. */
 function guardClass(target: Function, options: IdempotentOptions): void {
-  const inherited = (Reflect.getMetadata(CLASS_OPTIONS, target) ?? []) as IdempotentOptions[];
-  Reflect.defineMetadata(CLASS_OPTIONS, [...inherited, options], target);
+  Reflect.defineMetadata(CLASS_OPTIONS, [...classOptionsOf(target), options], target);
   Reflect.defineMetadata(DECORATED, true, target.prototype as object);
   UseInterceptors(IdempotencyInterceptor)(target);
-}
-
-function guardMethod(
-  prototype: object,
-  name: string | symbol,
-  descriptor: PropertyDescriptor,
-): GuardedHandler {
-  const earlier = Reflect.getOwnMetadata(HANDLER, prototype, name) as GuardedHandler | undefined;
-  if (earlier) return earlier;
-  const handler = new GuardedHandler(prototype, name, descriptor.value as Method);
-  descriptor.value = handler.wrapper;
-  UseInterceptors(IdempotencyInterceptor)(prototype, name, descriptor);
-  return handler;
 }
 
 /**
@@ -40,6 +26,12 @@ export function Idempotent(options: IdempotentOptions = {}): MethodDecorator & C
         `@Idempotent() goes on a method or a class, and ${String(name)} is neither.`,
       );
     }
-    guardMethod(target, name, descriptor).options.push(options);
+    let handler = Reflect.getOwnMetadata(HANDLER, target, name) as GuardedHandler | undefined;
+    if (!handler) {
+      handler = new GuardedHandler(target, name, descriptor.value as Method);
+      descriptor.value = handler.wrapper;
+      UseInterceptors(IdempotencyInterceptor)(target, name, descriptor);
+    }
+    handler.options.push(options);
   };
 }

@@ -1,77 +1,116 @@
 import { randomUUID } from 'node:crypto';
-import type { ExecutionContext } from '@nestjs/common';
 import { Call } from '../core/call.js';
 import { bindToCaller } from '../core/format/caller-binding.js';
 import { fingerprint } from '../core/format/fingerprint.js';
 import { nameFrom } from '../core/format/identity.js';
 import { show } from '../core/option-checks.js';
-import { defaultCaller, type Caller } from './caller.js';
+import { defaultCaller, find, type Caller } from './caller.js';
 import { IdempotencyKeyMissingException } from './exceptions.js';
 import { keyFrom, keyFromHeader } from './key.js';
-import type { Arrival, Route } from './transport.js';
+import type { Arrival, Exchange } from './transport.js';
 
 /** The payload is wrapped in an array, which must not count towards the limit on nesting. */
 const WRAPPED = -1;
 
-/** `undefined` if the call has no key and needs none. */
-export async function keyOf(
-  { settings, keyField }: Route,
-  context: ExecutionContext,
-  { caller, keyInPayload }: Arrival,
-): Promise<string | undefined> {
-  const header = settings.header.trim();
-  const key = settings.key
-    ? keyFrom(await settings.key(context))
-    : (keyFrom(keyInPayload) ?? keyFromHeader(caller.headers[header.toLowerCase()]));
-  if (key !== undefined || !settings.required) return key;
-
-  const places = `the ${header} header${keyField ? ` or ${keyField}` : ''}`;
-  throw new IdempotencyKeyMissingException(
-    settings.key
-      ? 'The call lacks the value that its handler uses as the idempotency key.'
-      : `The idempotency key is missing. Send a unique value, such as a UUID, in ${places}, and the same one on every retry.`,
-  );
+function isSame(one: Caller | undefined, other: Caller | undefined): boolean {
+  return one?.scope === other?.scope && one?.digest === other?.digest;
 }
 
-/** Whose key it is, by the `scope` option or else by what authenticated the request. */
-export async function callerOf(
-  { settings, title }: Route,
-  context: ExecutionContext,
-  arrival: Arrival,
-): Promise<Caller> {
-  if (!settings.scope) return defaultCaller(arrival.caller, settings.header);
-  const returned = await settings.scope(context);
-  const scope = nameFrom(returned);
-  if (scope?.trim()) return { scope };
-  throw new TypeError(
-    `The scope function of ${title} returned ${show(returned)}. It must return the caller's id as text or a number, or a constant if all callers share their keys. It runs after guards and before interceptors.`,
-  );
-}
+/** Reads a call's key, caller and payload, and later tells whether the first two have changed. */
+export class Identifier {
+  private key: string | undefined;
+  private caller: Caller | undefined;
+  private callAs!: (caller: Caller) => Call;
 
-/** Fingerprints the payload, and returns a function that makes the call for a given caller. */
-export async function callFor(
-  { settings }: Route,
-  context: ExecutionContext,
-  arrival: Arrival,
-  key: string | undefined,
-): Promise<(caller: Caller) => Call> {
-  const { kind, operation, route, address, version } = arrival;
-  // A call without a key still needs its transaction, and gets a key that nobody can repeat.
-  const picked: unknown =
-    key === undefined ? null : settings.payload && (await settings.payload(context));
-  // A function that finds nothing must not make all calls equal.
-  const content = picked === undefined ? await arrival.content() : [picked];
-  const lost = picked === undefined ? arrival.lostInParsing?.() : undefined;
-  // Stored format: where this array has the details, format 1 had the credentials.
-  const digestWith = (details: unknown): string =>
-    fingerprint([...address, details, ...content], WRAPPED);
-  const digest = digestWith((version ?? lost) === undefined ? undefined : [version, lost]);
+  constructor(private readonly exchange: Exchange) {}
 
-  return ({ scope, digest: caller, credentials }) =>
-    new Call(
-      { kind, operation, scope, key: key ?? randomUUID(), route },
-      settings,
-      bindToCaller(digest, caller),
-      () => digestWith(credentials),
+  /** `undefined` for a call that runs without a record. */
+  async identify(): Promise<Call | undefined> {
+    const { route, context, placement, onlyReads } = this.exchange;
+    const { settings } = route;
+    const arrival = this.exchange.arrival();
+    const key = (this.key = onlyReads ? undefined : await this.keyOf(arrival));
+    if (key === undefined && !settings.transaction) {
+      if (placement.interceptors > 0) this.caller = await this.callerIfAny();
+      return undefined;
+    }
+    this.caller = await this.callerOf(arrival);
+
+    const { kind, operation, route: where, address, version } = arrival;
+    // A call without a key still needs its transaction, and gets a key that nobody can repeat.
+    const picked: unknown =
+      key === undefined ? null : settings.payload && (await settings.payload(context));
+    // A function that finds nothing must not make all calls equal.
+    const read = picked === undefined ? arrival.content() : [picked];
+    const content = Array.isArray(read) ? read : await read;
+    const lost = picked === undefined ? arrival.lostInParsing?.() : undefined;
+    // Stored format: where this array has the details, format 1 had the credentials.
+    const digestWith = (details: unknown): string =>
+      fingerprint([...address, details, ...content], WRAPPED);
+    const digest = digestWith((version ?? lost) === undefined ? undefined : [version, lost]);
+
+    this.callAs = ({ scope, digest: by, credentials }) => {
+      const subject = { kind, operation, scope, key: key ?? randomUUID(), route: where };
+      return new Call(subject, settings, bindToCaller(digest, by), () => digestWith(credentials));
+    };
+    return this.callAs(this.caller);
+  }
+
+  async whatChanged(): Promise<'idempotency key' | 'caller' | undefined> {
+    const key = await this.keyOf(this.exchange.arrival()).catch(() => null);
+    if (key !== this.key) return 'idempotency key';
+    return isSame(await this.callerIfAny(), this.caller) ? undefined : 'caller';
+  }
+
+  /** The call as its retry will arrive, if the work has signed the caller in or out. */
+  retryOf(): Call | undefined {
+    const { settings, runtime, title } = this.exchange.route;
+    if (settings.scope || this.key === undefined) return undefined;
+    try {
+      const source = this.exchange.arrival().caller;
+      // Only a session carries a sign-in over to the next request.
+      if (!find(source, 'session')) return undefined;
+      const caller = defaultCaller(source, settings.header);
+      // A caller whom nothing marks could be anyone, and gets no alias to a guest's record.
+      const isAnyone = caller.digest === undefined && caller.scope === this.caller!.scope;
+      return isAnyone || isSame(caller, this.caller) ? undefined : this.callAs(caller);
+    } catch (error) {
+      runtime.events.warnOf(`${title} left its caller without a scope`, error);
+      return undefined;
+    }
+  }
+
+  /** `undefined` if the call has no key and needs none. */
+  private async keyOf({ caller, keyInPayload }: Arrival): Promise<string | undefined> {
+    const { settings, keyField } = this.exchange.route;
+    const header = settings.header.trim();
+    const key = settings.key
+      ? keyFrom(await settings.key(this.exchange.context))
+      : (keyFrom(keyInPayload) ?? keyFromHeader(caller.headers[header.toLowerCase()]));
+    if (key !== undefined || !settings.required) return key;
+
+    const places = `the ${header} header${keyField ? ` or ${keyField}` : ''}`;
+    throw new IdempotencyKeyMissingException(
+      settings.key
+        ? 'The call lacks the value that its handler uses as the idempotency key.'
+        : `The idempotency key is missing. Send a unique value, such as a UUID, in ${places}, and the same one on every retry.`,
     );
+  }
+
+  /** Whose key it is, by the `scope` option or else by what authenticated the request. */
+  private async callerOf(arrival: Arrival): Promise<Caller> {
+    const { settings, title } = this.exchange.route;
+    if (!settings.scope) return defaultCaller(arrival.caller, settings.header);
+    const returned = await settings.scope(this.exchange.context);
+    const scope = nameFrom(returned);
+    if (scope?.trim()) return { scope };
+    throw new TypeError(
+      `The scope function of ${title} returned ${show(returned)}. It must return the caller's id as text or a number, or a constant if all callers share their keys. It runs after guards and before interceptors.`,
+    );
+  }
+
+  /** A call without a key needs no caller, so its `scope` function may well find none. */
+  private callerIfAny(): Promise<Caller | undefined> {
+    return this.callerOf(this.exchange.arrival()).catch(() => undefined);
+  }
 }

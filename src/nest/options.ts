@@ -5,6 +5,7 @@ import {
   A_BOOLEAN,
   A_FUNCTION,
   ANYTHING,
+  hasMethods,
   oneOf,
   timerMs,
   wholeNumber,
@@ -44,6 +45,9 @@ export interface IdempotencyModuleOptions extends Optional<
   backend?: IdempotencyBackend | undefined;
 }
 
+/** The module's options, or `ttlMs` alone. */
+export type Configuration = number | IdempotencyModuleOptions;
+
 export type IdempotentOptions = Optional<RouteSettings>;
 
 export interface IdempotentCall extends Optional<Policy> {
@@ -79,17 +83,7 @@ export function override<Settings extends object>(
 /** About 300 years. Added to any clock it stays an exact number and a valid timestamp. */
 const LIFETIME_MS = wholeNumber('milliseconds', 1, 10 ** 13);
 const ISOLATION = oneOf('read committed', 'repeatable read', 'serializable');
-const BACKEND_METHODS = [
-  'claim',
-  'read',
-  'renew',
-  'append',
-  'finish',
-  'release',
-  'takeOver',
-  'resolve',
-  'listLapsed',
-] as const;
+const WRITES = ['claim', 'renew', 'append', 'finish', 'release', 'takeOver', 'resolve'];
 
 type ChecksOf<Options> = Record<keyof Options, OptionCheck>;
 
@@ -122,13 +116,11 @@ const REQUEST_CHECKS = {
 
 const TRANSACTION: OptionCheck = {
   expected: `true, false or { isolation }, where isolation is ${ISOLATION.expected}`,
-  accepts: (value) =>
-    typeof value === 'object' && value !== null
-      ? Object.entries(value).every(
-          ([name, level]) =>
-            name === 'isolation' && (level === undefined || ISOLATION.accepts(level)),
-        )
-      : typeof value === 'boolean',
+  accepts(value) {
+    if (typeof value !== 'object' || value === null) return typeof value === 'boolean';
+    const { isolation = 'read committed', ...others } = value as { isolation?: unknown };
+    return ISOLATION.accepts(isolation) && Object.keys(others).length === 0;
+  },
 };
 
 export const MODULE_CHECKS: ChecksOf<IdempotencyModuleOptions> = {
@@ -137,10 +129,7 @@ export const MODULE_CHECKS: ChecksOf<IdempotencyModuleOptions> = {
   backend: {
     expected:
       'a backend, with append() and every other method, such as new RedisBackend({ client }) or new PostgresBackend({ pool })',
-    accepts: (value) =>
-      BACKEND_METHODS.every(
-        (name) => typeof (value as IdempotencyBackend | null)?.[name] === 'function',
-      ),
+    accepts: (value) => hasMethods(value, 'read', 'listLapsed', ...WRITES),
     // A client passed by mistake holds its password.
     secret: true,
   },

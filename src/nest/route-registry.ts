@@ -1,15 +1,21 @@
 import { Inject, Injectable, type ExecutionContext, type OnModuleInit } from '@nestjs/common';
 import { ApplicationConfig, DiscoveryService, HttpAdapterHost } from '@nestjs/core';
-import { ATTEMPT_POSITIONS, CLASS_OPTIONS, DECORATED, HANDLER } from './guarded-handler.js';
+import { ATTEMPT_POSITIONS, classOptionsOf, DECORATED, HANDLER } from './guarded-handler.js';
 import { GuardedHandler, handlerOn, methodsOf, notMadeByNest } from './guarded-handler.js';
 import type { Method } from './guarded-handler.js';
+import { graphqlTransport } from './graphql/graphql-transport.js';
+import { httpTransport } from './http/http-transport.js';
 import { IdempotencyContext } from './idempotency.context.js';
 import { hasOtherDispatcher, resolverKindOf } from './internals/metadata.js';
-import { override, type IdempotentOptions, type RouteSettings } from './options.js';
-import type { Route } from './transport.js';
-import { transportsOf, writes } from './transports.js';
+import { messageTransport } from './messages/message-transport.js';
+import { override, type RouteSettings } from './options.js';
+import type { Route, Transport } from './transport.js';
 
 const USE_THE_SERVICE = 'In other code, call IdempotencyService.run().';
+
+function transportsOf(method: Method): Transport[] {
+  return [httpTransport, graphqlTransport, messageTransport].filter((each) => each.serves(method));
+}
 
 /** Finds the app's guarded handlers, and fails the start-up for any that would run unprotected. */
 @Injectable()
@@ -27,10 +33,8 @@ export class RouteRegistry implements OnModuleInit {
 
   /** Must come before Nest reads the handlers, which is before any lifecycle hook. */
   async discover(): Promise<void> {
-    const [controllers, providers] = [
-      this.discovery.getControllers(),
-      this.discovery.getProviders(),
-    ];
+    const controllers = this.discovery.getControllers();
+    const providers = this.discovery.getProviders();
     if (providers.filter(({ token }) => token === IdempotencyContext).length > 1) {
       throw new Error(
         'IdempotencyModule is imported more than once, so routes and services could use different backends. It is global: keep one forRoot(), and give a route its own ttlMs in @Idempotent().',
@@ -44,12 +48,9 @@ export class RouteRegistry implements OnModuleInit {
       for (const [name, method] of methods) await this.examine(prototype, name, method);
 
       // Of a provider's methods, Nest calls only those of a GraphQL resolver.
-      const isResolver = methods.some(([, method]) => resolverKindOf(method));
-      if (
-        Reflect.hasMetadata(DECORATED, prototype) &&
-        !controllers.includes(wrapper) &&
-        !isResolver
-      ) {
+      const isServed =
+        controllers.includes(wrapper) || methods.some(([, it]) => resolverKindOf(it));
+      if (Reflect.hasMetadata(DECORATED, prototype) && !isServed) {
         throw new Error(
           `${prototype.constructor.name} has @Idempotent() but is neither a controller nor a resolver. ${USE_THE_SERVICE}`,
         );
@@ -59,11 +60,9 @@ export class RouteRegistry implements OnModuleInit {
 
   /** What a factory makes is known only now. */
   onModuleInit(): void {
-    for (const { instance } of this.discovery.getProviders() as { instance: unknown }[]) {
-      if (typeof instance !== 'object' || !instance || !Reflect.hasMetadata(DECORATED, instance))
-        continue;
-      if (!this.routes.has(Object.getPrototypeOf(instance) as object))
-        throw notMadeByNest(instance);
+    for (const { instance } of this.discovery.getProviders() as { instance: object }[]) {
+      if (!Reflect.hasMetadata(DECORATED, Object(instance))) continue;
+      if (!this.routes.has(Object.getPrototypeOf(instance))) throw notMadeByNest(instance);
     }
   }
 
@@ -79,30 +78,28 @@ export class RouteRegistry implements OnModuleInit {
   private async examine(prototype: object, name: string, method: Method): Promise<void> {
     const title = `${prototype.constructor.name}.${name}`;
     const handler = handlerOn(method);
-    if (handler) return this.add(title, prototype, handler, handler.install(prototype, method));
+    if (handler) return this.add(prototype, handler, method);
 
     const declared = Reflect.getMetadata(HANDLER, prototype, name) as GuardedHandler | undefined;
-    const isHandler = (): boolean => transportsOf(method).length > 0;
-    if (declared && !declared.skipsReads && isHandler()) {
+    const [transport] = transportsOf(method);
+    if (!transport) return;
+    if (declared && !declared.skipsReads) {
       throw new Error(
         `${title} would run unprotected: @Idempotent() is on the method that it overrides, or under a decorator that replaces the method. Put @Idempotent() on it, above its other decorators.`,
       );
     }
-    if (Reflect.hasMetadata(CLASS_OPTIONS, prototype.constructor) && writes(method)) {
+    if (classOptionsOf(prototype.constructor).length > 0 && !transport.onlyReads(method)) {
       const covered = new GuardedHandler(prototype, name, method);
-      return this.add(title, prototype, covered, covered.install(prototype, covered.wrapper));
+      return this.add(prototype, covered, covered.wrapper);
     }
-    if (Reflect.hasMetadata(ATTEMPT_POSITIONS, prototype, name) && isHandler()) {
+    if (Reflect.hasMetadata(ATTEMPT_POSITIONS, prototype, name)) {
       throw new Error(`${title} takes @CurrentAttempt(), so it needs @Idempotent().`);
     }
   }
 
-  private async add(
-    title: string,
-    prototype: object,
-    handler: GuardedHandler,
-    method: Method,
-  ): Promise<void> {
+  private async add(prototype: object, handler: GuardedHandler, found: Method): Promise<void> {
+    const title = `${prototype.constructor.name}.${String(handler.name)}`;
+    const method = handler.install(prototype, found);
     const [transport, another] = transportsOf(method);
     if (!transport) {
       throw new Error(
@@ -115,16 +112,12 @@ export class RouteRegistry implements OnModuleInit {
       );
     }
     const { config, adapterHost, context } = this;
-    const { engine, routeSettings } = context;
-    const ofClass = (Reflect.getMetadata(CLASS_OPTIONS, prototype.constructor) ??
-      []) as IdempotentOptions[];
-    const settings = [...ofClass, ...handler.options].reduce<RouteSettings>(
-      override,
-      routeSettings,
-    );
+    const { runtime, routeSettings } = context;
+    const options = [...classOptionsOf(prototype.constructor), ...handler.options];
+    const settings = options.reduce<RouteSettings>(override, routeSettings);
     if (settings.transaction) context.checkTransactions(title);
-    const definition = { title, prototype, handler, method, settings, engine, config, adapterHost };
-    const route = await transport.prepare(definition);
+    const definition = { title, prototype, handler, method, settings, runtime };
+    const route = await transport.prepare({ ...definition, config, adapterHost });
     for (const pattern of route.exclusiveTo ?? []) this.reserve(pattern, title);
     this.routes.get(prototype)!.set(handler, route);
   }

@@ -1,15 +1,18 @@
 import { HttpException } from '@nestjs/common';
 import { FAILURE, type Answer } from '../core/ending.js';
 import { NOT_KEPT, type Encoded, type NotKept } from '../core/format/result.js';
-import { decodeValue, encodeAndCopy, type Hides } from '../core/format/stored-form.js';
+import {
+  decodeValue,
+  encodeAndCopy,
+  type Encoding,
+  type Hides,
+} from '../core/format/stored-form.js';
 import { kindOfError } from './refusals.js';
 
+type Saved = (Encoded & Encoding) | NotKept;
+
 /** What cannot be stored is not kept: the work has run, so this must not throw. */
-export function resultOf(
-  kind: Encoded['kind'],
-  value: unknown,
-  hides?: Hides,
-): (Encoded & { copy: () => unknown }) | NotKept {
+export function resultOf(kind: Encoded['kind'], value: unknown, hides?: Hides): Saved {
   try {
     const { text, copy } = encodeAndCopy(value, hides);
     return { kind, text, copy };

@@ -1,14 +1,13 @@
-import type { ExecutionContext } from '@nestjs/common';
 import type { ApplicationConfig, HttpAdapterHost } from '@nestjs/core';
 import type { Attempt } from '../core/attempt.js';
 import type { AttemptController } from '../core/attempt-controller.js';
-import type { Engine } from '../core/engine.js';
 import type { Subject } from '../core/format/identity.js';
 import type { KeptResult } from '../core/format/result.js';
+import type { Runtime } from '../core/runtime.js';
 import type { CallerSource } from './caller.js';
 import type { IdempotencyException } from './exceptions.js';
 import type { Carrier, GuardedHandler, Invoke, Method } from './guarded-handler.js';
-import type { Placement } from './internals/enhancers.js';
+import { PLACEMENT, type PlacedContext, type Placement } from './internals/enhancers.js';
 import type { RouteSettings } from './options.js';
 
 /** A guarded handler of one class, in one app. */
@@ -20,7 +19,7 @@ export interface RouteDefinition {
   /** The function that Nest calls, after every decorator. */
   readonly method: Method;
   readonly settings: RouteSettings;
-  readonly engine: Engine;
+  readonly runtime: Runtime;
   readonly config: ApplicationConfig;
   readonly adapterHost: HttpAdapterHost;
 }
@@ -32,7 +31,7 @@ export interface Route extends RouteDefinition {
   readonly keyField?: string;
   /** Set when nobody reads the result, so that a call that is known to have run is simply done. */
   readonly oneWay?: boolean;
-  open(context: ExecutionContext, placement: Placement): Exchange;
+  open(context: PlacedContext): Exchange;
 }
 
 /** One way into an app: HTTP, GraphQL or messages. */
@@ -64,26 +63,39 @@ export interface Arrival extends Pick<Subject, 'kind' | 'operation' | 'route'> {
 }
 
 /** One call on its transport. It reports facts, captures the answer and replays one. */
-export interface Exchange {
-  readonly carrier: Carrier;
+export abstract class Exchange<R extends Route = Route> {
+  abstract readonly carrier: Carrier;
+  readonly placement: Placement;
   /** Set for a request that only reads, on a route that takes any method. */
-  readonly onlyReads?: boolean;
+  onlyReads = false;
+  protected controller!: AttemptController;
+
+  constructor(
+    readonly route: R,
+    readonly context: PlacedContext,
+  ) {
+    this.placement = context[PLACEMENT]!;
+  }
+
+  /** The call owns its key: from now on its answer goes to the controller before it goes out. */
+  capture(controller: AttemptController): void {
+    this.controller = controller;
+  }
+
   /** Whether one of the app's interceptors may yet have to read the body. */
   awaitsBody?(): boolean;
-  arrival(): Arrival;
-  /** The call owns its key: from now on its answer goes to the controller before it goes out. */
-  capture(controller: AttemptController): void;
+  abstract arrival(): Arrival;
   /** Calls the handler, and leaves nothing lazy in its value: that work belongs to the attempt. */
-  runHandler(args: unknown[], invoke: Invoke, attempt: Attempt): Promise<unknown>;
+  abstract runHandler(args: unknown[], invoke: Invoke, attempt: Attempt): Promise<unknown>;
   /** Whether the error is of the type with which this transport's handlers say no. */
   isDecline?(error: unknown): boolean;
-  /** The call was answered before its handler could start. */
-  missedStart?(): void;
+  /** `entry` settles as the handler does, or rejects with `TooLate` if that may no longer start. */
+  entered?(entry: Promise<unknown>): void;
   /** Takes what the interceptors made of a captured call, and gives what Nest is to get. */
-  finish(emission: Emission): Emission | Promise<Emission>;
-  replay(result: KeptResult): Emission | Promise<Emission>;
+  abstract finish(emission: Emission): Emission | Promise<Emission>;
+  abstract replay(result: KeptResult): Emission | Promise<Emission>;
   /** Gives the error to throw. */
-  refuse(refusal: IdempotencyException): unknown;
+  abstract refuse(refusal: IdempotencyException): unknown;
   /** Express only: the handler has passed the request on to another guarded route. */
   passOn?(): boolean;
 }

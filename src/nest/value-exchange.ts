@@ -1,15 +1,14 @@
 import { createParamDecorator, type ExecutionContext } from '@nestjs/common';
 import { from, isObservable, lastValueFrom, toArray, type Observable } from 'rxjs';
 import type { Attempt } from '../core/attempt.js';
-import type { AttemptController } from '../core/attempt-controller.js';
 import { FAILURE, type Answer } from '../core/ending.js';
 import { NOT_KEPT, type Encoded, type KeptResult } from '../core/format/result.js';
 import { decodeValue } from '../core/format/stored-form.js';
 import { IdempotencyException } from './exceptions.js';
 import { exceptionFor, kindOfError } from './refusals.js';
-import type { Carrier, Invoke } from './guarded-handler.js';
-import { AlreadyFiltered, UNPIPED, type Placement } from './internals/enhancers.js';
-import type { Arrival, Emission, Exchange, Route } from './transport.js';
+import type { Invoke } from './guarded-handler.js';
+import { AlreadyFiltered, UNPIPED } from './internals/enhancers.js';
+import { Exchange, type Arrival, type Emission, type Route } from './transport.js';
 
 export interface Kept extends Encoded {
   /** What the first caller gets. */
@@ -33,30 +32,15 @@ function valuesOf(source: Observable<unknown>): Promise<unknown[]> {
 }
 
 /** A call whose answer is a value, as on GraphQL and messages. It holds that until it is saved. */
-export abstract class ValueExchange implements Exchange {
-  abstract readonly carrier: Carrier;
-  protected controller!: AttemptController;
-
-  constructor(
-    protected readonly route: Route,
-    protected readonly context: ExecutionContext,
-    private readonly placement: Placement,
-  ) {}
-
-  abstract arrival(): Arrival;
-  abstract isDecline(error: unknown): boolean;
-  abstract refuse(refusal: IdempotencyException): unknown;
+export abstract class ValueExchange<R extends Route = Route> extends Exchange<R> {
   /** What Nest answers to an error that no filter took. */
   protected abstract unfiltered(error: unknown): Emission | Promise<Emission>;
   /** What an exception filter does to fail the call with this error. */
   protected abstract fail(error: unknown): unknown;
   /** Throws if a replay would differ from what the first caller gets. */
   protected abstract keep(emission: Emission): Kept | Promise<Kept>;
+  protected abstract kindOfValues(values: readonly unknown[]): Answer['kind'];
   protected abstract restore(kind: Encoded['kind'], data: unknown): Emission;
-
-  capture(controller: AttemptController): void {
-    this.controller = controller;
-  }
 
   async runHandler(args: unknown[], invoke: Invoke, attempt: Attempt): Promise<unknown> {
     const value = await invoke(args, attempt);
@@ -79,11 +63,6 @@ export abstract class ValueExchange implements Exchange {
   protected async end(answer: Answer): Promise<IdempotencyException | undefined> {
     const objection = await this.controller.end(answer);
     return objection && exceptionFor(objection);
-  }
-
-  /** The kind of answer that these values are. */
-  protected kindOfValues(_values: readonly unknown[]): Answer['kind'] {
-    return 'success';
   }
 
   /** Separates the `idempotencyKey` field, so that a retry may send its key in the header instead. */

@@ -10,11 +10,11 @@ function stopClock() {
   const tasks = new Set<{ dueAt: number; task: () => void }>();
   jest.spyOn(clock, 'now').mockImplementation(() => now);
   jest.spyOn(clock, 'after').mockImplementation((delayMs, task) => {
-    const entry = { dueAt: now + delayMs, task };
+    const entry = { dueAt: now + delayMs, task, unref: () => entry };
     tasks.add(entry);
-    const timer = { cancel: () => void tasks.delete(entry), unref: () => timer };
-    return timer;
+    return entry;
   });
+  jest.spyOn(clock, 'cancel').mockImplementation((entry) => void tasks.delete(entry));
   return async (ms: number) => {
     now += ms;
     for (const entry of Array.from(tasks))

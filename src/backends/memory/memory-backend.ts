@@ -46,8 +46,8 @@ const SWEEP_BATCH = 5000;
 /** The sequence number of the last record listed. */
 const CURSOR = /^\d+$/;
 
-function isUnfinished(entry: Entry): entry is UnfinishedEntry {
-  return typeof entry.content !== 'string';
+function isOwnedBy(entry: Entry | undefined, owner: string): entry is UnfinishedEntry {
+  return entry?.owner === owner && typeof entry.content !== 'string';
 }
 
 function bytesOf({ content }: Entry): number {
@@ -64,10 +64,11 @@ function recordOf({ version, fingerprint, owner, content }: Entry, now: number):
   return { version, fingerprint, owner, label, leaseHeld: now < leaseEndsAt, ageMs };
 }
 
-function lease(entry: UnfinishedEntry, owner: string, endsAt: number): void {
+function lease(entry: UnfinishedEntry, owner: string, endsAt: number): true {
   entry.owner = owner;
   entry.content.leaseEndsAt = endsAt;
   entry.expiresAt = Math.max(entry.content.claimedAt + entry.content.claim.keepMs, endsAt);
+  return true;
 }
 
 /** Keeps records in this process. They end with it, and no other replica sees them. */
@@ -99,7 +100,7 @@ export class MemoryBackend implements IdempotencyBackend {
   }
 
   async stop(): Promise<void> {
-    this.sweeper?.cancel();
+    clock.cancel(this.sweeper);
     this.sweeper = undefined;
   }
 
@@ -136,68 +137,50 @@ export class MemoryBackend implements IdempotencyBackend {
   async renew(id: string, owner: string, leaseMs: number): Promise<boolean> {
     const now = clock.now();
     const entry = this.live(id, now);
-    if (entry?.owner !== owner || !isUnfinished(entry)) return false;
-    lease(entry, owner, now + leaseMs);
-    return true;
+    return isOwnedBy(entry, owner) && lease(entry, owner, now + leaseMs);
   }
 
-  async append(
-    id: string,
-    from: string,
-    to: string,
-    leaseMs: number,
-    text: string,
-  ): Promise<boolean> {
+  async append(id: string, from: string, to: string, ms: number, text: string): Promise<boolean> {
     const now = clock.now();
     const entry = this.live(id, now);
-    if (entry?.owner === to) return true;
-    if (entry?.owner !== from || !isUnfinished(entry)) return false;
+    if (!isOwnedBy(entry, from)) return entry?.owner === to;
     entry.content.label += text;
     this.bytes += text.length;
-    lease(entry, to, now + leaseMs);
-    return true;
+    return lease(entry, to, now + ms);
   }
 
   /** Saves even when full: the work has run, and only a new key can safely be refused. */
   async finish(id: string, owner: string, result: Buffer, restartTtl = false): Promise<boolean> {
     const now = clock.now();
     const entry = this.live(id, now);
-    if (entry?.owner !== owner) return false;
-    if (!isUnfinished(entry)) return true;
+    if (!isOwnedBy(entry, owner)) return entry?.owner === owner;
     const { claimedAt, claim } = entry.content;
     const fromNow = restartTtl || now >= claimedAt + claim.ttlMs;
-    this.settle(entry, (fromNow ? now : claimedAt) + claim.ttlMs, result);
-    return true;
+    return this.settle(entry, (fromNow ? now : claimedAt) + claim.ttlMs, result);
   }
 
   async release(id: string, owner: string): Promise<boolean> {
     const now = clock.now();
     const entry = this.live(id, now);
-    if (entry?.owner !== owner || !isUnfinished(entry)) return false;
-    this.settle(entry, now);
-    return true;
+    return isOwnedBy(entry, owner) && this.settle(entry, now);
   }
 
   async takeOver(id: string, from: string, to: string, leaseMs: number): Promise<boolean> {
     const now = clock.now();
     const entry = this.live(id, now);
-    if (entry?.owner !== from) return entry?.owner === to;
-    if (!isUnfinished(entry) || now < entry.content.leaseEndsAt) return false;
-    lease(entry, to, now + leaseMs);
-    return true;
+    if (!isOwnedBy(entry, from)) return entry?.owner === to;
+    return now >= entry.content.leaseEndsAt && lease(entry, to, now + leaseMs);
   }
 
   async resolve(id: string, revision: Revision, replacement?: Replacement): Promise<boolean> {
     const now = clock.now();
     const entry = this.live(id, now);
     if (entry?.owner !== revision.owner) return !!entry && entry.owner === replacement?.owner;
-    const pending = isUnfinished(entry) ? entry.content : undefined;
+    const pending = typeof entry.content === 'string' ? undefined : entry.content;
     if (pending ? revision.finished || now < pending.leaseEndsAt : !revision.finished) return false;
-    if (replacement) {
-      entry.owner = replacement.owner;
-      this.settle(entry, now + (pending?.claim ?? replacement).ttlMs, replacement.result);
-    } else this.settle(entry, now);
-    return true;
+    if (!replacement) return this.settle(entry, now);
+    entry.owner = replacement.owner;
+    return this.settle(entry, now + (pending?.claim ?? replacement).ttlMs, replacement.result);
   }
 
   async listLapsed(limit: number, cursor = '0'): Promise<LapsedPage> {
@@ -221,16 +204,17 @@ export class MemoryBackend implements IdempotencyBackend {
     return entry && now < entry.expiresAt ? entry : undefined;
   }
 
-  private settle(entry: Entry, expiresAt: number, result?: Buffer): void {
+  private settle(entry: Entry, expiresAt: number, result?: Buffer): true {
     this.forget(entry);
     entry.content = result?.toString('latin1') ?? '';
     entry.expiresAt = expiresAt;
     this.bytes += bytesOf(entry);
+    return true;
   }
 
   private forget(entry: Entry): void {
     this.bytes -= bytesOf(entry);
-    if (isUnfinished(entry)) this.unfinished.delete(entry);
+    this.unfinished.delete(entry);
   }
 
   /** Deletes the expired records among the next few, and goes on from there the next time. */

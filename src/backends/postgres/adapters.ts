@@ -1,6 +1,7 @@
 import type { Pool, PoolClient } from 'pg';
+import { hasMethods } from '../../core/option-checks.js';
 import { isPool } from './connection.js';
-import { hasMethod, overriding, transactionEnded } from './transaction-adapter.js';
+import { overriding, transactionEnded } from './transaction-adapter.js';
 import type { Body, TransactionAdapter } from './transaction-adapter.js';
 
 // The types here describe only what is called, so that an app needs just the library that it uses.
@@ -22,7 +23,7 @@ export function typeOrmAdapter<
   manager: Manager;
   transaction(body: Body<NoInfer<Manager>>): Promise<unknown>;
 }): TransactionAdapter<Manager> {
-  checkUsage('typeOrmAdapter(dataSource)', hasMethod(dataSource, 'transaction'));
+  checkUsage('typeOrmAdapter(dataSource)', hasMethods(dataSource, 'transaction'));
   return {
     transaction: (body) => dataSource.transaction(body),
     query: (manager, sql, parameters) => manager.query(sql, parameters),
@@ -36,7 +37,7 @@ export function prismaAdapter<
 >(prisma: {
   $transaction(body: Body<Tx>, options: typeof NO_PRISMA_LIMITS): Promise<unknown>;
 }): TransactionAdapter<Tx> {
-  checkUsage('prismaAdapter(prisma)', hasMethod(prisma, '$transaction'));
+  checkUsage('prismaAdapter(prisma)', hasMethods(prisma, '$transaction'));
   return {
     transaction: (body) => prisma.$transaction(body, NO_PRISMA_LIMITS),
     query: (tx, sql, parameters) => tx.$queryRawUnsafe(sql, ...parameters),
@@ -48,7 +49,7 @@ export function drizzleAdapter<Query, Tx extends { execute(query: Query): Rows }
   db: DrizzleDatabase<Tx>,
   sql: SqlTag<Query>,
 ): TransactionAdapter<Tx> {
-  checkUsage('drizzleAdapter(db, sql)', hasMethod(db, 'transaction') && typeof sql === 'function');
+  checkUsage('drizzleAdapter(db, sql)', hasMethods(db, 'transaction') && typeof sql === 'function');
   const transaction = withoutLeak(db);
   return {
     transaction: (body) => transaction(lentTo(body)),
@@ -61,7 +62,7 @@ export function kyselyAdapter<Tx extends object>(
   db: { transaction(): { execute(body: Body<Tx>): Promise<unknown> } },
   sql: SqlTag<{ execute(tx: NoInfer<Tx>): Rows }>,
 ): TransactionAdapter<Tx> {
-  checkUsage('kyselyAdapter(db, sql)', hasMethod(db, 'transaction') && typeof sql === 'function');
+  checkUsage('kyselyAdapter(db, sql)', hasMethods(db, 'transaction') && typeof sql === 'function');
   return {
     transaction: (body) => db.transaction().execute(lentTo(body)),
     query: async (tx, text, values) => (await build(sql, text, values).execute(tx)).rows,
@@ -79,7 +80,7 @@ export function clsAdapter<Tx>(
   },
   adapter: TransactionAdapter<Tx>,
 ): TransactionAdapter<Tx> {
-  const isUsable = hasMethod(host, 'withTransaction') && hasMethod(adapter, 'query');
+  const isUsable = hasMethods(host, 'withTransaction') && hasMethods(adapter, 'query');
   checkUsage('clsAdapter(host, adapter)', isUsable);
   return {
     // Joining a caller's transaction would let the reply out before its commit.

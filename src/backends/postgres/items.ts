@@ -45,8 +45,7 @@ export function encodeBatch(items: readonly Item[]): unknown[] {
 }
 
 export function decodeRecord(answer: string): StoredRecord {
-  type Fields = [string, string, string, string, string, string];
-  const [state, format, fingerprint, owner, age, content] = answer.split(',') as Fields;
+  const [state, format, fingerprint = '', owner = '', age, content = ''] = answer.split(',');
   const version = Number(format);
   const bytes = Buffer.from(content, 'base64');
   if (state === 'finished') return { version, fingerprint, owner, result: bytes };

@@ -12,7 +12,13 @@ import type {
 } from '../../core/backend.js';
 import { clock, type Timer } from '../../core/clock.js';
 import { messageOf } from '../../core/events.js';
-import { A_BOOLEAN, ANYTHING, checkOptions, timerMs } from '../../core/option-checks.js';
+import {
+  A_BOOLEAN,
+  ANYTHING,
+  checkOptions,
+  hasMethods,
+  timerMs,
+} from '../../core/option-checks.js';
 import type { OptionCheck } from '../../core/option-checks.js';
 import { parseCursor } from '../cursor.js';
 import { BatchQueue } from './batch-queue.js';
@@ -20,7 +26,7 @@ import { isPool, surviveBrokenConnections } from './connection.js';
 import { decodeRecord, type Item } from './items.js';
 import { LOCATION_CHECKS, Names, type Location } from './names.js';
 import { prepareSchema } from './schema.js';
-import { hasMethod, type TransactionAdapter } from './transaction-adapter.js';
+import type { TransactionAdapter } from './transaction-adapter.js';
 import { PostgresTransactions } from './transactions.js';
 
 export interface PostgresBackendOptions extends Location {
@@ -44,10 +50,7 @@ const CHECKS: Record<keyof PostgresBackendOptions, OptionCheck> = {
   adapter: {
     expected: 'a transaction adapter, such as typeOrmAdapter(dataSource)',
     // A TypeORM DataSource has functions of the same two names.
-    accepts: (value) =>
-      hasMethod(value, 'transaction') &&
-      hasMethod(value, 'query') &&
-      !hasMethod(value, 'createQueryRunner'),
+    accepts: (it) => hasMethods(it, 'transaction', 'query') && !hasMethods(it, 'createQueryRunner'),
     secret: true,
   },
   transactionStallMs: timerMs(1),
@@ -91,7 +94,7 @@ export class PostgresBackend implements IdempotencyBackend {
   }
 
   async stop(): Promise<void> {
-    this.nextCleanUp?.cancel();
+    clock.cancel(this.nextCleanUp);
     this.nextCleanUp = undefined;
     await this.cleaning;
   }

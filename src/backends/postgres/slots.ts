@@ -26,7 +26,7 @@ export class Slots {
   }
 
   private watchForStall(): void {
-    this.stall?.cancel();
+    clock.cancel(this.stall);
     if (this.waiters.length === 0) return;
     const { stallMs } = this.waiters[0]!;
     this.stall = clock.after(stallMs, () => {

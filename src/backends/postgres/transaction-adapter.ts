@@ -18,10 +18,6 @@ export function transactionEnded(): Error {
   );
 }
 
-export function hasMethod(value: unknown, name: string): boolean {
-  return typeof Reflect.get(Object(value), name) === 'function';
-}
-
 /** A view of `base` in which `fields` stand in for its own. */
 export function overriding<T extends object>(base: T, fields: object): T {
   return new Proxy(base, {

@@ -1,3 +1,7 @@
+import type { Cluster, Redis } from 'ioredis';
+import type { RedisClientType, RedisClusterType, RedisSentinelType } from 'redis';
+import { hasMethods } from '../../core/option-checks.js';
+
 type Method = (...args: never[]) => unknown;
 
 /** ioredis 5 or 6 (`Redis`, `Cluster`), or node-redis 5 or 6 (client, pool, cluster, sentinel). */
@@ -15,32 +19,9 @@ export interface Connection {
 /** The INFO text of a master, with its address in a Cluster. */
 export type MasterInfo = { readonly address?: string; readonly info: unknown };
 
-interface Ioredis {
-  readonly isCluster: boolean;
-  readonly options: { host: string; port: number; enableAutoPipelining?: boolean };
-  evalshaBuffer(...args: unknown[]): Promise<unknown>;
-  evalBuffer(...args: unknown[]): Promise<unknown>;
-  pipeline(commands: unknown[][]): { exec(): Promise<[[Error | null, unknown]]> };
-  getBuffer(key: string): Promise<Buffer | null>;
-  set(key: string, value: Buffer, unit: 'PX', ttlMs: number): Promise<unknown>;
-  ping(): Promise<unknown>;
-  info(): Promise<unknown>;
-  nodes(role: 'master'): Ioredis[];
-}
-
-interface NodeRedis {
-  readonly masters: { address: string }[];
-  withTypeMapping(mapping: Record<number, unknown>): NodeRedis;
-  evalSha(sha: string, call: { keys: string[]; arguments: Buffer[] }): Promise<unknown>;
-  eval(source: string, call: { keys: string[]; arguments: Buffer[] }): Promise<unknown>;
-  get(key: string): Promise<Buffer | null>;
-  set(key: string, value: Buffer, options: object): Promise<unknown>;
-  info(): Promise<unknown>;
-  nodeClient(node: unknown): Promise<NodeRedis>;
-  /** Only on a Sentinel client, which could send a plain INFO to a replica. */
-  getSentinelNode?: unknown;
-  sendCommand(isReadonly: boolean, command: string[]): Promise<unknown>;
-}
+/** ioredis has this variant of every command, but declares it only for some. */
+type Ioredis = Redis &
+  Record<'evalBuffer' | 'evalshaBuffer', (...args: unknown[]) => Promise<unknown>>;
 
 /** The first byte of a string in the Redis protocol, by which node-redis maps types. */
 const BLOB_STRING = 36;
@@ -61,7 +42,7 @@ function overIoredis(client: Ioredis): Connection {
       const command = how === 'eval' ? 'evalBuffer' : 'evalshaBuffer';
       const args = [script, keys.length, keys, input];
       if (!needsOwnPipeline) return client[command](...args).catch(hideArguments);
-      const [[error, answer]] = await client.pipeline([[command, ...args]]).exec();
+      const [error, answer] = (await client.pipeline([[command, ...args]]).exec())![0]!;
       return error ? hideArguments(error) : answer;
     },
     get: (key) => client.getBuffer(key),
@@ -70,28 +51,27 @@ function overIoredis(client: Ioredis): Connection {
       if (!client.isCluster) return [{ info: await client.info() }];
       // Until it is ready, the client knows only the nodes that it was given.
       await client.ping();
+      const masters = (client as unknown as Cluster).nodes('master');
+      const addressOf = ({ options }: Redis): string => `${options.host}:${options.port}`;
       return Promise.all(
-        client.nodes('master').map(async (node) => ({
-          address: `${node.options.host}:${node.options.port}`,
-          info: await node.info(),
-        })),
+        masters.map(async (it) => ({ address: addressOf(it), info: await it.info() })),
       );
     },
   };
 }
 
-function overNodeRedis(client: NodeRedis): Connection {
-  const isCluster = typeof client.nodeClient === 'function';
-  const binary = client.withTypeMapping({ [BLOB_STRING]: Buffer });
+function overNodeRedis(client: RedisClientType | RedisClusterType | RedisSentinelType): Connection {
+  const binary = (client as RedisClientType).withTypeMapping({ [BLOB_STRING]: Buffer });
   return {
-    isCluster,
+    isCluster: 'nodeClient' in client,
     run: (how, script, keys, input) => binary[how](script, { keys, arguments: [input] }),
     get: (key) => binary.get(key),
     set: (key, value, ttlMs) =>
       binary.set(key, value, { expiration: { type: 'PX', value: ttlMs } }),
     async describeMasters() {
-      if (client.getSentinelNode) return [{ info: await client.sendCommand(false, ['INFO']) }];
-      if (!isCluster) return [{ info: await client.info() }];
+      // A Sentinel client could send a plain INFO to a replica.
+      if ('getSentinelNode' in client) return [{ info: await client.sendCommand(false, ['INFO']) }];
+      if (!('nodeClient' in client)) return [{ info: await client.info() }];
       if (client.masters.length === 0) throw new Error('The client is not connected');
       return Promise.all(
         client.masters.map(async (node) => ({
@@ -104,12 +84,11 @@ function overNodeRedis(client: NodeRedis): Connection {
 }
 
 export function isRedisClient(value: unknown): boolean {
-  const client = Object(value) as Record<string, unknown>;
-  return typeof (client.callBuffer ?? client.withTypeMapping) === 'function';
+  return hasMethods(value, 'callBuffer') || hasMethods(value, 'withTypeMapping');
 }
 
 export function connectionOver(client: RedisClient): Connection {
   return 'callBuffer' in client
     ? overIoredis(client as unknown as Ioredis)
-    : overNodeRedis(client as unknown as NodeRedis);
+    : overNodeRedis(client as unknown as RedisClientType);
 }

@@ -27,12 +27,8 @@ export function decodeRecord(bytes: Buffer, now: number): StoredRecord {
   const fingerprint = bytes.toString('latin1', FINGERPRINT_AT, OWNER_LENGTH_AT);
   const owner = bytes.toString('latin1', OWNER_AT, at);
   if (bytes[1] === FINISHED) return { version, fingerprint, owner, result: bytes.subarray(at) };
-  return {
-    version,
-    fingerprint,
-    owner,
-    ageMs: Math.max(0, now - bytes.readDoubleBE(at + TIME_BYTES)),
-    leaseHeld: now < bytes.readDoubleBE(at + 2 * TIME_BYTES),
-    label: bytes.toString('utf8', at + 4 * TIME_BYTES),
-  };
+  const ageMs = Math.max(0, now - bytes.readDoubleBE(at + TIME_BYTES));
+  const leaseHeld = now < bytes.readDoubleBE(at + 2 * TIME_BYTES);
+  const label = bytes.toString('utf8', at + 4 * TIME_BYTES);
+  return { version, fingerprint, owner, ageMs, leaseHeld, label };
 }

@@ -46,8 +46,17 @@ export function kindOf(value: object): DataKind {
   if (typeof (value as { pipe?: unknown }).pipe === 'function') {
     throw UnsupportedData.holding('Stream');
   }
+  return isPlain(value) ? 'object' : 'instance';
+}
+
+export function isPlain(value: object): boolean {
   const prototype = Object.getPrototypeOf(value) as object | null;
-  return prototype === null || Object.getPrototypeOf(prototype) === null ? 'object' : 'instance';
+  return prototype === null || Object.getPrototypeOf(prototype) === null;
+}
+
+/** Not an assignment, which would call a setter, and fail on a getter or `__proto__`. */
+export function define(target: object, key: string, value: unknown, enumerable = true): void {
+  Object.defineProperty(target, key, { value, enumerable, writable: true, configurable: true });
 }
 
 /** An instance with methods but no data to see keeps its state elsewhere. */
@@ -68,36 +77,28 @@ export function hasHiddenFields(instance: object): boolean {
 
 type Getter = (this: object) => unknown;
 
-/** What a class and its base classes offer that could read an instance's private state. */
-interface Readers {
-  readonly hasMethods: boolean;
-  readonly getters: readonly Getter[];
+const gettersByPrototype = new WeakMap<object, Getter[] | undefined>();
+
+function membersOf(owner: object): { value?: unknown; get?: Getter }[] {
+  return Reflect.ownKeys(owner).map((key) => Object.getOwnPropertyDescriptor(owner, key)!);
 }
 
-const readersByPrototype = new WeakMap<object, Readers>();
-
-function readersOf(prototype: object): Readers {
-  const known = readersByPrototype.get(prototype);
-  if (known) return known;
+/** The getters of a class and its base classes, or `undefined` if any of them has a method. */
+function gettersOf(prototype: object): Getter[] | undefined {
+  if (gettersByPrototype.has(prototype)) return gettersByPrototype.get(prototype);
   const base = Object.getPrototypeOf(prototype) as object | null;
-  if (base === null) return { hasMethods: false, getters: [] };
-
-  const membersOf = (owner: object): { value?: unknown; get?: Getter }[] =>
-    Reflect.ownKeys(owner).map((key) => Object.getOwnPropertyDescriptor(owner, key)!);
+  if (base === null) return [];
   const { constructor } = prototype;
   const members = membersOf(prototype).filter(({ value }) => value !== constructor);
   const statics = Object.hasOwn(prototype, 'constructor') ? membersOf(constructor) : [];
-  const inherited = readersOf(base);
-  const readers = {
-    hasMethods:
-      inherited.hasMethods ||
-      members.some(({ value }) => typeof value === 'function') ||
-      // Without a parameter it has no instance to read. Nest's CLI plugins add such a method to DTOs.
-      statics.some(({ value }) => typeof value === 'function' && value.length > 0),
-    getters: [...inherited.getters, ...members.flatMap(({ get }) => get ?? [])],
-  };
-  readersByPrototype.set(prototype, readers);
-  return readers;
+  const hasMethod =
+    members.some(({ value }) => typeof value === 'function') ||
+    // Without a parameter it has no instance to read. Nest's CLI plugins add such a method to DTOs.
+    statics.some(({ value }) => typeof value === 'function' && value.length > 0);
+  const own = members.flatMap(({ get }) => get ?? []);
+  const getters = hasMethod ? undefined : gettersOf(base)?.concat(own);
+  gettersByPrototype.set(prototype, getters);
+  return getters;
 }
 
 function resultOf(getter: Getter, target: object): unknown {
@@ -113,17 +114,15 @@ function resultOf(getter: Getter, target: object): unknown {
  * `#fields`, or the `WeakMap`s that they compile to, so this goes by what could read them. A getter
  * is tried on a copy, which lacks that state. A method may have effects, so it cannot be tried.
  */
-export function mayHideState(
-  instance: object,
-  isSame: (one: unknown, other: unknown) => boolean,
-): boolean {
+export function mayHideState(instance: object, digestOf: (value: unknown) => string): boolean {
   const prototype = Object.getPrototypeOf(instance) as object;
-  const { hasMethods, getters } = readersOf(prototype);
-  if (hasMethods || Reflect.ownKeys(instance).length > Object.keys(instance).length) return true;
+  const getters = gettersOf(prototype);
+  if (!getters || Reflect.ownKeys(instance).length > Object.keys(instance).length) return true;
   if (getters.length === 0) return false;
   const copy = Object.setPrototypeOf({ ...instance }, prototype) as object;
-  return (
-    showsNoData(instance) ||
-    getters.some((getter) => !isSame(resultOf(getter, instance), resultOf(getter, copy)))
-  );
+  const differs = (getter: Getter): boolean => {
+    const [real, copied] = [resultOf(getter, instance), resultOf(getter, copy)];
+    return real !== copied && digestOf(real) !== digestOf(copied);
+  };
+  return showsNoData(instance) || getters.some(differs);
 }

@@ -116,10 +116,8 @@ class Encoder {
     if (hasHiddenFields(value)) return this.fields(value, Object.getOwnPropertyNames(value), depth);
     // The fields go first, because a getter that is tried may cache its result in a new one.
     this.fields(value, Object.keys(value), depth);
-    const isSame = (one: unknown, other: unknown): boolean =>
-      one === other || fingerprint(one, depth) === fingerprint(other, depth);
     // Two payloads that differ only in private state would pass for one.
-    if (mayHideState(value, isSame)) throw UnsupportedData.hiding(value);
+    if (mayHideState(value, (it) => fingerprint(it, depth))) throw UnsupportedData.hiding(value);
   }
 
   private unordered(tag: number, members: Iterable<unknown>, depth: number): void {

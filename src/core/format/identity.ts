@@ -39,14 +39,11 @@ export function entryLine(entry: Buffer): string {
   return `\n${entry.toString('base64url')}`;
 }
 
+type IdentityFields = [CallerKind, string, string, string];
+
 export function readLabel(label: string): { subject: Subject; entries: Buffer[] } {
   const [identity, route, ...lines] = label.split('\n') as [string, string, ...string[]];
-  const [kind, operation, scope, key] = JSON.parse(identity) as [
-    CallerKind,
-    string,
-    string,
-    string,
-  ];
+  const [kind, operation, scope, key] = JSON.parse(identity) as IdentityFields;
   return {
     subject: { kind, operation, scope, key, route: JSON.parse(route) as string },
     entries: lines.map((line) => Buffer.from(line, 'base64url')),

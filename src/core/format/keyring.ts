@@ -7,11 +7,6 @@ const NONCE_END = KEY_ID_END + 12;
 const TAG_END = NONCE_END + 16;
 const CIPHER = 'aes-256-gcm';
 
-interface Key {
-  readonly id: Buffer;
-  readonly secret: Buffer;
-}
-
 /** Takes base64 or base64url, with any whitespace that a secrets file left around it. */
 export function isEncryptionKey(text: unknown): boolean {
   return typeof text === 'string' && /^[\w+/-]{43}=?$/.test(text.trim());
@@ -19,7 +14,7 @@ export function isEncryptionKey(text: unknown): boolean {
 
 /** Seals results with the first key, bound to their record's id, and opens them with any key. */
 export class Keyring {
-  private readonly keys: readonly Key[];
+  private readonly keys: readonly { id: Buffer; secret: Buffer }[];
 
   constructor(base64Keys: readonly string[] = []) {
     this.keys = base64Keys.map((text) => {

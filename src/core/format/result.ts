@@ -72,10 +72,7 @@ export function decodeResult(bytes: Buffer): StoredResult {
   switch (String.fromCharCode(bytes[0] ?? 0)) {
     case 'r': {
       const end = bytes.indexOf(NEWLINE);
-      const [status, headers] = JSON.parse(bytes.toString('utf8', 1, end)) as [
-        number,
-        ReplyHeaders,
-      ];
+      const [status, headers]: [number, ReplyHeaders] = JSON.parse(bytes.toString('utf8', 1, end));
       return { kind: 'reply', status, headers, body: bytes.subarray(end + 1) };
     }
     case 'v':

@@ -1,5 +1,6 @@
 import {
   checkDepth,
+  define,
   hasHiddenFields,
   kindOf,
   showsNoData,
@@ -24,18 +25,11 @@ export type StoredForm<T> = unknown extends T
             : T extends readonly unknown[]
               ? { [Index in keyof T]: StoredForm<T[Index]> }
               : T extends object
-                ? {
-                    [Key in keyof T as IsMethod<T[Key]> extends true ? never : Key]: StoredForm<
-                      T[Key]
-                    >;
-                  }
+                ? { [Key in keyof T as DataKey<Key, T[Key]>]: StoredForm<T[Key]> }
                 : T;
 
-type IsMethod<T> = unknown extends T
-  ? false
-  : [T] extends [(...args: never[]) => unknown]
-    ? true
-    : false;
+/** The key, unless its value is a method. */
+type DataKey<Key, T> = unknown extends T ? Key : [T] extends [Function] ? never : Key;
 
 /** Whether the instance's class keeps this field from clients. */
 export type Hides = (instance: object, key: string) => boolean;
@@ -53,12 +47,8 @@ const REVIVERS: Readonly<Record<string, (content: never) => unknown>> = {
   $set: (members: unknown[]) => new Set(members),
 };
 
-function define(target: object, key: string, value: unknown, enumerable: boolean): void {
-  Object.defineProperty(target, key, { value, enumerable, writable: true, configurable: true });
-}
-
 function setKey(target: Record<string, unknown>, key: string, value: unknown): void {
-  if (key === '__proto__') define(target, key, value, true);
+  if (key === '__proto__') define(target, key, value);
   else target[key] = value;
 }
 
@@ -75,15 +65,10 @@ function toJson(value: unknown, depth: number, hides?: Hides): unknown {
   checkDepth(++depth);
   switch (kindOf(value)) {
     case 'object':
-      return fieldsToJson(value, Object.keys(value), depth, hides);
+      return fieldsToJson(value, depth, hides);
     case 'instance':
       if (showsNoData(value)) throw UnsupportedData.hiding(value);
-      if (hides && hasHiddenFields(value)) {
-        const isHidden = (key: string): boolean =>
-          !Object.getOwnPropertyDescriptor(value, key)!.enumerable;
-        return fieldsToJson(value, Object.getOwnPropertyNames(value), depth, hides, isHidden);
-      }
-      return fieldsToJson(value, Object.keys(value), depth, hides, hides?.bind(undefined, value));
+      return fieldsToJson(value, depth, hides, value);
     case 'array':
       return allToJson(value as unknown[], depth, hides);
     case 'date':
@@ -96,28 +81,24 @@ function toJson(value: unknown, depth: number, hides?: Hides): unknown {
       return { $set: allToJson(value as Set<unknown>, depth, hides) };
     case 'toJSON': {
       const data = (value as HasToJSON).toJSON();
-      if (!hides || typeof data !== 'object' || data === null || kindOf(data) !== 'object') {
-        return toJson(data, depth, hides);
-      }
+      const isFields = typeof data === 'object' && data !== null && kindOf(data) === 'object';
       // A serializer goes by the class and not by toJSON(), which may well list a hidden field.
-      const isHidden = (key: string): boolean => key in value && hides(value, key);
-      checkDepth(++depth);
-      return fieldsToJson(data, Object.keys(data), depth, hides, isHidden);
+      return isFields ? fieldsToJson(data, depth + 1, hides, value) : toJson(data, depth, hides);
     }
   }
 }
 
-function fieldsToJson(
-  value: object,
-  keys: string[],
-  depth: number,
-  hides: Hides | undefined,
-  isHidden?: (key: string) => boolean,
-): unknown {
+/** `instance` is the one whose class may hide some of the fields. */
+function fieldsToJson(fields: object, depth: number, hides?: Hides, instance?: object): unknown {
+  checkDepth(depth);
   const json: Record<string, unknown> = {};
-  for (const key of keys) {
-    const member = toJson((value as Record<string, unknown>)[key], depth, hides);
-    if (isHidden?.(key)) json[HIDDEN + key] = member;
+  const wasStored = hides && instance && hasHiddenFields(instance);
+  for (const key of wasStored ? Object.getOwnPropertyNames(fields) : Object.keys(fields)) {
+    const member = toJson((fields as Record<string, unknown>)[key], depth, hides);
+    const isHidden = wasStored
+      ? !Object.getOwnPropertyDescriptor(fields, key)!.enumerable
+      : instance && key in instance && hides?.(instance, key);
+    if (isHidden) json[HIDDEN + key] = member;
     else setKey(json, key.startsWith('$') ? `$${key}` : key, member);
   }
   return json;
@@ -150,6 +131,8 @@ function revived(json: unknown, text: string): unknown {
   return text.includes('"$') ? fromJson(json) : json;
 }
 
+export type Encoding = { readonly text: string; readonly copy: () => unknown };
+
 /** Throws if the value is not plain data. */
 export function encodeValue(value: unknown): string {
   return encodeAndCopy(value).text;
@@ -159,10 +142,7 @@ export function encodeValue(value: unknown): string {
  * Also gives the copy that `decodeValue` would make of the text, without parsing it. In both, a
  * field that `hides` names is not enumerable, so code can read it and serializers pass it over.
  */
-export function encodeAndCopy(
-  value: unknown,
-  hides?: Hides,
-): { text: string; copy: () => unknown } {
+export function encodeAndCopy(value: unknown, hides?: Hides): Encoding {
   const json = toJson(value, 0, hides);
   const text = JSON.stringify(json);
   return { text, copy: () => revived(json, text) };

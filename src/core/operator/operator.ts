@@ -1,10 +1,9 @@
-import type { StoredRecord } from '../backend.js';
 import { nameFrom, nameRecord, readLabel } from '../format/identity.js';
 import type { CallerKind, Identity } from '../format/identity.js';
 import { newOwnerToken, residueOf } from '../format/owner-token.js';
 import { checkOptions, oneOf, wholeNumber, type OptionCheck } from '../option-checks.js';
 import { checkVersion, type Runtime } from '../runtime.js';
-import { reportOn, revisionOf, type RecordReport } from './report.js';
+import { reportOn, revisionOf, type Found, type RecordReport } from './report.js';
 import { RESOLVE, resultOf, type Resolution } from './resolution.js';
 
 /** Names a record. A report from `inspect` or `listUnknown` is one, also after a trip through JSON. */
@@ -17,6 +16,8 @@ export interface RecordRef {
   scope: string | number;
   key: string | number;
 }
+
+export type RevisionRef = RecordRef & { revision: string };
 
 export interface RecordPage {
   readonly records: RecordReport[];
@@ -33,16 +34,13 @@ export interface ListOptions {
 const TEXT: OptionCheck = { expected: 'text', accepts: (value) => typeof value === 'string' };
 const NAME: OptionCheck = { expected: 'text', accepts: (value) => nameFrom(value) !== undefined };
 const KIND = oneOf('http', 'graphql', 'message', 'service');
+const REF_CHECKS = { kind: KIND, operation: TEXT, scope: NAME, key: NAME };
 
 const CHANGED = 'The record has changed or gone since it was read. Inspect it again.';
 
 function identityOf(where: string, ref: RecordRef | undefined): Identity {
   const { kind = 'service', operation = '', scope = null, key = null } = ref ?? {};
-  checkOptions(
-    where,
-    { kind, operation, scope, key },
-    { kind: KIND, operation: TEXT, scope: NAME, key: NAME },
-  );
+  checkOptions(where, { kind, operation, scope, key }, REF_CHECKS);
   return { kind, operation, scope: String(scope), key: String(key) };
 }
 
@@ -60,7 +58,7 @@ export class Operator {
     for (const key of new Set([typed.key, typed.key.trim().replace(/^"(.*)"$/, '$1')])) {
       const identity = { ...typed, key };
       const found = await this.find(identity);
-      if (found) return reportOn(this.runtime, identity, found.id, found.record);
+      if (found) return reportOn(this.runtime, identity, found);
     }
     return undefined;
   }
@@ -80,7 +78,7 @@ export class Operator {
         checkVersion(record);
         if (residueOf(record.owner) === 'rejected') continue;
         const { subject } = readLabel(record.label);
-        records.push(reportOn(runtime, subject, nameRecord(subject).id, record));
+        records.push(reportOn(runtime, subject, { id: nameRecord(subject).id, record }));
       }
       cursor = page.cursor;
     } while (cursor !== undefined && records.length < limit);
@@ -88,10 +86,7 @@ export class Operator {
   }
 
   /** Gives the record a result or frees its key. Resolves to the reason if it could not. */
-  async resolve(
-    ref: RecordRef & { revision: string },
-    resolution: Resolution,
-  ): Promise<string | undefined> {
+  async resolve(ref: RevisionRef, resolution: Resolution): Promise<string | undefined> {
     const { runtime } = this;
     const identity = identityOf(RESOLVE, ref);
     if (typeof ref.revision !== 'string') {
@@ -123,9 +118,7 @@ export class Operator {
   }
 
   /** The live record of a key, which may be under another scope if its work signed the caller in. */
-  private async find(
-    identity: Identity,
-  ): Promise<{ id: string; record: StoredRecord } | undefined> {
+  private async find(identity: Identity): Promise<Found | undefined> {
     const { runtime } = this;
     const { id } = nameRecord({ ...identity, route: '' });
     const record = await runtime.read(id);

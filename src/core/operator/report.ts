@@ -46,17 +46,16 @@ function opened({ keyring }: Runtime, id: string, entry: Buffer | undefined): { 
   }
 }
 
+/** A record, and the id under which it is stored. */
+export type Found = { readonly id: string; readonly record: StoredRecord };
+
 export function reportOn(
   runtime: Runtime,
   identity: Identity,
-  id: string,
-  record: StoredRecord,
+  { id, record }: Found,
 ): RecordReport {
-  const common = {
-    ...identity,
-    revision: revisionOf(record),
-    deriveKey: (label: string) => deriveKey(id, label),
-  };
+  const derive = (label: string): string => deriveKey(id, label);
+  const common = { ...identity, revision: revisionOf(record), deriveKey: derive };
   if (record.result) {
     const result = runtime.unpack(id, record.result);
     return result.kind === 'not-kept' || result.kind === 'alias'
@@ -65,11 +64,7 @@ export function reportOn(
   }
   const { subject, entries } = readLabel(record.label);
   const lapsed = residueOf(record.owner) === 'doubt' ? 'unknown' : 'rolled-back';
-  return {
-    ...common,
-    state: record.leaseHeld ? 'in-progress' : lapsed,
-    route: subject.route,
-    ageMs: record.ageMs,
-    ...opened(runtime, id, entries.at(-1)),
-  };
+  const state = record.leaseHeld ? 'in-progress' : lapsed;
+  const error = opened(runtime, id, entries.at(-1));
+  return { ...common, state, route: subject.route, ageMs: record.ageMs, ...error };
 }

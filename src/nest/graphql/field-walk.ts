@@ -8,6 +8,7 @@ import type {
   GraphQLResolveInfo,
   SelectionNode,
 } from 'graphql';
+import { isPlain } from '../../core/format/data-kind.js';
 import { encodeValue } from '../../core/format/stored-form.js';
 import { propertyOf } from '../internals/graphql-classes.js';
 
@@ -23,14 +24,12 @@ export interface Finding {
   leaf?: [typeName: string, serialized: unknown];
 }
 
+/** The places in a query that select one field. */
+type Nodes = readonly FieldNode[];
 export type Findings = ReadonlyMap<object, Finding>;
 
-function isPlain(value: object): boolean {
-  const prototype = Object.getPrototypeOf(value) as object | null;
-  return prototype === null || Object.getPrototypeOf(prototype) === null;
-}
-
-class FieldWalk {
+/** Reads a mutation's value as GraphQL is about to. Throws if a copy could not stand in for it. */
+export class FieldWalk {
   readonly findings = new Map<object, Finding>();
 
   constructor(
@@ -39,7 +38,7 @@ class FieldWalk {
   ) {}
 
   /** Types are told apart by their tags, because `graphql` itself is not loaded here. */
-  async visit(value: unknown, type: GraphQLOutputType, nodes: readonly FieldNode[]): Promise<void> {
+  async visit(value: unknown, type: GraphQLOutputType, nodes: Nodes): Promise<void> {
     if (typeof value !== 'object' || value === null || types.isDate(value)) return;
     const { ofType } = type as { ofType: GraphQLOutputType };
     switch (type[Symbol.toStringTag]) {
@@ -63,11 +62,7 @@ class FieldWalk {
     return this.findings.get(value)!;
   }
 
-  private async list(
-    value: object,
-    type: GraphQLOutputType,
-    nodes: readonly FieldNode[],
-  ): Promise<void> {
+  private async list(value: object, type: GraphQLOutputType, nodes: Nodes): Promise<void> {
     if (!(Symbol.iterator in value)) return;
     const taken = Array.from(value as Iterable<unknown>);
     // An iterator yields only once, and a result that cannot be stored goes to GraphQL as it is.
@@ -91,11 +86,7 @@ class FieldWalk {
     this.on(value).leaf = [type.name, serialized];
   }
 
-  private async abstract(
-    value: object,
-    type: GraphQLAbstractType,
-    nodes: readonly FieldNode[],
-  ): Promise<void> {
+  private async abstract(value: object, type: GraphQLAbstractType, nodes: Nodes): Promise<void> {
     const name = type.resolveType
       ? await type.resolveType(value, this.context, this.info, type)
       : (value as { __typename?: string }).__typename;
@@ -105,11 +96,7 @@ class FieldWalk {
     await this.object(value, member as GraphQLObjectType, nodes);
   }
 
-  private async object(
-    value: object,
-    type: GraphQLObjectType,
-    nodes: readonly FieldNode[],
-  ): Promise<void> {
+  private async object(value: object, type: GraphQLObjectType, nodes: Nodes): Promise<void> {
     if (type.isTypeOf) throw new Error(`${type.name} may not recognise a stored value.`);
     const wanted = this.selected(nodes);
     // A retry may select other fields. Getters are left alone, since they may load without end.
@@ -128,7 +115,7 @@ class FieldWalk {
   }
 
   /** The fields that the nodes select, by name. Conditions are ignored: more does no harm. */
-  private selected(nodes: readonly FieldNode[]): Map<string, FieldNode[]> {
+  private selected(nodes: Nodes): Map<string, FieldNode[]> {
     const fields = new Map<string, FieldNode[]>();
     // A set visits what is added to it meanwhile, and a fragment that is spread twice only once.
     const pending = new Set<SelectionNode>(
@@ -146,15 +133,4 @@ class FieldWalk {
     }
     return fields;
   }
-}
-
-/** Reads a mutation's value as GraphQL is about to. Throws if a copy could not stand in for it. */
-export async function walkFields(
-  value: unknown,
-  context: unknown,
-  info: GraphQLResolveInfo,
-): Promise<Findings> {
-  const walk = new FieldWalk(context, info);
-  await walk.visit(value, info.returnType, info.fieldNodes);
-  return walk.findings;
 }

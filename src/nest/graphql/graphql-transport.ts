@@ -1,5 +1,5 @@
 import { HttpException, IntrinsicException, Logger } from '@nestjs/common';
-import type { GraphQLResolveInfo } from 'graphql';
+import type { GraphQLError, GraphQLResolveInfo } from 'graphql';
 import type { Answer } from '../../core/ending.js';
 import { encodeAndCopy, encodeValue } from '../../core/format/stored-form.js';
 import { type IdempotencyException } from '../exceptions.js';
@@ -7,11 +7,11 @@ import { kindOfError } from '../refusals.js';
 import type { Carrier } from '../guarded-handler.js';
 import type { HttpRequest } from '../http/platforms.js';
 import { hostNameOf } from '../http/request-content.js';
-import { checkObjectClasses } from '../internals/graphql-classes.js';
+import { objectClasses } from '../internals/graphql-classes.js';
 import { resolverKindOf } from '../internals/metadata.js';
 import type { Arrival, Emission, Route, Transport } from '../transport.js';
 import { reportsFailure, unpipedArgument, ValueExchange, type Kept } from '../value-exchange.js';
-import { walkFields } from './field-walk.js';
+import { FieldWalk } from './field-walk.js';
 import { flatten, revive } from './stored-graph.js';
 
 interface GraphqlContext {
@@ -21,16 +21,6 @@ interface GraphqlContext {
 }
 
 type ResolverArgs = [unknown, object, GraphqlContext | undefined, GraphQLResolveInfo & Carrier];
-
-/** GraphQL copies the `extensions` of any error. Nest does not log an intrinsic one. */
-class FieldError extends IntrinsicException {
-  constructor(
-    message: string,
-    readonly extensions: unknown,
-  ) {
-    super(message);
-  }
-}
 
 /** Stored format: what Apollo and Mercurius read from an error. */
 interface SavedError {
@@ -49,15 +39,14 @@ function savedFormOf(error: unknown): SavedError {
   return { ...saved, status: error.getStatus(), body: error.getResponse() };
 }
 
+/** GraphQL copies the `extensions` of any error. Nest does not log an intrinsic one. */
 function errorFrom({ status, body, ...fields }: SavedError): Error {
   const error = status ? new HttpException(body!, status) : new IntrinsicException();
   return Object.assign(error, fields);
 }
 
-function pathOf({ path }: GraphQLResolveInfo): string {
-  let text = String(path.key);
-  for (let parent = path.prev; parent; parent = parent.prev) text = `${parent.key}.${text}`;
-  return text;
+function textOf({ prev, key }: GraphQLResolveInfo['path']): string {
+  return prev ? `${textOf(prev)}.${key}` : String(key);
 }
 
 class GraphqlExchange extends ValueExchange {
@@ -72,7 +61,7 @@ class GraphqlExchange extends ValueExchange {
     const holders = [request, raw, shared];
     return {
       kind: 'graphql',
-      operation: pathOf(info),
+      operation: textOf(info.path),
       route: `mutation ${info.fieldName}`,
       address: [[hostNameOf(request), info.fieldName]],
       caller: { user: user ?? (raw as GraphqlContext).user, headers, holders },
@@ -80,12 +69,8 @@ class GraphqlExchange extends ValueExchange {
     };
   }
 
-  isDecline(error: unknown): boolean {
-    const { extensions, originalError, cause } = Object(error) as {
-      extensions?: { code?: unknown; http?: unknown };
-      originalError?: unknown;
-      cause?: unknown;
-    };
+  override isDecline(error: unknown): boolean {
+    const { extensions, originalError, cause } = Object(error) as GraphQLError;
     const { code = 'INTERNAL_SERVER_ERROR', http } = extensions ?? {};
     // Mercurius reads a status from the error, and Apollo from `extensions.http`.
     const failed = [error, extensions, http].some(reportsFailure) || originalError || cause;
@@ -94,16 +79,13 @@ class GraphqlExchange extends ValueExchange {
 
   /** Not the HttpException itself: Nest's Apollo driver would replace its code. */
   refuse(refusal: IdempotencyException): unknown {
-    const { code, retryAfterSeconds } = refusal;
-    const extensions = { code, status: refusal.getStatus() };
-    return new FieldError(refusal.message, {
-      ...extensions,
-      ...(retryAfterSeconds && { retryAfterSeconds }),
-    });
+    const { message, code, retryAfterSeconds } = refusal;
+    const retry = retryAfterSeconds && { retryAfterSeconds };
+    return errorFrom({ message, extensions: { code, status: refusal.getStatus(), ...retry } });
   }
 
   /** GraphQL treats an error that is returned as one that is thrown. */
-  protected override kindOfValues(values: readonly unknown[]): Answer['kind'] {
+  protected kindOfValues(values: readonly unknown[]): Answer['kind'] {
     const last = values.at(-1);
     if (!(last instanceof Error)) return 'success';
     const { work } = this.controller.state;
@@ -125,7 +107,9 @@ class GraphqlExchange extends ValueExchange {
     if ('error' in emission || last instanceof Error) {
       return { kind: 'error', text: encodeValue(savedFormOf(last)), emission };
     }
-    const { text, copy } = encodeAndCopy(flatten(last, await walkFields(last, shared, info)));
+    const walk = new FieldWalk(shared, info);
+    await walk.visit(last, info.returnType, info.fieldNodes);
+    const { text, copy } = encodeAndCopy(flatten(last, walk.findings));
     // Field resolvers see the same object in the first call as in a replay.
     return { kind: 'value', text, emission: this.restore('value', copy()) };
   }
@@ -148,12 +132,13 @@ export const graphqlTransport: Transport = {
         `${title} is not a @Mutation(), so @Idempotent() cannot guard it. If it writes, call IdempotencyService.run() in it.`,
       );
     }
-    checkObjectClasses();
+    // Throws now, and not after a mutation has run, if @nestjs/graphql does not show them.
+    objectClasses();
     handler.addCarrier(unpipedArgument(-1), [0, 1, 2, 3].map(unpipedArgument));
     const route: Route = {
       ...definition,
       keyField: "the mutation's idempotencyKey argument",
-      open: (context, placement) => new GraphqlExchange(route, context, placement),
+      open: (context) => new GraphqlExchange(route, context),
     };
     return route;
   },

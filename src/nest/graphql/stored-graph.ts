@@ -1,5 +1,5 @@
 import type { GraphQLAbstractType, GraphQLLeafType, GraphQLSchema } from 'graphql';
-import { checkDepth, kindOf, type HasToJSON } from '../../core/format/data-kind.js';
+import { checkDepth, define, kindOf, type HasToJSON } from '../../core/format/data-kind.js';
 import { classNamed, typeNameOf } from '../internals/graphql-classes.js';
 import type { Findings } from './field-walk.js';
 
@@ -13,16 +13,6 @@ const SAME_AS = '@sameAs';
 
 const resolvedTypes = new WeakMap<object, string>();
 const taughtSchemas = new WeakSet<GraphQLSchema>();
-
-function define(target: object, key: string, value: unknown): void {
-  // Not an assignment, which would call a setter, and fail on a getter or `__proto__`.
-  Object.defineProperty(target, key, {
-    value,
-    enumerable: true,
-    writable: true,
-    configurable: true,
-  });
-}
 
 /** Turns a mutation's value into a tree of plain data. */
 export function flatten(root: unknown, findings: Findings): unknown {
@@ -83,19 +73,14 @@ export function revive(root: unknown, schema: GraphQLSchema): unknown {
   function build(node: unknown): unknown {
     if (Array.isArray(node)) return node.map(build);
     if (typeof node !== 'object' || node === null || kindOf(node) !== 'object') return node;
-    const {
-      [LEAF]: leaf,
-      [SAME_AS]: sameAs,
-      [INSTANCE_OF]: instanceOf,
-      [RESOLVED_TYPE]: resolvedType,
-      ...members
-    } = node as Record<string, unknown>;
+    const { [LEAF]: leaf, [SAME_AS]: sameAs, ...tagged } = node as Record<string, unknown>;
     if (sameAs !== undefined) return objects[sameAs as number];
     if (leaf) {
       const [typeName, serialized] = leaf as [string, unknown];
       return (schema.getType(typeName) as GraphQLLeafType).parseValue(serialized);
     }
 
+    const { [INSTANCE_OF]: instanceOf, [RESOLVED_TYPE]: resolvedType, ...members } = tagged;
     const { target = Object } = (instanceOf ? classNamed(instanceOf as string) : undefined) ?? {};
     const object = Object.create(target.prototype as object) as object;
     objects.push(object);
@@ -104,9 +89,7 @@ export function revive(root: unknown, schema: GraphQLSchema): unknown {
     }
     if (resolvedType) {
       resolvedTypes.set(object, resolvedType as string);
-      if (!('__typename' in object)) {
-        Object.defineProperty(object, '__typename', { value: resolvedType });
-      }
+      if (!('__typename' in object)) define(object, '__typename', resolvedType, false);
     }
     return object;
   }

@@ -1,7 +1,7 @@
-import type { IncomingHttpHeaders } from 'node:http';
 import { VersioningType, type VersioningOptions } from '@nestjs/common';
+import type { HttpRequest } from './platforms.js';
 
-function askedFor(request: { headers: IncomingHttpHeaders }, options: VersioningOptions): unknown {
+function askedFor(request: HttpRequest, options: VersioningOptions): unknown {
   const { headers } = request;
   if (options.type === VersioningType.CUSTOM) return options.extractor(request);
   if (options.type === VersioningType.HEADER) return headers[options.header.toLowerCase()];
@@ -11,7 +11,7 @@ function askedFor(request: { headers: IncomingHttpHeaders }, options: Versioning
 
 /** The version of the API in which a route answers this request, unless the path shows it. */
 export function versionOf(
-  request: { headers: IncomingHttpHeaders },
+  request: HttpRequest,
   declared: unknown,
   options: VersioningOptions | undefined,
 ): string | undefined {

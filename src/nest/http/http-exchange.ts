@@ -1,5 +1,4 @@
-import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
-import type { ExecutionContext } from '@nestjs/common';
+import type { ServerResponse } from 'node:http';
 import { BaseExceptionFilter } from '@nestjs/core';
 import { isObservable, lastValueFrom } from 'rxjs';
 import type { Attempt } from '../../core/attempt.js';
@@ -10,20 +9,14 @@ import { NOT_KEPT, type KeptResult, type Reply } from '../../core/format/result.
 import { IdempotencyException } from '../exceptions.js';
 import { exceptionFor } from '../refusals.js';
 import { GATE, type Gate, type Invoke } from '../guarded-handler.js';
-import type { Placement } from '../internals/enhancers.js';
-import type { Arrival, Emission, Exchange, Route } from '../transport.js';
-import {
-  clientHasGone,
-  isRead,
-  makeCheapToExtend,
-  noticingSends,
-  rawResponse,
-} from './platforms.js';
+import type { PlacedContext } from '../internals/enhancers.js';
+import { Exchange, type Arrival, type Emission, type Route } from '../transport.js';
+import { clientHasGone, isRead, makeCheapToExtend, rawResponse } from './platforms.js';
 import type { HttpRequest, HttpResponse } from './platforms.js';
 import { readAhead } from './read-ahead.js';
 import { readableBy, Replay } from './replay.js';
 import { ReplyCapture, type Captured } from './reply-capture.js';
-import { headerChanges, restoreHeaders, snapshot } from './reply-headers.js';
+import { HeaderBaseline } from './reply-headers.js';
 import { arrivalOf, hasUnreadBody, isMultipart } from './request-content.js';
 
 export interface HttpRoute extends Route {
@@ -40,42 +33,47 @@ const PLACEHOLDER: Emission = { values: [undefined] };
 /** Frameworks keep a request for a while, and its gate would keep the whole call alive with it. */
 const CLOSED_GATE: Gate = { enter: () => Promise.reject(new TooLate()), passOn: () => false };
 
+const SENDERS = new Set<unknown>(['send', 'hijack', 'writeHead', 'write', 'end']);
+
+/** A stand-in for the response that calls `notice` when somebody goes to send through it. */
+function noticingSends(response: object, notice: () => void): object {
+  let raw: object | undefined;
+  return new Proxy(response, {
+    get(target, name): unknown {
+      const value: unknown = Reflect.get(target, name);
+      if (SENDERS.has(name)) notice();
+      return name === 'raw' && value ? (raw ??= noticingSends(value, notice)) : value;
+    },
+  });
+}
+
 function kindOf(status: number): Answer['kind'] {
   if (status < 400) return status < 300 ? 'success' : 'redirect';
   return status < 500 ? 'rejection' : 'failure';
 }
 
 /** One HTTP request. If it owns its key, its reply is held, reported, and then let go. */
-export class HttpExchange implements Exchange {
+export class HttpExchange extends Exchange<HttpRoute> {
   readonly carrier: HttpRequest;
   private readonly response: HttpResponse;
   private readonly raw: ServerResponse;
-  private controller!: AttemptController;
   private reply!: ReplyCapture;
-  private headersBefore!: OutgoingHttpHeaders;
+  private baseline!: HeaderBaseline;
   /** How the chain of interceptors has ended. */
   private emission: Emission | undefined;
   private handlerSent = false;
   private handlerPassedOn = false;
   private handlerSetError = false;
 
-  constructor(
-    private readonly route: HttpRoute,
-    private readonly context: ExecutionContext,
-    private readonly placement: Placement,
-  ) {
+  constructor(route: HttpRoute, context: PlacedContext) {
+    super(route, context);
     [this.carrier, this.response] = context.getArgs<[HttpRequest, HttpResponse]>();
     this.raw = rawResponse(this.response);
-    if (this.response.raw) return;
-    makeCheapToExtend(this.carrier, 'method');
-    makeCheapToExtend(this.response, 'req');
+    this.onlyReads = route.handler.skipsReads && isRead(this.carrier.method);
+    makeCheapToExtend(this.carrier, this.response);
   }
 
-  get onlyReads(): boolean {
-    return this.route.handler.skipsReads && isRead(this.carrier.method);
-  }
-
-  awaitsBody(): boolean {
+  override awaitsBody(): boolean {
     const { carrier } = this;
     return hasUnreadBody(carrier) && (isMultipart(carrier) || !this.route.settings.payload);
   }
@@ -104,15 +102,15 @@ export class HttpExchange implements Exchange {
     return PLACEHOLDER;
   }
 
-  capture(controller: AttemptController): void {
+  override capture(controller: AttemptController): void {
     const { raw, route } = this;
-    this.controller = controller;
+    super.capture(controller);
     if (raw.headersSent) {
       void controller.end({ kind: kindOf(raw.statusCode), result: NOT_KEPT });
       throw exceptionFor({ kind: 'wait' });
     }
     const { maxResponseBytes, transaction } = route.settings;
-    this.headersBefore = snapshot(this.response);
+    this.baseline = new HeaderBaseline(this.response);
     // No part of a transaction's reply may go out before the commit.
     const maxBytes = transaction ? Infinity : maxResponseBytes;
     this.reply = new ReplyCapture(raw, maxBytes, (reply) => void this.end(reply));
@@ -141,7 +139,7 @@ export class HttpExchange implements Exchange {
   }
 
   /** The later route's handler is part of this attempt's work. */
-  passOn(): boolean {
+  override passOn(): boolean {
     const { attempt } = this.controller;
     let entered = false;
     this.carrier[GATE] = {
@@ -186,7 +184,7 @@ export class HttpExchange implements Exchange {
     const cameEarly = this.route.handlerSends ? !thrown : !emission && status >= 400;
     if (!sentByWork && cameEarly && controller.state.work === 'returned') controller.preempt();
     const kind = thrown instanceof IdempotencyException ? 'failure' : kindOf(status);
-    const headers = headerChanges(this.headersBefore, all, this.route.settings.replayCookies);
+    const headers = this.baseline.changesIn(all, this.route.settings.replayCookies);
     const result =
       body === undefined ? NOT_KEPT : ({ kind: 'reply', status, headers, body } as const);
     return { kind, result, byWork: sentByWork || this.handlerSetError };
@@ -211,7 +209,7 @@ export class HttpExchange implements Exchange {
   /** Nest is done with the request by now, so this does what its exception handler would. */
   private async sendInstead(refusal: IdempotencyException): Promise<void> {
     const { context, route } = this;
-    restoreHeaders(this.response, this.headersBefore);
+    this.baseline.restore(this.response);
     this.refuse(refusal);
     try {
       const filter = this.placement.filterFor(refusal);
@@ -219,7 +217,7 @@ export class HttpExchange implements Exchange {
       // A filter that was written for GraphQL or messages returns its answer and sends none.
       if (!(returned instanceof Error || isObservable(returned)) || this.raw.headersSent) return;
     } catch (error) {
-      route.engine.runtime.events.warnOf(`An exception filter of ${route.title} threw`, error);
+      route.runtime.events.warnOf(`An exception filter of ${route.title} threw`, error);
     }
     new BaseExceptionFilter(route.adapterHost.httpAdapter).catch(refusal, context);
   }

@@ -26,14 +26,14 @@ export const httpTransport: Transport = {
       );
     }
     handler.addCarrier(Req());
-    await documentRoute({ prototype, name: handler.name, method, settings });
-    const declaredVersion = declaredVersionOf(prototype, method);
+    await documentRoute({ prototype, name: handler.name, method }, settings);
+    const version = declaredVersionOf(prototype, method);
     const route: HttpRoute = {
       ...definition,
       handlerSends,
       renders: rendersTemplate(method),
-      versionFor: (request) => versionOf(request, declaredVersion, config.getVersioning()),
-      open: (context, placement) => new HttpExchange(route, context, placement),
+      versionFor: (request) => versionOf(request, version, config.getVersioning()),
+      open: (context) => new HttpExchange(route, context),
     };
     return route;
   },

@@ -5,11 +5,8 @@ import { isMissingPackage } from '../optional-package.js';
 import type { RouteSettings } from '../options.js';
 
 /** By status, each error code with its meaning. `false` stands for one that the route never gives. */
-function refusalsOf({
-  required,
-  payload,
-  scope,
-}: RouteSettings): Record<number, (string | false)[]> {
+function refusalsOf(settings: RouteSettings): Record<number, (string | false)[]> {
+  const { required, payload, scope } = settings;
   return {
     400: [
       required && '`IDEMPOTENCY_KEY_MISSING`: the request has no idempotency key',
@@ -75,9 +72,7 @@ function refusalResponses(settings: RouteSettings, own: Declared): Swagger.ApiRe
  * Adds an HTTP route's header and refusals to its OpenAPI entry, if `@nestjs/swagger` is installed.
  * `NestFactory.create()` must wait for this, since apps create the document before `init()`.
  */
-export async function documentRoute(
-  route: RouteMethod & { settings: RouteSettings },
-): Promise<void> {
+export async function documentRoute(route: RouteMethod, settings: RouteSettings): Promise<void> {
   let swagger: typeof Swagger;
   try {
     swagger = await import('@nestjs/swagger');
@@ -86,7 +81,7 @@ export async function documentRoute(
     throw error;
   }
   decorate(route, (own) => [
-    swagger.ApiHeaders(keyHeader(route.settings, own)),
-    ...refusalResponses(route.settings, own).map((response) => swagger.ApiResponse(response)),
+    swagger.ApiHeaders(keyHeader(settings, own)),
+    ...refusalResponses(settings, own).map((response) => swagger.ApiResponse(response)),
   ]);
 }

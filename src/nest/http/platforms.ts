@@ -7,7 +7,6 @@ import type {
 import type { Carrier } from '../guarded-handler.js';
 
 const READS = new Set(['GET', 'HEAD', 'OPTIONS', 'QUERY', 'SEARCH', 'PROPFIND', 'REPORT']);
-const SENDERS = new Set<unknown>(['send', 'hijack', 'writeHead', 'write', 'end']);
 
 /** What Express's and Fastify's requests have in common. */
 export interface HttpRequest extends Carrier {
@@ -49,30 +48,18 @@ export function isRead(method: string): boolean {
   return READS.has(method);
 }
 
-/** A stand-in for the response that calls `notice` when somebody goes to send through it. */
-export function noticingSends<Response extends object>(
-  response: Response,
-  notice: () => void,
-): Response {
-  let raw: object | undefined;
-  return new Proxy(response, {
-    get(target, name): unknown {
-      const value: unknown = Reflect.get(target, name);
-      if (SENDERS.has(name)) notice();
-      return name === 'raw' && value ? (raw ??= noticingSends(value, notice)) : value;
-    },
-  });
-}
-
 /**
  * Express swaps the prototypes of a request and its response, after which V8 gives each a hidden
  * class of its own, copies it for every added property and can cache no lookup on it. Deleting a
  * property turns the object into a dictionary, which has none of these costs.
  */
-export function makeCheapToExtend(target: object, property: string): void {
-  const value: unknown = Reflect.get(target, property);
-  Reflect.deleteProperty(target, property);
-  Reflect.set(target, property, value);
+export function makeCheapToExtend(request: HttpRequest, response: HttpResponse): void {
+  if (response.raw) return;
+  const { method } = request;
+  Reflect.deleteProperty(request, 'method');
+  Reflect.deleteProperty(response, 'req');
+  Reflect.set(request, 'method', method);
+  Reflect.set(response, 'req', request);
 }
 
 /** On HTTP/2, only the response's stream knows. */

@@ -1,28 +1,23 @@
-import type { OutgoingHttpHeaders } from 'node:http';
 import { promisify } from 'node:util';
 import zlib from 'node:zlib';
 import type { Reply } from '../../core/format/result.js';
 import { rawResponse, type HttpRequest, type HttpResponse } from './platforms.js';
-import { replayHeaders, snapshot } from './reply-headers.js';
+import { HeaderBaseline } from './reply-headers.js';
 import { ResponseHold } from './response-hold.js';
 
-type Decoder = (body: Buffer, done: (error: Error | null, decoded: Buffer) => void) => void;
-
-const DECODERS = new Map<unknown, Decoder | undefined>([
+const DECODERS = new Map<unknown, typeof zlib.gunzip>([
   ['gzip', zlib.gunzip],
   ['deflate', zlib.inflate],
   ['br', zlib.brotliDecompress],
   // From Node 22.15 on.
-  ['zstd', (zlib as { zstdDecompress?: Decoder }).zstdDecompress],
+  ['zstd', Reflect.get(zlib, 'zstdDecompress')],
 ]);
 
+const REFUSED = /;\s*q=0(?:\.0*)?\s*$/;
+
 function accepts(request: HttpRequest, encoding: string): boolean {
-  return String(request.headers['accept-encoding'] ?? '')
-    .toLowerCase()
-    .split(',')
-    .some(
-      (offer) => offer.split(';')[0]!.trim() === encoding && !/;\s*q=0(?:\.0*)?\s*$/.test(offer),
-    );
+  const offers = String(request.headers['accept-encoding']).toLowerCase().split(',');
+  return offers.some((it) => it.split(';')[0]!.trim() === encoding && !REFUSED.test(it));
 }
 
 /** Fastify compresses before the reply is saved, and a retry may not accept that encoding. */
@@ -42,20 +37,20 @@ export async function readableBy(request: HttpRequest, reply: Reply): Promise<Re
  * where sending it directly would have Fastify log an error about a second reply.
  */
 export class Replay extends ResponseHold {
-  private readonly before: OutgoingHttpHeaders;
+  private readonly baseline: HeaderBaseline;
 
   constructor(
     response: HttpResponse,
     private readonly reply: Reply,
   ) {
     super(rawResponse(response));
-    this.before = snapshot(response);
+    this.baseline = new HeaderBaseline(response);
     response.status(reply.status);
   }
 
   protected onEnd(): void {
     const { status, headers: saved, body } = this.reply;
-    const headers = replayHeaders(this.before, saved, this.headers);
+    const headers = this.baseline.with(saved, this.headers);
     headers['Idempotent-Replayed'] = 'true';
     this.replace(status, headers, body);
   }

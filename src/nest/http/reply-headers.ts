@@ -9,17 +9,6 @@ const PER_REQUEST =
 /** These describe the body, and so go with it whoever set them. */
 const OF_BODY = /^(?:content-(?!security)|etag$|last-modified$|(?:repr-)?digest$)/;
 
-/** Node appends to a header's array in place, so a snapshot needs its own. */
-export function snapshot(response: HttpResponse): OutgoingHttpHeaders {
-  // Fastify keeps headers of its own until it sends.
-  const headers = response.raw ? response.getHeaders() : headersOn(rawResponse(response));
-  for (const name in headers) {
-    const value = headers[name];
-    if (Array.isArray(value)) headers[name] = [...value];
-  }
-  return headers;
-}
-
 /** As a plain object, which is much quicker to walk than the one from `getHeaders()`. */
 export function headersOn(response: ServerResponse): OutgoingHttpHeaders {
   const headers: OutgoingHttpHeaders = {};
@@ -27,21 +16,8 @@ export function headersOn(response: ServerResponse): OutgoingHttpHeaders {
   return headers;
 }
 
-export function sameHeader(
-  one: OutgoingHttpHeaders[string],
-  other: OutgoingHttpHeaders[string],
-): boolean {
+export function sameHeader(one: unknown, other: unknown): boolean {
   return one === other || (Array.isArray(one) && JSON.stringify(one) === JSON.stringify(other));
-}
-
-/** Takes back what was set for a reply that is not going to be sent. */
-export function restoreHeaders(response: HttpResponse, before: OutgoingHttpHeaders): void {
-  for (const name in response.getHeaders()) {
-    response.removeHeader(name);
-    // Fastify keeps its own headers apart from those of the raw response.
-    response.raw?.removeHeader(name);
-  }
-  for (const name in before) if (!OF_BODY.test(name)) response.header(name, before[name]);
 }
 
 function cookiesIn(headers: OutgoingHttpHeaders | ReplyHeaders): string[] {
@@ -52,48 +28,66 @@ function nameOf(cookie: string): string {
   return cookie.split('=', 1)[0]!.trim();
 }
 
-/** What the route did to the headers. Middleware set the rest, and sets them anew for a retry. */
-export function headerChanges(
-  before: OutgoingHttpHeaders,
-  after: OutgoingHttpHeaders,
-  keptCookies: readonly string[],
-): ReplyHeaders {
-  const changes: ReplyHeaders = {};
-  for (const name in after) {
-    const value = after[name];
-    if (value === undefined || UNSTORED_HEADERS.has(name)) continue;
-    if (!OF_BODY.test(name) && (sameHeader(value, before[name]) || PER_REQUEST.test(name)))
-      continue;
-    changes[name] = Array.isArray(value) ? value.map(String) : String(value);
-  }
-  for (const name in before) {
-    if (after[name] === undefined && !UNSTORED_HEADERS.has(name)) changes[name] = null;
-  }
-  const cookies = cookiesIn(after).filter(
-    (cookie) =>
-      keptCookies.some((name) => name.trim() === nameOf(cookie)) &&
-      !cookiesIn(before).includes(cookie),
-  );
-  if (cookies.length > 0) changes['set-cookie'] = cookies;
-  return changes;
-}
+/** A response's headers when its key was decided. Middleware set those, and does for a retry too. */
+export class HeaderBaseline {
+  private readonly before: OutgoingHttpHeaders;
 
-/**
- * The headers of a replay: those of the retry when it reached the interceptor, with the saved
- * changes. Of those set `later`, which describe a placeholder, only the per-request ones count.
- */
-export function replayHeaders(
-  before: OutgoingHttpHeaders,
-  changes: ReplyHeaders,
-  later: OutgoingHttpHeaders,
-): OutgoingHttpHeaders {
-  const headers: OutgoingHttpHeaders = {};
-  for (const name in before) if (!OF_BODY.test(name)) headers[name] = before[name];
-  for (const name in changes) headers[name] = changes[name] ?? undefined;
-  for (const name in later) if (PER_REQUEST.test(name)) headers[name] = later[name];
+  constructor(response: HttpResponse) {
+    // Fastify keeps headers of its own until it sends.
+    const headers = response.raw ? response.getHeaders() : headersOn(rawResponse(response));
+    for (const name in headers) {
+      const value = headers[name];
+      // Node appends to a header's array in place.
+      if (Array.isArray(value)) headers[name] = [...value];
+    }
+    this.before = headers;
+  }
 
-  const saved = cookiesIn(changes);
-  const own = cookiesIn(later).filter((cookie) => !saved.map(nameOf).includes(nameOf(cookie)));
-  if (saved.length + own.length > 0) headers['set-cookie'] = [...own, ...saved];
-  return headers;
+  /** Takes back what was set for a reply that is not going to be sent. */
+  restore(response: HttpResponse): void {
+    const { before } = this;
+    for (const name in response.getHeaders()) {
+      response.removeHeader(name);
+      // Fastify keeps its own headers apart from those of the raw response.
+      response.raw?.removeHeader(name);
+    }
+    for (const name in before) if (!OF_BODY.test(name)) response.header(name, before[name]);
+  }
+
+  /** What the route did to the headers. */
+  changesIn(after: OutgoingHttpHeaders, keptCookies: readonly string[]): ReplyHeaders {
+    const { before } = this;
+    const changes: ReplyHeaders = {};
+    for (const name in after) {
+      const value = after[name];
+      if (value === undefined || UNSTORED_HEADERS.has(name)) continue;
+      if (!OF_BODY.test(name) && (sameHeader(value, before[name]) || PER_REQUEST.test(name)))
+        continue;
+      changes[name] = Array.isArray(value) ? value.map(String) : String(value);
+    }
+    for (const name in before) {
+      if (after[name] === undefined && !UNSTORED_HEADERS.has(name)) changes[name] = null;
+    }
+    const cookies = cookiesIn(after).filter(
+      (cookie) =>
+        keptCookies.some((name) => name.trim() === nameOf(cookie)) &&
+        !cookiesIn(before).includes(cookie),
+    );
+    if (cookies.length > 0) changes['set-cookie'] = cookies;
+    return changes;
+  }
+
+  /** For a replay. Of the headers set `later`, for its placeholder, only per-request ones count. */
+  with(changes: ReplyHeaders, later: OutgoingHttpHeaders): OutgoingHttpHeaders {
+    const { before } = this;
+    const headers: OutgoingHttpHeaders = {};
+    for (const name in before) if (!OF_BODY.test(name)) headers[name] = before[name];
+    for (const name in changes) headers[name] = changes[name] ?? undefined;
+    for (const name in later) if (PER_REQUEST.test(name)) headers[name] = later[name];
+
+    const saved = cookiesIn(changes);
+    const own = cookiesIn(later).filter((cookie) => !saved.map(nameOf).includes(nameOf(cookie)));
+    if (saved.length + own.length > 0) headers['set-cookie'] = [...own, ...saved];
+    return headers;
+  }
 }

@@ -29,12 +29,7 @@ function shadow(name: string, flag: 'begun' | 'ended'): PropertyDescriptor {
   };
 }
 
-const HOLDING_WRITERS: Writers = {
-  writeHead: holdingWriter('writeHead'),
-  write: holdingWriter('write'),
-  end: holdingWriter('end'),
-};
-
+const [WRITE_HEAD, WRITE, END] = (['writeHead', 'write', 'end'] as const).map(holdingWriter);
 const HEADERS_SENT = shadow('headersSent', 'begun');
 const WRITABLE_ENDED = shadow('writableEnded', 'ended');
 
@@ -66,7 +61,7 @@ export abstract class ResponseHold {
     const { writeHead, write, end } = response as unknown as Writers;
     this.writers = { writeHead, write, end };
     (response as HeldResponse)[HOLD] = this;
-    Object.assign(response, HOLDING_WRITERS);
+    Object.assign(response, { writeHead: WRITE_HEAD, write: WRITE, end: END });
   }
 
   /** The app has ended the reply. Nothing leaves until `release` or `replace`. */

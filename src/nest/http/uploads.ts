@@ -33,10 +33,7 @@ function filesOf({ file, files }: HttpRequest): UploadedFile[] {
   );
 }
 
-async function contentDigest({
-  buffer,
-  path,
-}: Pick<UploadedFile, 'buffer' | 'path'>): Promise<string> {
+async function contentDigest({ buffer, path }: Partial<UploadedFile>): Promise<string> {
   const hash = createHash('sha256');
   if (buffer) hash.update(buffer);
   else if (path) await pipeline(createReadStream(path), hash);

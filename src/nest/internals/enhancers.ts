@@ -50,11 +50,21 @@ export class Placement {
     return this.sparesPipes && this.filters !== undefined;
   }
 
+  /** Upload readers first, because the claim needs the files. Then ours, and then the app's. */
+  arrange(ours: NestInterceptor, theirs: NestInterceptor[]): NestInterceptor[] {
+    const inner = theirs.filter((interceptor) => !readsUploads(interceptor));
+    this.interceptors = inner.length;
+    const intercept: NestInterceptor['intercept'] = (context: PlacedContext, next) => {
+      context[PLACEMENT] = this;
+      return ours.intercept(context, next);
+    };
+    return [...theirs.filter(readsUploads), { intercept }, ...inner.map(probed)];
+  }
+
   /** The one of the app's exception filters that Nest would give the error to. */
   filterFor(error: unknown): ((host: ArgumentsHost) => unknown) | undefined {
     const filter = this.filters!.findLast(
-      ({ exceptionMetatypes: types }) =>
-        types.length === 0 || types.some((type) => error instanceof type),
+      ({ exceptionMetatypes: types }) => !types.length || types.some((it) => error instanceof it),
     );
     return filter && ((host) => filter.func(error as never, host));
   }
@@ -94,23 +104,6 @@ function probed(interceptor: NestInterceptor, index: number): NestInterceptor {
       return interceptor.intercept(context, probe ? { handle } : next);
     },
   };
-}
-
-/** Upload readers first, because the claim needs the files. Then ours, and then the app's. */
-function arrange(
-  ours: NestInterceptor,
-  theirs: NestInterceptor[],
-  placement: Placement,
-): NestInterceptor[] {
-  const inner = theirs.filter((interceptor) => !readsUploads(interceptor));
-  placement.interceptors = inner.length;
-  const placed: NestInterceptor = {
-    intercept(context: PlacedContext, next: CallHandler) {
-      context[PLACEMENT] = placement;
-      return ours.intercept(context, next);
-    },
-  };
-  return [...theirs.filter(readsUploads), placed, ...inner.map(probed)];
 }
 
 export function unsupportedNest(what: string): Error {
@@ -155,7 +148,7 @@ export function arrangeEnhancers(Interceptor: Type<NestInterceptor>): void {
         const [ours] = this.createConcreteContext([Interceptor], ...scope) as NestInterceptor[];
         if (!ours) throw notMadeByNest(instance);
         const theirs = list.filter((each) => each !== ours && !(each instanceof Interceptor));
-        return arrange(ours, theirs as NestInterceptor[], placement);
+        return placement.arrange(ours, theirs as NestInterceptor[]);
       }
       default:
         return list;

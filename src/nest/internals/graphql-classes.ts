@@ -8,7 +8,7 @@ interface ObjectClass {
 }
 
 /** From the global that @nestjs/graphql keeps: importing it would break bundles that lack it. */
-function allClasses(): ObjectClass[] {
+export function objectClasses(): ObjectClass[] {
   const { GqlTypeMetadataStorage: storage } = globalThis as {
     GqlTypeMetadataStorage?: { getObjectTypesMetadata?(): ObjectClass[] };
   };
@@ -16,20 +16,14 @@ function allClasses(): ObjectClass[] {
   return storage.getObjectTypesMetadata();
 }
 
-export function checkObjectClasses(): void {
-  allClasses();
-}
-
-const classesByName = new Map<string, ObjectClass>();
+const classesByName = new Map<string, ObjectClass | undefined>();
 const namesByPrototype = new WeakMap<object, string | undefined>();
 
 /** The `@ObjectType()` class of a type in the schema. A schema-first app has none. */
 export function classNamed(typeName: string): ObjectClass | undefined {
   if (!classesByName.has(typeName)) {
-    classesByName.set(
-      typeName,
-      allClasses().find(({ name }) => name === typeName)!,
-    );
+    const found = objectClasses().find(({ name }) => name === typeName);
+    classesByName.set(typeName, found);
   }
   return classesByName.get(typeName);
 }
@@ -39,7 +33,7 @@ export function typeNameOf(object: object): string | undefined {
   const prototype = Object.getPrototypeOf(object) as object | null;
   if (!prototype) return undefined;
   if (!namesByPrototype.has(prototype)) {
-    const own = allClasses().find(({ target }) => target.prototype === prototype);
+    const own = objectClasses().find(({ target }) => target.prototype === prototype);
     const isUnique = own && classNamed(own.name)?.target === own.target;
     namesByPrototype.set(prototype, isUnique ? own.name : typeNameOf(prototype));
   }

@@ -17,14 +17,8 @@ export interface ServerOptions {
 interface ServerInside {
   readonly noAck?: boolean;
   readonly options?: ServerOptions;
+  addHandler?: (pattern: unknown, handler: Handler, ...rest: never[]) => void;
 }
-
-type AddHandler = (
-  this: ServerInside,
-  pattern: unknown,
-  handler: Handler,
-  ...rest: never[]
-) => void;
 
 const guardedPatterns = new Set<string>();
 const serversByContext = new WeakMap<object, ServerInside>();
@@ -41,7 +35,7 @@ function noting(server: ServerInside, handler: Handler): Handler {
   });
 }
 
-function watchHandlers(prototype: { addHandler?: AddHandler }): void {
+function watchHandlers(prototype: ServerInside): void {
   const { addHandler } = prototype;
   if (!addHandler) throw unsupportedNest("Nest's servers have no addHandler()");
   prototype.addHandler = function (pattern, handler, ...rest) {

@@ -58,9 +58,6 @@ export function decorate(route: RouteMethod, make: (own: Declared) => MethodDeco
   Reflect.defineMetadata(RESPONSES, {}, method);
   for (const decorator of decorators) decorator(prototype, name, { value: method });
   const all = responses ? { ...responses } : defaultSuccess(route);
-  Reflect.defineMetadata(
-    RESPONSES,
-    Object.assign(all, Reflect.getMetadata(RESPONSES, method)),
-    method,
-  );
+  Object.assign(all, Reflect.getMetadata(RESPONSES, method));
+  Reflect.defineMetadata(RESPONSES, all, method);
 }

@@ -1,15 +1,14 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { ExecutionContext } from '@nestjs/common';
 import type * as Microservices from '@nestjs/microservices';
 import { lastValueFrom, throwError } from 'rxjs';
-import type { AttemptController } from '../../core/attempt-controller.js';
+import { TooLate, type AttemptController } from '../../core/attempt-controller.js';
 import { FAILURE, type Answer } from '../../core/ending.js';
 import type { KeptResult } from '../../core/format/result.js';
 import { encodeAndCopy } from '../../core/format/stored-form.js';
 import { type IdempotencyException } from '../exceptions.js';
 import { exceptionFor } from '../refusals.js';
 import type { Carrier } from '../guarded-handler.js';
-import type { Placement } from '../internals/enhancers.js';
+import type { PlacedContext } from '../internals/enhancers.js';
 import { messageHandlerOf } from '../internals/metadata.js';
 import { serverOf, watchServers, type ServerOptions } from '../internals/servers.js';
 import type { Arrival, Emission, Route, Transport } from '../transport.js';
@@ -27,7 +26,13 @@ function isStream(data: unknown): data is { [STREAM]: unknown[] } {
   return Object.hasOwn(Object(data) as object, STREAM);
 }
 
-class MessageExchange extends ValueExchange {
+function dataOf(values: readonly unknown[]): unknown {
+  return values.length === 1 && !isStream(values[0]) ? values[0] : { [STREAM]: values };
+}
+
+type MessageRoute = Route & { readonly nest: typeof Microservices };
+
+class MessageExchange extends ValueExchange<MessageRoute> {
   /** The context will not do: all handlers of an event share it, and a custom server may omit it. */
   readonly carrier: Carrier = {};
   private readonly server: ServerOptions;
@@ -35,13 +40,8 @@ class MessageExchange extends ValueExchange {
   private readonly delivery: Delivery | undefined;
   private refused = false;
 
-  constructor(
-    route: Route,
-    context: ExecutionContext,
-    placement: Placement,
-    private readonly nest: typeof Microservices,
-  ) {
-    super(route, context, placement);
+  constructor(route: MessageRoute, context: PlacedContext) {
+    super(route, context);
     const args = context.getArgs();
     args[Math.max(args.length, FIRST_FREE_ARGUMENT)] = this.carrier;
     this.server = serverOf(args[1]);
@@ -73,15 +73,16 @@ class MessageExchange extends ValueExchange {
   }
 
   /** An event's `RpcException` is none: a saved error counts as done, and nobody would see it. */
-  isDecline(error: unknown): boolean {
-    if (this.route.oneWay || !(error instanceof this.nest.RpcException)) return false;
+  override isDecline(error: unknown): boolean {
+    if (this.route.oneWay || !(error instanceof this.route.nest.RpcException)) return false;
     const body = error.getError();
     return !(body instanceof Error) && !reportsFailure(body);
   }
 
-  /** The message must come again. */
-  missedStart(): void {
-    this.delivery?.answered(exceptionFor({ kind: 'wait' }));
+  /** A message whose handler could not start must come again. */
+  override entered(entry: Promise<unknown>): void {
+    const giveBack = (): void => this.delivery?.answered(exceptionFor({ kind: 'wait' }));
+    entry.catch((error: unknown) => error instanceof TooLate && giveBack());
   }
 
   override replay(result: KeptResult): Emission {
@@ -90,15 +91,13 @@ class MessageExchange extends ValueExchange {
   }
 
   refuse(refusal: IdempotencyException): unknown {
-    const { retryAfterSeconds } = refusal;
     // Once the handler has run, it is the app that settles the message, unless that was rolled back.
     const state = this.controller?.state;
     this.refused = !state || state.work === 'not-started' || state.inTransaction;
     if (this.refused) this.delivery?.answered(refusal);
-    return new this.nest.RpcException({
-      ...(refusal.getResponse() as object),
-      ...(retryAfterSeconds && { retryAfterSeconds }),
-    });
+    const { retryAfterSeconds } = refusal;
+    const retry = retryAfterSeconds && { retryAfterSeconds };
+    return new this.route.nest.RpcException({ ...(refusal.getResponse() as object), ...retry });
   }
 
   protected override async end(given: Answer): Promise<IdempotencyException | undefined> {
@@ -113,7 +112,7 @@ class MessageExchange extends ValueExchange {
   }
 
   /** An event is not done just because the app caught its error. Its redelivery would be dropped. */
-  protected override kindOfValues(values: readonly unknown[]): Answer['kind'] {
+  protected kindOfValues(values: readonly unknown[]): Answer['kind'] {
     const { work } = this.controller.state;
     const isSwallowed = this.route.oneWay && work !== 'returned' && values.at(-1) == null;
     if (!isSwallowed) return 'success';
@@ -121,7 +120,7 @@ class MessageExchange extends ValueExchange {
   }
 
   protected async unfiltered(error: unknown): Promise<Emission> {
-    const filter = new this.nest.BaseRpcExceptionFilter();
+    const filter = new this.route.nest.BaseRpcExceptionFilter();
     return { values: [await lastValueFrom(filter.catch(error, this.context))] };
   }
 
@@ -131,12 +130,7 @@ class MessageExchange extends ValueExchange {
 
   protected keep(emission: Emission): Kept {
     if (this.route.oneWay) return { kind: 'value', text: 'null', emission };
-    let data: unknown;
-    if ('error' in emission) data = emission.error;
-    else if (emission.values.length === 1 && !isStream(emission.values[0]))
-      [data] = emission.values;
-    else data = { [STREAM]: emission.values };
-
+    const data = 'error' in emission ? emission.error : dataOf(emission.values);
     const { text, copy } = encodeAndCopy(data);
     // A server's own serializer comes after us, and may hide the fields of a class.
     if (this.server.serializer && !isDeepStrictEqual(data, copy())) {
@@ -167,12 +161,13 @@ export const messageTransport: Transport = {
     const patterns = declared.map(patternText);
     const nest = await watchServers(patterns);
     handler.addCarrier(unpipedArgument(-1), [nest.Payload()]);
-    const route: Route = {
+    const route: MessageRoute = {
       ...definition,
+      nest,
       exclusiveTo: patterns,
       keyField: "the message's idempotencyKey field",
       oneWay: isEvent,
-      open: (context, placement) => new MessageExchange(route, context, placement, nest),
+      open: (context) => new MessageExchange(route, context),
     };
     return route;
   },

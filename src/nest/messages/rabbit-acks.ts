@@ -12,10 +12,7 @@ type Verb = 'ack' | 'nack' | 'reject';
 /** The part of an amqplib channel that settles a message. */
 type Channel = Record<Verb, (message: Message, ...flags: boolean[]) => void>;
 
-interface RabbitContext {
-  getChannelRef?(): Channel;
-  getMessage?(): Message;
-}
+type RabbitContext = { getChannelRef?(): Channel; getMessage?(): Message };
 
 const watchedChannels = new WeakSet<Channel>();
 const deliveries = new WeakMap<Message, Delivery>();

@@ -1,0 +1,84 @@
+import { hasAlias } from './alias.js';
+import { AttemptController } from './attempt-controller.js';
+import type { StoredRecord } from './backend.js';
+import type { Call } from './call.js';
+import { clock } from './clock.js';
+import { mismatchOf } from './format/caller-binding.js';
+import { residueOf } from './format/owner-token.js';
+import type { Alias, KeptResult } from './format/result.js';
+import { Grant } from './grant.js';
+import { checkVersion, UnreadableRecord, type Runtime } from './runtime.js';
+import { REFUSAL_EVENTS, type Refusal, type WayIn } from './way-in.js';
+
+/** `undefined` if the record went while the call looked at it. The key is then claimed anew. */
+type Outcome = Grant | { kind: 'replay'; result: KeptResult } | Refusal | undefined;
+
+/** The path that every call takes: claim its key, then run, replay or refuse. */
+export async function serve<T>(runtime: Runtime, call: Call, way: WayIn<T>): Promise<T> {
+  let outcome: Outcome;
+  try {
+    while (!outcome) {
+      const grant = new Grant(runtime, call, call.id);
+      const record = await grant.claim();
+      outcome = record ? await meet(grant, record) : grant;
+    }
+  } catch (cause) {
+    outcome = { kind: cause instanceof UnreadableRecord ? 'unreadable' : 'unavailable', cause };
+  }
+  if (outcome instanceof Grant) return way.run(new AttemptController(outcome, way));
+  if (outcome.kind === 'replay') {
+    runtime.events.emit('replayed', call);
+    return way.replay(outcome.result);
+  }
+  runtime.events.emit(REFUSAL_EVENTS[outcome.kind], call, outcome.cause);
+  return way.refuse(outcome);
+}
+
+function mismatchBetween(record: StoredRecord, call: Call): 'caller' | 'payload' | undefined {
+  checkVersion(record);
+  const offered = (record.version === 1 && call.format1Fingerprint?.()) || call.fingerprint;
+  return mismatchOf(record.fingerprint, offered);
+}
+
+/** What a call gets from the record that was in the way of its claim, or that an alias led to. */
+async function meet(denied: Grant, record?: StoredRecord, via?: Alias): Promise<Outcome> {
+  const { runtime, call } = denied;
+  const { id } = via ?? call;
+  for (let lostRaces = 0; record;) {
+    if (via && record.fingerprint !== via.fingerprint) return undefined;
+    const mismatch = via ? undefined : mismatchBetween(record, call);
+    if (mismatch === 'payload') return { kind: 'conflict' };
+    if (mismatch && !(await hasAlias(denied, record))) return { kind: 'other-caller' };
+
+    if (record.result) {
+      const result = runtime.unpack(id, record.result);
+      if (result.kind === 'alias') return via ? undefined : follow(denied, record, result);
+      // All guests share the empty scope, so the reply of a user who signed out is not theirs.
+      const isWithheld = result.kind === 'not-kept' || (via && call.subject.scope === '');
+      return isWithheld ? { kind: 'not-kept' } : { kind: 'replay', result };
+    }
+    if (!record.leaseHeld) {
+      const mayRun = call.policy.onUnknown === 'rerun' || residueOf(record.owner) !== 'doubt';
+      if (!mayRun) return { kind: 'unknown' };
+      const grant = new Grant(runtime, call, id, record);
+      if (await grant.takeOver()) return grant;
+      // Losing twice means that the record is busy, for instance in its owner's commit.
+      if (lostRaces++ === 0) {
+        record = await runtime.read(id);
+        continue;
+      }
+    }
+    if (clock.now() >= call.startedAt + call.policy.waitMs) return { kind: 'wait' };
+    record = await runtime.poll(id);
+  }
+  return undefined;
+}
+
+/** An alias whose target has gone is deleted. */
+async function follow(denied: Grant, own: StoredRecord, alias: Alias): Promise<Outcome> {
+  const { runtime, id } = denied;
+  const outcome = await meet(denied, await runtime.read(alias.id), alias);
+  if (outcome) return outcome;
+  await runtime.inTime(runtime.backend.resolve(id, { owner: own.owner, finished: true }));
+  return undefined;
+}
