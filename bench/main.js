@@ -5,6 +5,7 @@ import { calls } from './parts/calls.js';
 import { footprint } from './parts/footprint.js';
 import { http } from './parts/http.js';
 import { scale } from './parts/scale.js';
+import { installBaseline } from './packages.js';
 import { BACKENDS, startStores } from './stores.js';
 
 const PARTS = { http, calls, footprint, scale };
@@ -22,6 +23,7 @@ ${Object.entries(CHOICES)
   .map(([name, choices]) => `  --${name.padEnd(12)} ${choices.join(',')}`)
   .join('\n')}
   --rounds       how many rounds count (default 11)
+  --baseline     the folder of another build of this package, to measure beside this one
   --job          only the jobs of the part "scale" whose title holds this text
 
 The first six take one or more of their values. The default is all of them.`;
@@ -32,7 +34,7 @@ function refuse(problem) {
 }
 
 function readFlags() {
-  const names = [...Object.keys(CHOICES), 'rounds', 'job'];
+  const names = [...Object.keys(CHOICES), 'rounds', 'job', 'baseline'];
   const options = Object.fromEntries(names.map((name) => [name, { type: 'string' }]));
   try {
     return parseArgs({ options: { ...options, help: { type: 'boolean' } } }).values;
@@ -73,13 +75,16 @@ const rounds = Number(flags.rounds ?? 11);
 if (!Number.isInteger(rounds) || rounds < 1) refuse('--rounds takes a whole number, at least 1.');
 const [parts, backends, platforms, bodies, nests, connections] = Object.keys(CHOICES).map(chosen);
 
+const baseline = flags.baseline && installBaseline(flags.baseline);
+
 // So that the servers' exit hooks run.
 process.on('SIGINT', () => process.exit(130));
 const stores = await startStores(backends);
 try {
   await describeMachine(stores);
   for (const part of parts) {
-    await PARTS[part]({ stores, platforms, bodies, nests, connections, rounds, job: flags.job });
+    const { job } = flags;
+    await PARTS[part]({ stores, platforms, bodies, nests, connections, rounds, job, baseline });
   }
   console.log(`\nDone in ${Math.round(process.uptime())} s.`);
 } finally {

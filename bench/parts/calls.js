@@ -25,7 +25,7 @@ function measure(callers, concurrency, mode, rounds) {
   });
 }
 
-export async function calls({ stores, rounds }) {
+export async function calls({ stores, rounds, baseline }) {
   const row = table('Service calls a second', [
     'Backend',
     'In flight',
@@ -38,8 +38,10 @@ export async function calls({ stores, rounds }) {
   ]);
   for (const [backend, store] of Object.entries(stores)) {
     await store.clear();
-    const contestants = ['ours', ...RIVALS[backend]];
-    const setups = contestants.map((contestant) => ({ contestant, backend, url: store.url }));
+    const contestants = ['ours', ...RIVALS[backend]].map((contestant) => ({ contestant }));
+    const setups = contestants
+      .concat(baseline ?? [])
+      .map((who) => ({ ...who, backend, url: store.url }));
     await withWorkers('caller.js', setups, async (callers) => {
       for (const [concurrency, mode] of LOADS) {
         const samples = await measure(callers, concurrency, mode, rounds);
@@ -52,7 +54,14 @@ export async function calls({ stores, rounds }) {
             ...rates.map((values) => figure(median(values))),
             spread(over(...rates), 2),
           ];
-          row(backend, concurrency, mode, rival.contestant, ...cells, cpu.join(' / '));
+          row(
+            backend,
+            concurrency,
+            mode,
+            rival.build ?? rival.contestant,
+            ...cells,
+            cpu.join(' / '),
+          );
         }
       }
     });

@@ -29,14 +29,19 @@ async function measure(apps, body, connections, rounds) {
       checkRuns(app.contestant, runs, guarded && mode === 'replay' ? 0 : requests);
       return cpuMicros;
     });
-    const of = (contestant, backend) =>
-      samples.get(apps.find((app) => app.contestant === contestant && app.backend === backend));
+    const of = (contestant, backend, build) =>
+      samples.get(
+        apps.find(
+          (app) => app.contestant === contestant && app.backend === backend && app.build === build,
+        ),
+      );
     results.push({ mode, of });
   }
   return results;
 }
 
-async function compare(nest, connections, backends, { stores, platforms, bodies, rounds }) {
+async function compare(nest, connections, backends, settings) {
+  const { stores, platforms, bodies, rounds, baseline } = settings;
   const title = `Nest ${nest}, ${connections} at a time`;
   const row = table(`${title}: CPU added to a request, in µs`, [
     'Platform',
@@ -46,13 +51,16 @@ async function compare(nest, connections, backends, { stores, platforms, bodies,
     'Ours',
     'Peer',
     'Ours ÷ peer',
+    ...(baseline ? ['Baseline', 'Baseline ÷ peer', 'Whole request, ours ÷ baseline'] : []),
   ]);
   const guarded = backends.flatMap((backend) =>
-    ['ours', RIVALS[backend][0]].map((contestant) => ({
-      contestant,
-      backend,
-      url: stores[backend].url,
-    })),
+    [{ contestant: 'ours' }, { contestant: RIVALS[backend][0] }, baseline ?? []]
+      .flat()
+      .map((who) => ({
+        ...who,
+        backend,
+        url: stores[backend].url,
+      })),
   );
   const floors = [];
   for (const platform of platforms) {
@@ -67,7 +75,13 @@ async function compare(nest, connections, backends, { stores, platforms, bodies,
         for (const backend of backends) {
           const [ours, peer] = [added('ours', backend), added(RIVALS[backend][0], backend)];
           const micros = [ours, peer].map((values) => figure(median(values), 1));
-          row(platform, body, mode, backend, ...micros, spread(over(ours, peer), 2));
+          const cells = [...micros, spread(over(ours, peer), 2)];
+          if (baseline) {
+            const other = ['ours', backend, baseline.build];
+            cells.push(figure(median(added(...other)), 1), spread(over(added(...other), peer), 2));
+            cells.push(spread(over(of('ours', backend), of(...other)), 2));
+          }
+          row(platform, body, mode, backend, ...cells);
         }
       }
       // The key makes no difference to these routes, so the rounds of both modes count.
