@@ -3,7 +3,6 @@ import { describe, expect, test } from '@jest/globals';
 import {
   BadRequestException,
   ClassSerializerInterceptor,
-  ConflictException,
   HttpException,
   UseFilters,
   UseInterceptors,
@@ -88,11 +87,11 @@ export function endingCases(open: OpenShop) {
     });
 
     test.each([
-      ['an error', new Error('COMMIT failed.')],
-      ['a 4xx', new ConflictException('COMMIT failed.')],
-    ])('that throws %s after the handler leaves the outcome unknown', async (_what, error) => {
+      ['an error', new Error('COMMIT failed.'), { status: 500 }],
+      ['a 4xx', new BadRequestException('COMMIT failed.'), { code: 'OUTCOME_UNKNOWN' }],
+    ])('that throws %s after the handler leaves the outcome unknown', async (_, error, first) => {
       const shop = await open(place(failingAfterwards(error)));
-      expect((await shop.pay()).status).toBeGreaterThanOrEqual(400);
+      expect(await shop.pay()).toMatchObject(first);
       await expectUnknown(shop);
       expect(await listed(shop)).toMatchObject([{ error: 'COMMIT failed.' }]);
     });

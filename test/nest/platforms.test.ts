@@ -20,6 +20,7 @@ import { startApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
 import { piping } from '../support/interceptors.js';
 import { pausedWork } from '../support/latch.js';
+import { startShop } from '../support/shop.js';
 
 describe('on Fastify', () => {
   async function boot(options, handler?) {
@@ -197,4 +198,13 @@ describe('on Express', () => {
       [],
     ]);
   });
+});
+
+test('a reply that a handler sends through request.res as its last step is replayed', async () => {
+  const shop = await startShop({
+    platform: 'express',
+    handler: ({ request, run }) => void request.res.status(201).json({ charge: run }),
+  });
+  await shop.pay();
+  expect(await shop.pay()).toMatchObject({ status: 201, json: { charge: 1 }, replayed: true });
 });

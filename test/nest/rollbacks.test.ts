@@ -27,6 +27,24 @@ const charging =
   (attempt) => (attempt.deriveKey('charge'), then(attempt));
 
 describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('a transaction that rolls back', () => {
+  test('is unknown after a 2xx that its handler sent early through request.res', async () => {
+    const { backend, insert, rows } = await ledger();
+    const work = pausedWork();
+    const shop = await startShop({
+      platform: 'express',
+      options: { backend },
+      route: { transaction: true },
+      async handler({ attempt, request, run }) {
+        await insert(attempt, run, { doomed: false });
+        request.res.status(201).json({ row: run });
+        await work.run();
+      },
+    });
+    await shop.pay();
+    work.end();
+    expect([(await settled(shop)).code, await rows()]).toEqual(['OUTCOME_UNKNOWN', []]);
+  });
+
   describe.each(PLATFORMS)('on %s', (platform) => {
     /** A shop whose handler writes a row, and then takes the step for its run, if there is one. */
     async function open(steps: Step[], setup: ShopSetup = {}) {
