@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { rmSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 
 const tsc = createRequire(import.meta.url).resolve('typescript/bin/tsc');
@@ -20,4 +20,13 @@ compile(
   'dist/cjs',
   '--noCheck',
 );
+// TypeScript turns import() into a require() inside a callback. A bundler takes a package for
+// optional only if its require() stands directly in a try block.
+const DEFERRED_REQUIRE =
+  /Promise\.resolve\(\)\.then\(\(\) => (__importStar\(require\('[^']+'\)\))\)/g;
+for (const name of readdirSync('dist/cjs', { recursive: true, encoding: 'utf8' })) {
+  if (!name.endsWith('.js')) continue;
+  const file = `dist/cjs/${name}`;
+  writeFileSync(file, readFileSync(file, 'utf8').replaceAll(DEFERRED_REQUIRE, '$1'));
+}
 writeFileSync('dist/cjs/package.json', '{ "type": "commonjs" }\n');
