@@ -1,18 +1,21 @@
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Claim, IdempotencyBackend, StoredRecord } from '../../core/backend.js';
 import { FORMAT_VERSION } from '../../core/backend.js';
-import { RULES, writesTo, type State, type Values, type Write } from './writes.js';
+import { RULES, WRITES, writesTo, type State, type Values, type Write } from './writes.js';
 
 /** Longer than any check takes. */
 const LONG_MS = 600_000;
+const POLL_MS = 20;
 export const BRIEF = { ttlMs: 1, keepMs: 1 };
 /** Allows for rounding, and for a server whose clock ticks a little unlike ours. */
 export const SLACK_MS = 20;
 /** A backend may take another path for a large result. */
 export const RESULT_SIZES = [10, 300_000];
 
+type Visitor = (sample: Sample) => Promise<unknown>;
 export type Checks = Record<string, (probe: Probe) => Promise<unknown>>;
 
 /** The backend acted somewhere between these two readings of our clock. */
@@ -115,6 +118,54 @@ export class Probe {
     const askedAt = performance.now();
     assertMatches(await this.backend.read(id), sample, askedAt);
     if (sample.result) assertMatches(await this.claim(this.absent({ id })), sample);
+  }
+
+  /** Asserts that `writes` in the name of `owner` are refused, and change nothing. */
+  async assertRefused(sample: Sample, owner: string, writes = WRITES): Promise<void> {
+    for (const write of writes) {
+      assert.equal(await this.send({ ...sample, owner }, write), false, `${write} counted.`);
+    }
+    await this.assertStored(sample);
+  }
+
+  /** Walks every page, and asserts that of `samples` the lapsed ones appear once, and no others. */
+  async assertListed(samples: Sample[], limit = 100, onListed?: Visitor): Promise<void> {
+    const awaited = new Set(samples.filter(({ state }) => state === 'lapsed'));
+    const askedAt = performance.now();
+    let cursor: string | undefined;
+    do {
+      const page = await this.backend.listLapsed(limit, cursor);
+      assert.ok(page.records.length <= limit, `A page has more than ${limit} records.`);
+      for (const record of page.records) {
+        const sample = samples.find(({ fingerprint }) => fingerprint === record.fingerprint);
+        if (!sample) continue;
+        assertMatches(record, sample, askedAt);
+        assert.ok(awaited.delete(sample), 'A record was listed twice, or has not lapsed.');
+        await onListed?.(sample);
+      }
+      cursor = page.cursor;
+    } while (cursor !== undefined);
+    assert.equal(awaited.size, 0, `${awaited.size} lapsed records were not listed.`);
+  }
+
+  /**
+   * Asserts that the lease or the record ends `afterMs` after the sample's last write. A slow machine
+   * widens the window in which either answer is right, so it cannot fail a sound backend.
+   */
+  async assertEnds(what: 'lease' | 'record', sample: Sample, afterMs: number): Promise<void> {
+    const [from, to] = sample.written ?? sample.claimed;
+    for (; ; await sleep(POLL_MS)) {
+      const askedAt = performance.now();
+      const record = await this.backend.read(sample.id);
+      assert.ok(what === 'record' || (record && !record.result), 'The record went with its lease.');
+      if (!record || (what === 'lease' && !record.result && !record.leaseHeld)) break;
+      assert.ok(askedAt < to + afterMs + SLACK_MS, `The ${what} outlasted ${afterMs} ms.`);
+    }
+    const lastedMs = Math.round(performance.now() - from);
+    assert.ok(
+      lastedMs > afterMs - SLACK_MS,
+      `The ${what} ended after ${lastedMs} of ${afterMs} ms.`,
+    );
   }
 
   /** Leaves nothing for an operator to find, and no large result. */

@@ -1,6 +1,4 @@
-import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { assertListed } from './listing-checks.js';
 import { assertMatches, BRIEF, newOwner, SLACK_MS } from './probe.js';
 import type { Checks, Probe, Sample } from './probe.js';
 import { RULES, WRITES, type State } from './writes.js';
@@ -30,23 +28,10 @@ const RECORDS: [string, State, (probe: Probe) => Sample | Promise<Sample>][] = [
   ],
 ];
 
-/** Asserts that `writes` in the name of `sender` are refused, and change nothing. */
-async function assertRefused(
-  probe: Probe,
-  sample: Sample,
-  sender: string,
-  writes = WRITES,
-): Promise<void> {
-  for (const write of writes) {
-    assert.equal(await probe.send({ ...sample, owner: sender }, write), false, `${write} counted.`);
-  }
-  await probe.assertStored(sample);
-}
-
 /** Asserts that a claim gets the live record, or else a new one over which `sender` has no power. */
 async function assertClaim(probe: Probe, sample: Sample, sender: string): Promise<void> {
   const { id, state } = sample;
-  if (state === 'absent') return assertRefused(probe, await probe.running({ id }), sender);
+  if (state === 'absent') return probe.assertRefused(await probe.running({ id }), sender);
   assertMatches(await probe.claim(probe.absent({ id, owner: sender })), sample);
   await probe.assertStored(sample);
 }
@@ -63,23 +48,23 @@ for (const [record, state, make] of RECORDS) {
   };
   const refused = WRITES.filter((write) => !RULES[write].countsOn.includes(state));
 
-  check('is listed only if lapsed', (probe, sample) => assertListed(probe, [sample]));
+  check('is listed only if lapsed', (probe, sample) => probe.assertListed([sample]));
   check('a claim is granted only if it is absent', (probe, sample) =>
     assertClaim(probe, sample, state === 'absent' ? owner : newOwner()),
   );
   check(`refuses ${refused.join(', ')}`, (probe, sample) =>
-    assertRefused(probe, sample, owner, refused),
+    probe.assertRefused(sample, owner, refused),
   );
   check('no write counts without the owner token', async (probe, sample) => {
-    for (const stranger of STRANGERS) await assertRefused(probe, sample, stranger);
+    for (const stranger of STRANGERS) await probe.assertRefused(sample, stranger);
   });
 
   for (const write of WRITES.filter((each) => !refused.includes(each))) {
     check(`${write} leaves it ${RULES[write].leaves}`, async (probe, sample) => {
       const after = await probe.write(sample, write);
-      await assertListed(probe, [after]);
+      await probe.assertListed([after]);
       await probe.assertStored(after);
-      if (after.owner !== owner) await assertRefused(probe, after, owner);
+      if (after.owner !== owner) await probe.assertRefused(after, owner);
       if (after.owner !== owner || after.state === 'absent') await assertClaim(probe, after, owner);
       if (after.state !== 'absent') await probe.assertStored(await probe.write(after, 'finish'));
     });

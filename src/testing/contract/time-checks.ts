@@ -1,38 +1,13 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Claim } from '../../core/backend.js';
-import { BRIEF, RESULT_SIZES, SLACK_MS, type Checks, type Probe, type Sample } from './probe.js';
+import { BRIEF, RESULT_SIZES, SLACK_MS, type Checks, type Sample } from './probe.js';
 import type { Write } from './writes.js';
 
 /** A time that a check waits out. */
 export const SHORT_MS = 300;
 export const TTL_MS = 2 * SHORT_MS;
-const POLL_MS = 20;
 const KEPT_SHORTLY = { leaseMs: 1, ttlMs: 1, keepMs: SHORT_MS };
-
-type Ending = 'lease' | 'record';
-
-/**
- * Asserts that the lease or the record ends `afterMs` after the sample's last write. A slow machine
- * widens the window in which either answer is right, so it cannot fail a sound backend.
- */
-export async function assertEnds(
-  probe: Probe,
-  what: Ending,
-  sample: Sample,
-  afterMs: number,
-): Promise<void> {
-  const [from, to] = sample.written ?? sample.claimed;
-  for (; ; await sleep(POLL_MS)) {
-    const askedAt = performance.now();
-    const record = await probe.backend.read(sample.id);
-    assert.ok(what === 'record' || (record && !record.result), 'The record went with its lease.');
-    if (!record || (what === 'lease' && !record.result && !record.leaseHeld)) break;
-    assert.ok(askedAt < to + afterMs + SLACK_MS, `The ${what} outlasted ${afterMs} ms.`);
-  }
-  const lastedMs = Math.round(performance.now() - from);
-  assert.ok(lastedMs > afterMs - SLACK_MS, `The ${what} ended after ${lastedMs} of ${afterMs} ms.`);
-}
 
 /** The claim, unless the machine was so slow that the TTL may have started anew. */
 function fromClaim(saved: Sample): Sample {
@@ -49,12 +24,12 @@ export const TIME_CHECKS: Checks = {
     // On a slow machine the record is gone by now, and this claim makes a new one.
     const retry = probe.absent({ id: sample.id });
     if (!(await probe.claim(retry))) await probe.send(retry, 'release');
-    await assertEnds(probe, 'record', fromClaim(sample), TTL_MS);
+    await probe.assertEnds('record', fromClaim(sample), TTL_MS);
   },
 };
 
 /** What ends `SHORT_MS` after a claim with these times, or after a later write with that lease. */
-const LEASES: [string, Ending, Partial<Claim>, Write?][] = [
+const LEASES: [string, 'lease' | 'record', Partial<Claim>, Write?][] = [
   ['a lease runs out after leaseMs, and the record stays', 'lease', { leaseMs: SHORT_MS }],
   ['a renewal counts the lease from now', 'lease', {}, 'renew'],
   ['an append counts the lease from now', 'lease', {}, 'append'],
@@ -68,7 +43,7 @@ for (const [name, what, times, write] of LEASES) {
     const claim = await probe.running(times);
     if (write) await sleep(SHORT_MS / 2);
     const sample = write ? await probe.write(claim, write, { leaseMs: SHORT_MS }) : claim;
-    await assertEnds(probe, what, sample, SHORT_MS);
+    await probe.assertEnds(what, sample, SHORT_MS);
   };
 }
 
@@ -103,7 +78,7 @@ for (const [name, write, waitMs, start] of TTLS) {
       await sleep(waitMs);
       const values = { result: Buffer.alloc(size), ...(write === 'replace' && short) };
       const saved = await probe.write(sample, write, values);
-      await assertEnds(probe, 'record', start === 'claim' ? fromClaim(saved) : saved, TTL_MS);
+      await probe.assertEnds('record', start === 'claim' ? fromClaim(saved) : saved, TTL_MS);
     };
   }
 }

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Transactions } from '../../core/backend.js';
 import { newOwner, type Checks, type Probe } from './probe.js';
-import { assertEnds, SHORT_MS, TTL_MS } from './time-checks.js';
+import { SHORT_MS, TTL_MS } from './time-checks.js';
 
 const RESULT = Buffer.from('201 paid');
 
@@ -34,7 +34,7 @@ export const TRANSACTION_CHECKS: Checks = {
     await transactionsOf(probe).run(undefined, async (transaction) => {
       assert.equal(await transaction.finish(claim.id, claim.owner, RESULT, true), true);
     });
-    await assertEnds(probe, 'record', { ...claim, written: [from, performance.now()] }, TTL_MS);
+    await probe.assertEnds('record', { ...claim, written: [from, performance.now()] }, TTL_MS);
   },
 
   async 'a transaction whose body rejects is rolled back, and rejects'(probe) {

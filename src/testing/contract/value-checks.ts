@@ -2,7 +2,6 @@ import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FORMAT_VERSION, type Claim } from '../../core/backend.js';
-import { assertListed } from './listing-checks.js';
 import { newHash, SLACK_MS, type Checks, type Probe } from './probe.js';
 import type { Values } from './writes.js';
 
@@ -32,7 +31,7 @@ async function assertKept(
     // A takeover needs a token of its own, or the append would be a repeat.
     sample = await probe.write(sample, write, write === 'takeOver' ? {} : values);
     await probe.assertStored(sample);
-    await assertListed(probe, [sample]);
+    await probe.assertListed([sample]);
   }
   await sleep(SLACK_MS);
   await probe.assertStored(sample);
