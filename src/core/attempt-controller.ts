@@ -46,6 +46,9 @@ export class AttemptController {
   private entry: Promise<unknown> | undefined;
   private error: unknown;
   private ended = false;
+  /** Set once the last write has been made. */
+  private ending: Ending | undefined;
+  private onEnding: ((ending: Ending) => void) | undefined;
   /** `close` takes the result to commit, or nothing to roll back. `closed` confirms a commit. */
   private transaction: { close(result?: Buffer): void; closed: Promise<void> } | undefined;
 
@@ -108,7 +111,9 @@ export class AttemptController {
   /** Runs the work. A second entry, as from `retry()`, runs it again only if that is safe. */
   enter(work: Work): Promise<unknown> {
     const { facts, entry } = this;
-    if (this.isTooLate) return entry ?? Promise.reject(new TooLate());
+    if (this.isTooLate && entry) return entry;
+    if (this.way.whoWaits?.() === 'background') return (this.entry = this.startLate(work));
+    if (this.isTooLate) return Promise.reject(new TooLate());
     facts.preempted = false;
     if (!entry) return (this.entry = this.start(work));
     if (facts.work === 'not-started' || facts.work === 'running') return entry;
@@ -144,7 +149,14 @@ export class AttemptController {
   }
 
   private get isTooLate(): boolean {
-    return this.ended || this.way.isAbandoned?.() === true;
+    return this.ended || (this.way.whoWaits?.() ?? 'caller') !== 'caller';
+  }
+
+  /** An interceptor may accept a call with a 2xx, and leave the work to the background. */
+  private async startLate(work: Work): Promise<unknown> {
+    const ending = this.ending ?? (await new Promise((resolve) => (this.onEnding = resolve)));
+    if (ending !== 'save' || this.facts.inTransaction) throw new TooLate();
+    return work(this.attempt);
   }
 
   private start(work: Work): Promise<unknown> {
@@ -262,6 +274,8 @@ export class AttemptController {
     const aliased = retry && leaveAlias(retry, this.grant);
     await this.write(ending, answer.result);
     if (aliased) await aliased;
+    this.ending = ending;
+    this.onEnding?.(ending);
     return answer;
   }
 

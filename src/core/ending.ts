@@ -57,7 +57,7 @@ export function endingOf(facts: Readonly<Facts>, answer: Answer): Ending {
   if (work === 'not-started' || inTransaction || saidNothingHappened) {
     return endingWithoutEffect(facts, answer);
   }
-  // The interceptor that failed may have been a COMMIT.
+  // An interceptor that holds a transaction of the app's may have failed while it committed.
   if (work === 'returned') return 'doubt';
   if (answerIsLost) return work === 'declined' ? 'not-kept' : 'doubt';
   // A filter may turn an error of the app's own into a 4xx, but a 2xx would hide it.
@@ -72,11 +72,11 @@ function endingWithoutEffect(facts: Readonly<Facts>, answer: Answer): Ending {
     (work === 'declined' || answer.kind === 'rejection') && !preempted && !failedAfterwards;
   // No rollback undoes what a provider did with a derived key.
   const usedProvider = facts.inTransaction && facts.derivedKey;
-  const needsLook = inherited === 'rolled-back' || (usedProvider && !saidNo);
+  const needsOperator = inherited === 'rolled-back' || (usedProvider && !saidNo);
 
   // Whatever made the 2xx may have done the job another way, so the work must not run as well.
-  if (answer.kind === 'success') return needsLook ? 'doubt' : 'save';
-  if (needsLook) return 'rolled-back';
+  if (answer.kind === 'success') return needsOperator ? 'doubt' : 'save';
+  if (needsOperator) return 'rolled-back';
   return usedProvider || inherited === 'rejected' ? 'rejected' : 'free';
 }
 
@@ -87,7 +87,7 @@ export function objectionTo(
 ): 'unknown' | 'not-committed' | undefined {
   if (preempted) return undefined;
   if (inTransaction && answer.kind === 'none') return doubt ? 'unknown' : 'not-committed';
-  // A 4xx invites a new key.
+  // After a 4xx a client takes a new key, which could repeat the effect.
   const mayHaveEffect = doubt || (work === 'returned' && failedAfterwards && !inTransaction);
   return mayHaveEffect && answer.kind === 'rejection' ? 'unknown' : undefined;
 }

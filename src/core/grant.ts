@@ -47,8 +47,8 @@ export class Grant {
   }
 
   /**
-   * A request that fails for its caller may yet land, and is then given back. A release that
-   * overtakes it finds nothing, so another follows its answer.
+   * A claim or takeover that failed or timed out may yet land, so it is given back at once. That
+   * write may arrive first and find nothing, so another follows a late answer.
    */
   private ask<T>(answer: Promise<T>, isGranted: (answer: T) => boolean): Promise<T> {
     return this.runtime.inTime(answer).catch((error: unknown) => {

@@ -55,19 +55,12 @@ export class RetryQueue {
   }
 
   private async round(): Promise<void> {
-    let chunk: Retry[] = [];
-    let chunkSize = PROBE_SIZE;
-    let unvisited = this.retries.size;
     const now = clock.now();
-    for (const retry of this.retries) {
-      if (now >= retry.giveUpAt) this.retries.delete(retry);
-      else if (now >= (retry.notBefore ?? 0)) chunk.push(retry);
-      if (--unvisited > 0 && chunk.length < chunkSize) continue;
-
-      const answers = await Promise.all(chunk.map((each) => this.attempt(each)));
-      if (unvisited === 0 || !answers.includes(true)) break;
-      chunk = [];
-      chunkSize = CHUNK_SIZE;
+    for (const retry of this.retries) if (now >= retry.giveUpAt) this.retries.delete(retry);
+    const due = Array.from(this.retries).filter(({ notBefore = 0 }) => now >= notBefore);
+    for (let size = PROBE_SIZE; due.length > 0 && !this.stopped; size = CHUNK_SIZE) {
+      const answers = await Promise.all(due.splice(0, size).map((each) => this.attempt(each)));
+      if (!answers.includes(true)) break;
     }
     this.timer = this.size > 0 ? clock.after(PAUSE_MS, () => void this.round()) : undefined;
   }

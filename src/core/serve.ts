@@ -41,18 +41,18 @@ function mismatchBetween(record: StoredRecord, call: Call): 'caller' | 'payload'
 }
 
 /** What a call gets from the record that was in the way of its claim, or that an alias led to. */
-async function meet(denied: Grant, record?: StoredRecord, via?: Alias): Promise<Outcome> {
-  const { runtime, call } = denied;
+async function meet(failedClaim: Grant, record?: StoredRecord, via?: Alias): Promise<Outcome> {
+  const { runtime, call } = failedClaim;
   const { id } = via ?? call;
   for (let lostRaces = 0; record;) {
     if (via && record.fingerprint !== via.fingerprint) return undefined;
     const mismatch = via ? undefined : mismatchBetween(record, call);
     if (mismatch === 'payload') return { kind: 'conflict' };
-    if (mismatch && !(await hasAlias(denied, record))) return { kind: 'other-caller' };
+    if (mismatch && !(await hasAlias(failedClaim, record))) return { kind: 'other-caller' };
 
     if (record.result) {
       const result = runtime.unpack(id, record.result);
-      if (result.kind === 'alias') return via ? undefined : follow(denied, record, result);
+      if (result.kind === 'alias') return via ? undefined : follow(failedClaim, record, result);
       // All guests share the empty scope, so the reply of a user who signed out is not theirs.
       const isWithheld = result.kind === 'not-kept' || (via && call.subject.scope === '');
       return isWithheld ? { kind: 'not-kept' } : { kind: 'replay', result };
@@ -75,9 +75,9 @@ async function meet(denied: Grant, record?: StoredRecord, via?: Alias): Promise<
 }
 
 /** An alias whose target has gone is deleted. */
-async function follow(denied: Grant, own: StoredRecord, alias: Alias): Promise<Outcome> {
-  const { runtime, id } = denied;
-  const outcome = await meet(denied, await runtime.read(alias.id), alias);
+async function follow(failedClaim: Grant, own: StoredRecord, alias: Alias): Promise<Outcome> {
+  const { runtime, id } = failedClaim;
+  const outcome = await meet(failedClaim, await runtime.read(alias.id), alias);
   if (outcome) return outcome;
   await runtime.inTime(runtime.backend.resolve(id, { owner: own.owner, finished: true }));
   return undefined;

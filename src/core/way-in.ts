@@ -29,8 +29,8 @@ export interface WayIn<T = unknown> {
   /** Throws the error that the caller is to get, unless it has a value for this refusal. */
   refuse(refusal: Refusal): T | Promise<T>;
   kindOf(error: unknown): ErrorKind;
-  /** Whether nobody waits for the work any more, as after a timeout. */
-  isAbandoned?(): boolean;
+  /** Nobody waits for the work after a timeout. An interceptor may answer and yet go on waiting. */
+  whoWaits?(): 'caller' | 'background' | 'nobody';
   /** The call as its retry will arrive, if the work has signed the caller in or out. */
   retryOf?(): Call | undefined;
 }

@@ -7,21 +7,26 @@ import { digestOfUser, idFrom, idIn, scopeOf } from './user-id.js';
 // Stored format: a change to what counts here refuses the retries of calls that are under way.
 
 const TENANT =
-  /(?:tenant|org|organi[sz]ation|workspace|account|issuer|realm|team|company)[-_]?(?:id|uuid|slug|code|key)?$|^(?:iss|tid)$/i;
+  /(?:tenant|org|organi[sz]ation|workspace|account|issuer|realm|team|company)[-_]?(?:id|identifier|uuid|slug|code|key|number)?$|(?:tenant|org|organi[sz]ation|workspace|realm)[-_]?(?:name|domain|schema)$|(?:^|[-_]|active|current)(?:store|shop|project)[-_]?id$|^(?:iss|tid)$/i;
+/** Fields in which libraries and apps keep more of the same. */
+const NEST = /^(?:context|ctx|session|payload|membership|(?:app|public)_?metadata)$/i;
 const IDENTITY =
   /^(?:current|authenticated|logged_?in|access|auth)?_?(?:user|auth|principal|identity|claims|jwt|token|api_?key|client|customer|merchant|member|admin|actor|guest|visitor|device|passport|profile|email|uid|sub)_?(?:id|name|info|payload|data)?$/i;
 const CREDENTIAL_HEADER =
-  /auth|token|secret|session|credential|jwt|user|principal|identity|client|customer|merchant|guest|device|email|password|key(?:-id)?$/;
+  /auth|token|secret|session|credential|jwt|user|principal|identity|client|customer|merchant|guest|device|email|password|consumer|visitor|member|cart|login|oidc|access-|init-data|\b(?:[us]id|app-id)\b|key(?:-id)?$/;
 /** Headers that look like credentials, but change between two tries or describe the software. */
 const OTHER_HEADER =
   /^(?:sec-|:)|user-agent|[cx]srf|captcha|turnstile|idempoten|routing|client-(?:ip|port|version|request-id|trace-id)/;
 /** Analytics, load balancers and CSRF protection. */
 const OTHER_COOKIE =
-  /^(?:(?:_ga|_gid|_gat|_gac|_gcl|_fbp|_fbc|_pk|_dd|ajs|amp|mp|ph|__cf|cf)(?:_|$)|_hj|_uet|_cl[cs]k$|__utm|__hs|hubspotutk$|_cfuvid$|__cflb$|AWS[AE]LB(?:TG)?(?:CORS)?$|AWSALBAPP|GCLB$|ARRAffinity|ApplicationGatewayAffinity|BIGipServer|INGRESSCOOKIE$|SERVERID$)|[cx]srf/i;
+  /^(?:(?:_ga|_gid|_gat|_gac|_gcl|_fbp|_fbc|_pk|_dd|ajs|__cf)(?:_|$)|amp_(?:MKTG_)?[\da-f]{6}|mp_.*_mixpanel$|ph_.*_posthog$|cf_(?:clearance|chl)|_hj|_uet|_cl[cs]k$|__utm|__hs|hubspotutk$|_cfuvid$|__cflb$|AWS[AE]LB(?:TG)?(?:CORS)?$|AWSALBAPP|GCLB$|ARRAffinity|ApplicationGatewayAffinity|BIGipServer|INGRESSCOOKIE$|SERVERID$)|[cx]srf/i;
+
+const MAX_DEPTH = 3;
 
 const roleOf = remembering((field) => {
   if (TENANT.test(field)) return 'tenant';
-  return IDENTITY.test(field) ? 'identity' : 'none';
+  if (IDENTITY.test(field)) return 'identity';
+  return NEST.test(field) ? 'nest' : 'none';
 });
 const isCredential = remembering(
   (name) => CREDENTIAL_HEADER.test(name) && !OTHER_HEADER.test(name),
@@ -64,19 +69,21 @@ function fieldsOf(entity: object | null): string[] {
 }
 
 /** The id in each field that names a tenant or somebody, or the field's data if it has no id. */
-function idsIn(holders: readonly unknown[], onlyTenants: boolean, fields = Object.keys): string[] {
+function idsIn(holders: readonly unknown[], onlyTenants: boolean, depth = 0): string[] {
   const ids: string[] = [];
   for (const holder of holders) {
     if (typeof holder !== 'object' || holder === null) continue;
-    for (const field of fields(holder)) {
+    for (const field of depth > 0 ? fieldsOf(holder) : Object.keys(holder)) {
       const role = roleOf(field);
-      if (role === 'none' || (onlyTenants && role !== 'tenant')) continue;
-      const value: unknown = Reflect.get(holder, field);
+      const value: unknown = role === 'none' ? undefined : Reflect.get(holder, field);
       // Node calls a request's socket its client.
-      if (value === (holder as { socket?: unknown }).socket) continue;
+      if (value === undefined || value === (holder as { socket?: unknown }).socket) continue;
+      if (role !== 'tenant' && depth < MAX_DEPTH) {
+        ids.push(...idsIn([value], onlyTenants || role === 'identity', depth + 1));
+      }
+      if (role === 'nest' || (role === 'identity' && onlyTenants)) continue;
       const id = idIn(value)?.id ?? idFrom(value, digestOfData);
-      const tenants = role === 'tenant' ? [] : idsIn([value], true, fieldsOf);
-      if (id !== undefined) ids.push(JSON.stringify([field, id, ...tenants.sort()]));
+      if (id !== undefined) ids.push(JSON.stringify([field, id]));
     }
   }
   return ids;
@@ -104,16 +111,18 @@ function credentialsOf({ user, headers }: CallerSource): string | undefined {
   return (authorization ?? apiKey) === undefined ? undefined : fingerprint([authorization, apiKey]);
 }
 
+const distinct = (marks: string[]): string[] => Array.from(new Set(marks)).sort();
+
 /** When in doubt a thing counts: a refusal is safe, and a replay to a stranger is not. */
 export function defaultCaller(source: CallerSource, keyHeader: string): Caller {
   const { user, headers, holders } = source;
   const session = find(source, 'session');
   const [scope, idField] = scopeOf(user, session) ?? [];
-  const marks = idsIn([...holders, session], scope !== undefined).concat(
-    idsIn([user], true, fieldsOf),
-    idsIn([find(source, 'auth'), headers], true),
-  );
-  if (scope !== undefined) return { scope, digest: fingerprint([idField, marks.sort()]) };
+  const { locals } = Object(find(source, 'res')) as { locals?: unknown };
+  // In an object of its own, because a request may have its user and session behind getters.
+  const marks = idsIn([...holders, locals, { session }], scope !== undefined);
+  marks.push(...idsIn([{ user, auth: find(source, 'auth') }, headers], true));
+  if (scope !== undefined) return { scope, digest: fingerprint([idField, distinct(marks)]) };
 
   const credentials = credentialsOf(source);
   const socket = find(source, 'socket') as Partial<TLSSocket> | undefined;
@@ -125,6 +134,6 @@ export function defaultCaller(source: CallerSource, keyHeader: string): Caller {
     if (!isCredential(name) || name === keyHeader.trim().toLowerCase()) continue;
     marks.push(`${name}: ${String(headers[name])}`);
   }
-  const digest = marks.length > 0 ? fingerprint(marks.sort()) : undefined;
+  const digest = marks.length > 0 ? fingerprint(distinct(marks)) : undefined;
   return { scope: '', credentials, digest };
 }

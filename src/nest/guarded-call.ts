@@ -45,6 +45,7 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
     });
   }
 
+  /** Only starts the capture. `proceed` then lets the call go in. */
   run(controller: AttemptController): undefined {
     this.controller = controller;
     this.exchange.capture(controller);
@@ -75,8 +76,13 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
     return this.exchange.isDecline?.(error) ? 'decline' : kindOfError(error);
   }
 
-  isAbandoned(): boolean {
-    return this.waiting.includes(0);
+  whoWaits(): 'caller' | 'background' | 'nobody' {
+    if (this.waiting.includes(0, 1)) return 'nobody';
+    return this.waiting[0] === 0 ? 'background' : 'caller';
+  }
+
+  noteError(error: unknown): void {
+    this.controller?.noteError(error);
   }
 
   retryOf(): Call | undefined {
@@ -104,7 +110,7 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
       const noteAnswer = (): void => void (answered = true);
       const noteError = (error: unknown): void => {
         answered = true;
-        this.controller?.noteError(error);
+        this.noteError(error);
       };
       this.waiting[level] = (this.waiting[level] ?? 0) + 1;
       subscriber.add(() => this.leave(level, answered));
@@ -113,7 +119,7 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
     });
   }
 
-  /** One subscriber has stopped waiting for a level. Unless the work is done, that is a timeout. */
+  /** One subscriber has stopped waiting for a level. Without an answer, that preempts the work. */
   private leave(level: number, answered: boolean): void {
     this.waiting[level]!--;
     if (!answered || this.controller?.state.work === 'running') this.controller?.preempt();
@@ -179,6 +185,11 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
     const { controller, exchange } = this;
     this.leave(0, true);
     if (!controller) return this.emit(emission);
+    // An interceptor that maps with an async function emits promises.
+    if ('values' in emission && emission.values.some((value) => value instanceof Promise)) {
+      const outcome = Promise.all(emission.values).then((values) => ({ values }));
+      emission = await outcome.catch((error: unknown) => ({ error }));
+    }
     if ('error' in emission) {
       controller.noteError(emission.error);
       emission = { error: errorForCaller(controller.state, emission.error) };

@@ -22,6 +22,8 @@ export type Invoke = (args: unknown[], attempt: Attempt) => unknown;
 /** Lets the interceptor know when the handler starts and settles, and keep it from starting. */
 export interface Gate {
   enter(args: unknown[], invoke: Invoke): unknown;
+  /** An error has reached the exception filters, perhaps from the platform's serializer. */
+  noteError?(error: unknown): void;
   /** The call has reached a later route. True if that route's handler runs under this call's key. */
   passOn(): boolean;
 }

@@ -1,6 +1,5 @@
 import { Logger } from '@nestjs/common';
 import { MemoryBackend } from '../backends/memory/memory-backend.js';
-import type { IdempotencyBackend } from '../core/backend.js';
 import { messageOf } from '../core/events.js';
 import type { Hides } from '../core/format/stored-form.js';
 import { checkOptions } from '../core/option-checks.js';
@@ -8,6 +7,7 @@ import { DEFAULT_LIMITS, DEFAULT_POLICY, type Policy } from '../core/policy.js';
 import { Runtime } from '../core/runtime.js';
 import { DEFAULT_SETTINGS, MODULE_CHECKS, override, type Configuration } from './options.js';
 
+const IN_MEMORY = 'Keeping records in memory. Production needs a shared backend.';
 const NO_BACKEND = `IdempotencyModule has no backend, and NODE_ENV is production. In memory, a restart or a second replica would run the work twice. Add one of these options:
   backend: new RedisBackend({ client })    // from 'nestjs-idempotency-keys/redis'
   backend: new PostgresBackend({ pool })   // from 'nestjs-idempotency-keys/postgres'
@@ -31,7 +31,9 @@ export class IdempotencyContext {
     this.policy = override(DEFAULT_POLICY, options);
     this.routeSettings = override(DEFAULT_SETTINGS, options);
     const limits = override(DEFAULT_LIMITS, options);
-    const backend = options.backend ?? this.defaultBackend();
+    if (!options.backend && this.production) throw new Error(NO_BACKEND);
+    if (!options.backend) this.logger.log(IN_MEMORY);
+    const { backend = new MemoryBackend() } = options;
     this.runtime = new Runtime(backend, limits, (line) => this.logger.warn(line));
   }
 
@@ -57,11 +59,5 @@ export class IdempotencyContext {
 
   onApplicationShutdown(): Promise<void> {
     return this.runtime.stop();
-  }
-
-  private defaultBackend(): IdempotencyBackend {
-    if (this.production) throw new Error(NO_BACKEND);
-    this.logger.log('Keeping records in memory. Production needs a shared backend.');
-    return new MemoryBackend();
   }
 }

@@ -46,9 +46,8 @@ export class IdempotencyModule {
 
   static forRootAsync(options: IdempotencyModuleAsyncOptions): DynamicModule {
     const { imports = [], useClass, useExisting = useClass } = options ?? {};
-    const { inject = [], useFactory = null } = useExisting
-      ? { inject: [useExisting], useFactory: askFactory }
-      : (options ?? {});
+    const factory = useExisting ? { inject: [useExisting], useFactory: askFactory } : options;
+    const { inject = [], useFactory = null } = factory ?? {};
     checkOptions('IdempotencyModule.forRootAsync()', { ...options, useFactory }, ASYNC_CHECKS);
     return {
       module: IdempotencyModule,

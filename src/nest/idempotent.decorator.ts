@@ -21,9 +21,9 @@ export function Idempotent(options: IdempotentOptions = {}): MethodDecorator & C
   checkOptions('@Idempotent()', options, ROUTE_CHECKS);
   return (target: object, name?: string | symbol, descriptor?: PropertyDescriptor): void => {
     if (name === undefined) return guardClass(target as Function, options);
-    if (typeof descriptor?.value !== 'function') {
+    if (typeof descriptor?.value !== 'function' || typeof target === 'function') {
       throw new TypeError(
-        `@Idempotent() goes on a method or a class, and ${String(name)} is neither.`,
+        `@Idempotent() goes on an instance's method or a class, and ${String(name)} is neither.`,
       );
     }
     let handler = Reflect.getOwnMetadata(HANDLER, target, name) as GuardedHandler | undefined;

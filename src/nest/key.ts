@@ -25,10 +25,8 @@ export function keyFrom(value: unknown): string | undefined {
   if (key === undefined) throw invalid('is neither text nor a number');
   if (key.trim() === '') throw invalid('is empty');
   // A character may take two code units.
-  const tooLong =
-    key.length > MAX_KEY_LENGTH &&
-    (key.length > 2 * MAX_KEY_LENGTH || Array.from(key).length > MAX_KEY_LENGTH);
-  if (tooLong) throw invalid('is too long');
+  const { length } = key.length > MAX_KEY_LENGTH ? Array.from(key.slice(0, 1000)) : key;
+  if (length > MAX_KEY_LENGTH) throw invalid('is too long');
   return key;
 }
 

@@ -6,7 +6,7 @@ import type { Method } from './guarded-handler.js';
 import { graphqlTransport } from './graphql/graphql-transport.js';
 import { httpTransport } from './http/http-transport.js';
 import { IdempotencyContext } from './idempotency.context.js';
-import { hasOtherDispatcher, resolverKindOf } from './internals/metadata.js';
+import { hasOtherDispatcher, resolverRoleOf } from './internals/metadata.js';
 import { messageTransport } from './messages/message-transport.js';
 import { override, type RouteSettings } from './options.js';
 import type { Route, Transport } from './transport.js';
@@ -14,7 +14,7 @@ import type { Route, Transport } from './transport.js';
 const USE_THE_SERVICE = 'In other code, call IdempotencyService.run().';
 
 function transportsOf(method: Method): Transport[] {
-  return [httpTransport, graphqlTransport, messageTransport].filter((each) => each.serves(method));
+  return [httpTransport, graphqlTransport, messageTransport].filter((each) => each.roleOf(method));
 }
 
 /** Finds the app's guarded handlers, and fails the start-up for any that would run unprotected. */
@@ -48,9 +48,8 @@ export class RouteRegistry implements OnModuleInit {
       for (const [name, method] of methods) await this.examine(prototype, name, method);
 
       // Of a provider's methods, Nest calls only those of a GraphQL resolver.
-      const isServed =
-        controllers.includes(wrapper) || methods.some(([, it]) => resolverKindOf(it));
-      if (Reflect.hasMetadata(DECORATED, prototype) && !isServed) {
+      if (controllers.includes(wrapper) || methods.some(([, it]) => resolverRoleOf(it))) continue;
+      if (Reflect.hasMetadata(DECORATED, prototype)) {
         throw new Error(
           `${prototype.constructor.name} has @Idempotent() but is neither a controller nor a resolver. ${USE_THE_SERVICE}`,
         );
@@ -88,7 +87,7 @@ export class RouteRegistry implements OnModuleInit {
         `${title} would run unprotected: @Idempotent() is on the method that it overrides, or under a decorator that replaces the method. Put @Idempotent() on it, above its other decorators.`,
       );
     }
-    if (classOptionsOf(prototype.constructor).length > 0 && !transport.onlyReads(method)) {
+    if (classOptionsOf(prototype.constructor).length > 0 && transport.roleOf(method) === 'writes') {
       const covered = new GuardedHandler(prototype, name, method);
       return this.add(prototype, covered, covered.wrapper);
     }

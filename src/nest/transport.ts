@@ -36,10 +36,8 @@ export interface Route extends RouteDefinition {
 
 /** One way into an app: HTTP, GraphQL or messages. */
 export interface Transport {
-  /** Whether the method is one of this transport's handlers. */
-  serves(method: Method): boolean;
-  /** Whether `@Idempotent()` on a class passes this handler over. */
-  onlyReads(method: Method): boolean;
+  /** `undefined` if the method is none of its handlers. `@Idempotent()` on a class skips reads. */
+  roleOf(method: Method): 'writes' | 'reads' | undefined;
   /** Called at start-up, before Nest reads the handler's metadata. Throws if it cannot be guarded. */
   prepare(definition: RouteDefinition): Route | Promise<Route>;
 }

@@ -49,7 +49,7 @@ export abstract class ValueExchange<R extends Route = Route> extends Exchange<R>
 
   /** Never rejects: the attempt must end whatever happens. */
   async finish(given: Emission): Promise<Emission> {
-    const [answer, emission] = await this.answerFor(await this.resolved(given));
+    const [answer, emission] = await this.answerFor(given);
     const objection = await this.end(answer);
     return objection ? { error: this.refuse(objection) } : emission;
   }
@@ -72,16 +72,6 @@ export abstract class ValueExchange<R extends Route = Route> extends Exchange<R>
     }
     const { idempotencyKey, ...rest } = payload as Record<string, unknown>;
     return { keyInPayload: idempotencyKey, content: () => [rest] };
-  }
-
-  /** An interceptor that maps with an async function emits promises. */
-  private async resolved(emission: Emission): Promise<Emission> {
-    try {
-      return 'error' in emission ? emission : { values: await Promise.all(emission.values) };
-    } catch (error) {
-      this.controller.noteError(error);
-      return { error };
-    }
   }
 
   private async answerFor(given: Emission): Promise<[Answer, Emission]> {

@@ -172,11 +172,21 @@ export function endingCases(open: OpenShop) {
   });
 
   test.each<[string, () => unknown, object, number]>([
-    ['an error frees the key', failing(new BadRequestException()), { json: { charge: 1 } }, 1],
-    ['a 2xx is replayed', () => 'queued', { replayed: true, text: 'queued' }, 0],
+    [
+      'an error, the handler never starts',
+      failing(new BadRequestException()),
+      { json: { charge: 1 } },
+      0,
+    ],
+    [
+      'a 2xx, that is replayed and the handler runs once',
+      () => 'queued',
+      { replayed: true, text: 'queued' },
+      1,
+    ],
   ])(
-    'a handler does not start after Promise.race has answered during its pipe, and %s',
-    async (_name, answer, retry, runs) => {
+    'after Promise.race has answered during a pipe with %s',
+    async (_name, answer, retry, lateRuns) => {
       const pipe = pausedWork();
       const shop = await open({
         ...globally(racing(pipe.started, answer)),
@@ -185,8 +195,8 @@ export function endingCases(open: OpenShop) {
       await shop.pay();
       pipe.end();
       await nextTurn();
-      expect(shop.runs).toBe(0);
-      expect([await settled(shop), shop.runs]).toMatchObject([retry, runs]);
+      expect(shop.runs).toBe(lateRuns);
+      expect([await settled(shop), shop.runs]).toMatchObject([retry, 1]);
     },
   );
 

@@ -115,11 +115,11 @@ export function endingSuite(wire: Wire) {
   });
 
   it.each([
-    ['an error frees the key', decline, { value: { id: 1 } }],
-    ['a value is replayed', () => ({ id: 101 }), QUEUED],
+    ['an error, the handler never starts', decline, { value: { id: 1 } }, 0],
+    ['a value, that is replayed and the handler runs once', () => ({ id: 101 }), QUEUED, 1],
   ])(
-    'does not start a handler after Promise.race has answered during its pipe, and %s',
-    async (_name, answer, retry) => {
+    'after Promise.race has answered during a pipe with %s',
+    async (_name, answer, retry, lateRuns) => {
       const pipe = pausedWork();
       const app = await shop(undefined, {
         ...globally(APP_PIPE, { transform: (value) => pipe.run().then(() => value) }),
@@ -128,8 +128,8 @@ export function endingSuite(wire: Wire) {
       await app.pay(ORDER);
       pipe.end();
       await nextTurn();
-      expect(app.runs()).toBe(0);
-      expect(await settled(app)).toEqual(retry);
+      expect(app.runs()).toBe(lateRuns);
+      expect([await settled(app), app.runs()]).toEqual([retry, 1]);
     },
   );
 

@@ -1,5 +1,6 @@
 import { Catch, type ExecutionContext } from '@nestjs/common';
 import { APP_FILTER, APP_GUARD, APP_INTERCEPTOR } from '@nestjs/core';
+import { of } from 'rxjs';
 import { globally } from './payments.js';
 
 /** Where an app may put an interceptor. The place must make no difference. */
@@ -25,9 +26,9 @@ export function answeringFilter() {
   const caught: any[] = [];
   @Catch()
   class Answering {
-    catch(error) {
+    catch(error, host) {
       caught.push(error);
-      return { at: 'filter' };
+      return host.getType() === 'rpc' ? of({ at: 'filter' }) : { at: 'filter' };
     }
   }
   return { caught, providers: [{ provide: APP_FILTER, useClass: Answering }] };

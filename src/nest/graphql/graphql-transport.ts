@@ -8,7 +8,7 @@ import type { Carrier } from '../guarded-handler.js';
 import type { HttpRequest } from '../http/platforms.js';
 import { hostNameOf } from '../http/request-content.js';
 import { objectClasses } from '../internals/graphql-classes.js';
-import { resolverKindOf } from '../internals/metadata.js';
+import { resolverRoleOf } from '../internals/metadata.js';
 import type { Arrival, Emission, Route, Transport } from '../transport.js';
 import { reportsFailure, unpipedArgument, ValueExchange, type Kept } from '../value-exchange.js';
 import { FieldWalk } from './field-walk.js';
@@ -18,6 +18,8 @@ interface GraphqlContext {
   readonly req?: Partial<HttpRequest>;
   readonly reply?: { readonly request?: Partial<HttpRequest> };
   readonly user?: unknown;
+  readonly connectionParams?: unknown;
+  readonly extra?: { readonly request?: Partial<HttpRequest> };
 }
 
 type ResolverArgs = [unknown, object, GraphqlContext | undefined, GraphQLResolveInfo & Carrier];
@@ -58,7 +60,10 @@ class GraphqlExchange extends ValueExchange {
     const [, payload, shared = {}, info] = this.args;
     const request = shared.req ?? shared.reply?.request ?? {};
     const { user = shared.user, headers = {}, raw = {} } = request;
-    const holders = [request, raw, shared];
+    // Over a WebSocket, the credentials came once, with the connection.
+    const { connectionParams, extra } = 'extra' in shared ? shared : (request as GraphqlContext);
+    const { authorization: token, cookie: claims } = extra?.request?.headers ?? {};
+    const holders = [request, raw, shared, { auth: connectionParams, token, claims }];
     return {
       kind: 'graphql',
       operation: textOf(info.path),
@@ -121,13 +126,11 @@ class GraphqlExchange extends ValueExchange {
 }
 
 export const graphqlTransport: Transport = {
-  serves: (method) => resolverKindOf(method) !== undefined,
-
-  onlyReads: (method) => resolverKindOf(method) !== 'mutation',
+  roleOf: resolverRoleOf,
 
   prepare(definition) {
     const { title, handler, method } = definition;
-    if (resolverKindOf(method) !== 'mutation') {
+    if (resolverRoleOf(method) !== 'writes') {
       throw new Error(
         `${title} is not a @Mutation(), so @Idempotent() cannot guard it. If it writes, call IdempotencyService.run() in it.`,
       );

@@ -41,10 +41,8 @@ export function flatten(root: unknown, findings: Findings): unknown {
       const classHasIt = isMethod && instanceOf && key in classNamed(instanceOf)!.target.prototype;
       if (!classHasIt) define(members, key, member);
     }
-    const node = {
-      ...(instanceOf && { [INSTANCE_OF]: instanceOf }),
-      ...(resolvedType && { [RESOLVED_TYPE]: resolvedType }),
-    };
+    const node: Record<string, unknown> = instanceOf ? { [INSTANCE_OF]: instanceOf } : {};
+    if (resolvedType) node[RESOLVED_TYPE] = resolvedType;
     for (const [key, member] of Object.entries(members)) {
       define(node, key.startsWith('@') ? `@${key}` : key, copy(member, depth));
     }

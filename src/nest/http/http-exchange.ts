@@ -120,7 +120,7 @@ export class HttpExchange extends Exchange<HttpRoute> {
   async runHandler(args: unknown[], invoke: Invoke, attempt: Attempt): Promise<unknown> {
     const { reply, raw } = this;
     try {
-      const lent = args.map((argument) => this.lend(argument));
+      const lent = args.map((argument) => this.watchArgument(argument));
       let value = await invoke(lent, attempt);
       // Nest would drop an observable or a stream on a hang-up.
       if (isObservable(value)) value = await lastValueFrom(value);
@@ -163,7 +163,7 @@ export class HttpExchange extends Exchange<HttpRoute> {
   }
 
   /** Lets us tell the handler's own reply from one that middleware sends while it runs. */
-  private lend(argument: unknown): unknown {
+  private watchArgument(argument: unknown): unknown {
     const next = this.context.getArgByIndex<unknown>(2);
     if (argument === this.response) {
       return noticingSends(this.response, () => (this.handlerSent ||= !this.reply.begun));
@@ -182,7 +182,8 @@ export class HttpExchange extends Exchange<HttpRoute> {
     const sentByWork = this.handlerSent || (this.handlerPassedOn && status !== 408);
     // Neither the handler nor Nest has sent this, so middleware has.
     const cameEarly = this.route.handlerSends ? !thrown : !emission && status >= 400;
-    if (!sentByWork && cameEarly && controller.state.work === 'returned') controller.preempt();
+    const isTimeout = cameEarly || (status === 408 && !thrown && !this.handlerSetError);
+    if (!sentByWork && isTimeout && controller.state.work === 'returned') controller.preempt();
     const kind = thrown instanceof IdempotencyException ? 'failure' : kindOf(status);
     const headers = this.baseline.changesIn(all, this.route.settings.replayCookies);
     const result =
@@ -201,7 +202,7 @@ export class HttpExchange extends Exchange<HttpRoute> {
       else if (state.inTransaction) this.controller.noteDoubt();
     }
     const objection = await this.controller.end(answer);
-    if (!this.route.handlerSends) this.carrier[GATE] = CLOSED_GATE;
+    if (!this.route.handlerSends && state.work !== 'not-started') this.carrier[GATE] = CLOSED_GATE;
     if (objection && this.reply.discard()) await this.sendInstead(exceptionFor(objection));
     else this.reply.release();
   }

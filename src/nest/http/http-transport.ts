@@ -1,6 +1,6 @@
 import { Req } from '@nestjs/common';
-import { declaredVersionOf, httpMethodOf, rendersTemplate } from '../internals/metadata.js';
-import { sendsForItself, streamsEvents } from '../internals/metadata.js';
+import { declaredVersionOf, hasDecorator, httpMethodOf } from '../internals/metadata.js';
+import { sendsForItself } from '../internals/metadata.js';
 import type { Transport } from '../transport.js';
 import { versionOf } from './api-version.js';
 import { HttpExchange, type HttpRoute } from './http-exchange.js';
@@ -8,13 +8,15 @@ import { documentRoute } from './openapi.js';
 import { isRead } from './platforms.js';
 
 export const httpTransport: Transport = {
-  serves: (method) => httpMethodOf(method) !== undefined,
-
-  onlyReads: (method) => isRead(httpMethodOf(method)!) || streamsEvents(method),
+  roleOf(method) {
+    const verb = httpMethodOf(method);
+    if (verb === undefined) return undefined;
+    return isRead(verb) || hasDecorator('SSE', method) ? 'reads' : 'writes';
+  },
 
   async prepare(definition) {
     const { title, prototype, handler, method, settings, config } = definition;
-    if (streamsEvents(method)) {
+    if (hasDecorator('SSE', method)) {
       throw new Error(
         `${title} streams events, which cannot be held and replayed. Remove @Idempotent().`,
       );
@@ -31,7 +33,7 @@ export const httpTransport: Transport = {
     const route: HttpRoute = {
       ...definition,
       handlerSends,
-      renders: rendersTemplate(method),
+      renders: hasDecorator('RENDER', method),
       versionFor: (request) => versionOf(request, version, config.getVersioning()),
       open: (context) => new HttpExchange(route, context),
     };

@@ -3,7 +3,7 @@ import type { PipeTransform, Type } from '@nestjs/common';
 import * as keys from '@nestjs/common/constants.js';
 import { ContextCreator } from '@nestjs/core/helpers/context-creator.js';
 import type { Observable } from 'rxjs';
-import { checkNotReplaced, handlerOn, notMadeByNest } from '../guarded-handler.js';
+import { checkNotReplaced, GATE, handlerOn, notMadeByNest } from '../guarded-handler.js';
 import { interceptorsOn } from './metadata.js';
 
 /** The `data` of a parameter that no pipe may see. */
@@ -84,6 +84,15 @@ function placementOf(...owner: unknown[]): Placement {
   return latest;
 }
 
+/** A filter may give any status to the failure of a serializer, which comes after our interceptor. */
+function reporting(filter: Filter): Filter {
+  const func: Filter['func'] = (error, host) => {
+    host.getArgByIndex(0)?.[GATE]?.noteError?.(error);
+    return filter.func(error, host);
+  };
+  return { ...filter, func };
+}
+
 function sparingUnpiped(pipe: PipeTransform): PipeTransform {
   const transform: PipeTransform['transform'] = (value, metadata) =>
     (metadata.data as unknown) === UNPIPED ? value : pipe.transform(value, metadata);
@@ -128,6 +137,8 @@ export function arrangeEnhancers(Interceptor: Type<NestInterceptor>): void {
     const list = createContext.call(this, instance, method, key, ...scope);
     if (typeof method !== 'function') return list;
     if (!handlerOn(method)) {
+      // Errors of Fastify's serializer go to the filters of a handler of Nest's own.
+      if (key === keys.EXCEPTION_FILTERS_METADATA) return (list as Filter[]).map(reporting);
       if (key !== keys.INTERCEPTORS_METADATA) return list;
       checkNotReplaced(instance, method);
       // A decorated class has ours on every method. One that is not guarded need not pay for it.
@@ -139,7 +150,7 @@ export function arrangeEnhancers(Interceptor: Type<NestInterceptor>): void {
     switch (key) {
       case keys.EXCEPTION_FILTERS_METADATA:
         placement.filters = list as Filter[];
-        return [...list, SKIP_FILTERS];
+        return [...placement.filters.map(reporting), SKIP_FILTERS];
       case keys.PIPES_METADATA:
         placement.sparesPipes = true;
         return (list as PipeTransform[]).map(sparingUnpiped);

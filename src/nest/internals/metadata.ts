@@ -21,12 +21,8 @@ export function httpMethodOf(method: object): string | undefined {
   return RequestMethod[read<RequestMethod>(keys.METHOD_METADATA, method)!];
 }
 
-export function streamsEvents(method: object): boolean {
-  return Reflect.hasMetadata(keys.SSE_METADATA, method);
-}
-
-export function rendersTemplate(method: object): boolean {
-  return Reflect.hasMetadata(keys.RENDER_METADATA, method);
+export function hasDecorator(name: 'SSE' | 'RENDER', method: object): boolean {
+  return Reflect.hasMetadata(name === 'SSE' ? keys.SSE_METADATA : keys.RENDER_METADATA, method);
 }
 
 export function declaredVersionOf(prototype: object, method: object): unknown {
@@ -53,11 +49,10 @@ export function sendsForItself(prototype: object, name: string | symbol): boolea
   );
 }
 
-export function resolverKindOf(method: object): 'mutation' | 'other' | undefined {
-  if (Reflect.hasMetadata(FIELD_RESOLVER, method)) return 'other';
-  const type = read<string>(RESOLVER_TYPE, method);
-  if (type === 'Mutation') return 'mutation';
-  return Reflect.hasMetadata(RESOLVER_TYPE, method) ? 'other' : undefined;
+export function resolverRoleOf(method: object): 'writes' | 'reads' | undefined {
+  if (Reflect.hasMetadata(FIELD_RESOLVER, method)) return 'reads';
+  if (read(RESOLVER_TYPE, method) === 'Mutation') return 'writes';
+  return Reflect.hasMetadata(RESOLVER_TYPE, method) ? 'reads' : undefined;
 }
 
 export function messageHandlerOf(

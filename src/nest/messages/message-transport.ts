@@ -146,9 +146,7 @@ class MessageExchange extends ValueExchange<MessageRoute> {
 }
 
 export const messageTransport: Transport = {
-  serves: (method) => messageHandlerOf(method) !== undefined,
-
-  onlyReads: () => false,
+  roleOf: (method) => messageHandlerOf(method) && 'writes',
 
   async prepare(definition) {
     const { title, handler, method } = definition;

@@ -56,7 +56,9 @@ export class Delivery {
 
   /** The app has told the broker that the event is not done. */
   get isGivenBack(): boolean {
-    return !this.isRequest && (this.settled === 'nack' || this.settled === 'reject');
+    return (
+      !this.message.properties.replyTo && (this.settled === 'nack' || this.settled === 'reject')
+    );
   }
 
   /** An acknowledgement before the commit would lose the message if the commit failed. */
@@ -75,7 +77,7 @@ export class Delivery {
   answered(refusal?: IdempotencyException): void {
     const { channel, message } = this;
     // A request has been answered, also by a refusal, and its sender decides about a retry.
-    if (!refusal || this.isRequest) {
+    if (!refusal || message.properties.replyTo) {
       setImmediate(() => this.settle(() => channel.ack(message)));
       return;
     }
@@ -83,10 +85,6 @@ export class Delivery {
     const { retryAfterSeconds = 0 } = refusal;
     const giveBack = (): void => channel.nack(message, false, retryAfterSeconds > 0);
     clock.after(retryAfterSeconds * 1000, () => this.settle(giveBack)).unref();
-  }
-
-  private get isRequest(): boolean {
-    return Boolean(this.message.properties.replyTo);
   }
 
   private settle(action: (() => void) | undefined): void {
