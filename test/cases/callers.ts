@@ -23,7 +23,20 @@ const TENANT_FIELDS = [
   'tenant_id',
   'workspaceId',
   'accountId',
+  'tenantName',
+  'accountNumber',
+  'storeId',
   'iss',
+];
+const TENANT_HEADERS = [
+  'X-Tenant-Id',
+  'X-Tenant-Name',
+  'X-Tenant-Identifier',
+  'X-Organization-Id',
+  'X-Org-Name',
+  'X-Workspace',
+  'X-Account',
+  'X-Project-Id',
 ];
 const CREDENTIAL_HEADERS = [
   'Authorization',
@@ -37,6 +50,15 @@ const CREDENTIAL_HEADERS = [
   'X-Client-Id',
   'X-Forwarded-User',
   'Cf-Access-Jwt-Assertion',
+  'X-Consumer-Id',
+  'X-Uid',
+  'X-Sid',
+  'X-App-Id',
+  'X-Access-Code',
+  'X-Amzn-Oidc-Data',
+  'X-Telegram-Init-Data',
+  'X-Visitor-Id',
+  'X-Cart-Id',
 ];
 
 type Difference = [name: string, callerNamed: (name: string) => Caller];
@@ -50,6 +72,11 @@ const DIFFERENCES: Difference[] = [
     'a cookie beside one API key',
     (name) => ({ headers: { 'x-api-key': 'k', cookie: `s=${name}` } }),
   ],
+  ...['mp_session', 'ph_session', 'cf_session'].map((name): Difference => [
+    `the cookie ${name}`,
+    (id) => cookie(`${name}=${id}`),
+  ]),
+  ['request.context.user', (id) => ({ context: { user: { id } } })],
   ['session.user.id', (id) => ({ session: { user: { id } } })],
   ['session.passport.user', (user) => ({ session: { passport: { user } } })],
   ['session.accountId', (accountId) => ({ session: { accountId } })],
@@ -70,7 +97,30 @@ const DIFFERENCES: Difference[] = [
   ['user.tenant of one user id', (tenant) => member({ tenant })],
   ['request.tenantId of one user id', (tenantId) => memberAt({ tenantId })],
   ['request.workspace.id of one user id', (id) => memberAt({ workspace: { id } })],
-  ...['X-Tenant-Id', 'X-Organization-Id', 'X-Workspace', 'X-Account'].map((name): Difference => [
+  ['request.tenantSchema of one user id', (tenantSchema) => memberAt({ tenantSchema })],
+  [
+    'user.app_metadata.tenant_id of one user id',
+    (id) => member({ app_metadata: { tenant_id: id } }),
+  ],
+  ['user.membership.orgId of one user id', (orgId) => member({ membership: { orgId } })],
+  [
+    'request.member.organizationId of one user id',
+    (id) => memberAt({ member: { organizationId: id } }),
+  ],
+  ['request.context.tenantId of one user id', (tenantId) => memberAt({ context: { tenantId } })],
+  [
+    'request.auth.payload.org_id of one user id',
+    (id) => memberAt({ auth: { payload: { org_id: id } } }),
+  ],
+  [
+    'session.session.activeOrganizationId of one user id',
+    (id) => memberAt({ session: { session: { activeOrganizationId: id } } }),
+  ],
+  [
+    'session.user.orgId beside one session.userId',
+    (orgId) => ({ session: { userId: 1, user: { orgId } } }),
+  ],
+  ...TENANT_HEADERS.map((name): Difference => [
     `${name} of one user id`,
     (id) => memberAt(header(name)(id)),
   ]),
@@ -99,6 +149,11 @@ const CHANGES: Difference[] = [
     "the times and id of a user's JWT",
     (n) => ({ user: { sub: 'ann', iss: 'shop', iat: n, exp: n, jti: n } }),
   ],
+  ["the name of a user's company", (companyName) => member({ companyName })],
+  [
+    "a user's request id and count of retries",
+    (n) => memberAt({ headers: { 'x-request-id': n, 'x-retry-count': n } }),
+  ],
   ["a user's cookies", (n) => memberAt(cookie(`sid=${n}; theme=${n}`))],
   [
     "the details of a user's account and organisation",
@@ -108,7 +163,7 @@ const CHANGES: Difference[] = [
   ['the cart in the session of a user', (n) => ({ session: { userId: 1, cart: [n] } })],
   [
     "a guest's analytics cookies",
-    (n) => cookie(`_ga=${n}; sid=ann; _ga_X1Y2Z3=${n}; _gid=${n}; _fbp=${n}`),
+    (n) => cookie(`_ga=${n}; sid=ann; _ga_X1Y2Z3=${n}; _gid=${n}; _fbp=${n}; mp_x_mixpanel=${n}`),
   ],
   [
     "a guest's load-balancer cookies",
@@ -126,11 +181,12 @@ const CHANGES: Difference[] = [
   ],
   ["the order of a guest's cookies", (n) => cookie(n === '1' ? 'a=1; b=2' : 'b=2; a=1')],
   [
-    'the request id, trace, browser and address beside one token',
+    'the request id, count of retries, trace, browser and address beside one token',
     (n) => ({
       headers: {
         'x-auth-token': 'ann',
         'x-request-id': n,
+        'x-retry-count': n,
         'x-amzn-trace-id': n,
         traceparent: n,
         'user-agent': n,

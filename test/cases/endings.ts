@@ -3,21 +3,25 @@ import { describe, expect, test } from '@jest/globals';
 import {
   BadRequestException,
   ClassSerializerInterceptor,
+  ConflictException,
   HttpException,
   UseFilters,
   UseInterceptors,
   UsePipes,
 } from '@nestjs/common';
 import { Transform } from 'class-transformer';
-import { of } from 'rxjs';
+import { lastValueFrom, of } from 'rxjs';
 import {
+  accepting,
   conflictingTable,
   failingAfterwards,
   notingFilter,
   queueingFallback,
   racing,
+  rejectingAfterwards,
   RETRYING,
 } from '../support/app-enhancers.js';
+import { eventually } from '../support/eventually.js';
 import { pausingPipe, timeOutOnce } from '../support/interceptors.js';
 import { pausedWork } from '../support/latch.js';
 import type { Call, OpenShop, Shop, ShopSetup } from '../support/shop.js';
@@ -94,6 +98,37 @@ export function endingCases(open: OpenShop) {
       expect(await shop.pay()).toMatchObject(first);
       await expectUnknown(shop);
       expect(await listed(shop)).toMatchObject([{ error: 'COMMIT failed.' }]);
+    });
+
+    test('that emits a rejected promise after the handler leaves the outcome unknown', async () => {
+      const shop = await open(place(rejectingAfterwards(new ConflictException())));
+      expect((await shop.pay()).code).toBe('OUTCOME_UNKNOWN');
+      await expectUnknown(shop);
+    });
+
+    test('that leaves the handler to the background has its answer replayed, and one run', async () => {
+      const json = { accepted: true };
+      const shop = await open(place(accepting(json)));
+      expect(await shop.pay()).toMatchObject({ json, replayed: false });
+      await eventually(() => expect(shop.runs).toBe(1));
+      expect([await settled(shop), shop.runs, shop.logged]).toMatchObject([
+        { json, replayed: true },
+        1,
+        [],
+      ]);
+    });
+
+    test('that sets a 408 and gives a value after the handler does not have that replayed', async () => {
+      const tooLate = {
+        intercept: async (context, next) => {
+          await lastValueFrom(next.handle());
+          context.switchToHttp().getResponse().status(408);
+          return of('too slow');
+        },
+      };
+      const shop = await open(place(tooLate));
+      expect((await shop.pay()).status).toBe(408);
+      expect([(await shop.pay()).code, shop.runs]).toEqual(['RESPONSE_NOT_KEPT', 1]);
     });
 
     describe.each(RETRYING)('that repeats a failed commit with %s', (_way, retrying) => {
@@ -237,6 +272,20 @@ export function endingCases(open: OpenShop) {
     expect((await shop.pay()).status).toBeGreaterThanOrEqual(400);
     await expectUnknown(shop);
   });
+
+  test.each([400, 200])(
+    'a result that is not JSON leaves the outcome unknown although a filter answers %i',
+    async (status) => {
+      const catchAll = UseFilters({
+        catch: (_error, host) =>
+          void host.switchToHttp().getResponse().status(status).send('sorry'),
+      });
+      const shop = await open({ outer: [catchAll], handler: () => ({ id: 1n }) });
+      await shop.pay();
+      expect([(await shop.pay()).replayed, shop.runs]).toEqual([false, 1]);
+      expect(await listed(shop)).toMatchObject([{ ...RECORD, state: 'unknown' }]);
+    },
+  );
 
   describe('an attempt that takes over an unknown record', () => {
     const route = { onUnknown: 'rerun' } as const;

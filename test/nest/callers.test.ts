@@ -67,3 +67,24 @@ test('a blank scope is an error', async () => {
   const { payAs, scopes } = await shopFor({ scope: () => ' ' });
   expect([(await payAs({ id: 1 })).status, scopes]).toEqual([500, []]);
 });
+
+test.each<[string, object | undefined, (id: string) => object]>([
+  ['res.locals.user', undefined, (id) => ({ user: { id } })],
+  ['res.locals.tenantId of one user id', { id: 1 }, (tenantId) => ({ tenantId })],
+])('on Express, %s keeps callers apart', async (_name, user, localsOf) => {
+  const names = ['ann', 'bob', 'ann'];
+  const { pay } = await startShop({
+    platform: 'express',
+    configure: (app) =>
+      app.use((request, response, next) => {
+        request.user = user;
+        Object.assign(response.locals, localsOf(names.shift()!));
+        next();
+      }),
+  });
+  expect([await pay(), await pay(), await pay()]).toMatchObject([
+    { status: 200 },
+    { code: 'CALLER_MISMATCH' },
+    { replayed: true },
+  ]);
+});

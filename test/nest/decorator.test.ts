@@ -285,3 +285,13 @@ test('a test that overrides the interceptor turns the protection off', async () 
   const replies = [await shop.pay(), await shop.pay()];
   expect(replies.map(({ json }) => json)).toEqual([{ charge: 1 }, { charge: 2 }]);
 });
+
+test('on a static method it throws', () => {
+  expect(() => {
+    class Orders {
+      @Idempotent() static pay() {}
+      list() {}
+    }
+    return Orders;
+  }).toThrow("@Idempotent() goes on an instance's method or a class, and pay is neither.");
+});

@@ -9,6 +9,7 @@ import {
   notingFilter,
   queueingFallback,
   racing,
+  rejectingAfterwards,
   RETRYING,
 } from '../support/app-enhancers.js';
 import { describeWith } from '../support/describe-with.js';
@@ -94,6 +95,29 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('a transaction that rolls back', ()
         await shop.pay();
         await shop.pay();
         expect([shop.runs, await shop.rows(), await listed(shop)]).toEqual([2, [], []]);
+      },
+    );
+
+    test('because an interceptor emits a rejected promise leaves no row', async () => {
+      const shop = await open([], globally(rejectingAfterwards(new ConflictException())));
+      expect([(await shop.pay()).status, (await shop.pay()).status]).toEqual([409, 409]);
+      expect([shop.runs, await shop.rows(), await listed(shop)]).toEqual([2, [], []]);
+    });
+
+    test.each(['before', 'after'])(
+      'writes at most one row in four tries, %s a helper that commits',
+      async (when) => {
+        const { backend, insertBesideCommit, rows } = await ledger();
+        const shop = await startShop({
+          platform,
+          options: { backend },
+          route: { transaction: true },
+          handler: ({ attempt, run }) => insertBesideCommit(attempt, run, when),
+        });
+        for (let tries = 0; tries < 4; tries++)
+          expect((await shop.pay()).status).toBeGreaterThanOrEqual(400);
+        expect(shop.runs).toBeGreaterThan(0);
+        expect((await rows()).length).toBeLessThanOrEqual(1);
       },
     );
 

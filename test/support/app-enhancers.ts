@@ -1,6 +1,6 @@
 import { Catch, type ArgumentsHost, type ExecutionContext } from '@nestjs/common';
 import { BaseExceptionFilter } from '@nestjs/core';
-import { catchError, concatMap, defer, lastValueFrom, of, retry, tap } from 'rxjs';
+import { catchError, concatMap, defer, lastValueFrom, map, of, retry, tap } from 'rxjs';
 import { piping } from './interceptors.js';
 
 /** An interceptor that does something before it calls the handler. */
@@ -29,6 +29,16 @@ export function queueingFallback() {
 
 export function failingAfterwards(error: unknown) {
   return piping(concatMap(() => Promise.reject(error)));
+}
+
+/** An interceptor whose async `map()` emits a rejected promise, where others would emit an error. */
+export function rejectingAfterwards(error: unknown) {
+  return piping(map(() => Promise.reject(error)));
+}
+
+/** An interceptor that answers at once, and leaves the handler to the background. */
+export function accepting(answer: object) {
+  return { intercept: (_context, next) => (next.handle().subscribe(), of(answer)) };
 }
 
 /** A timeout that never unsubscribes from the handler. It acts on the first call, on a signal. */

@@ -22,6 +22,13 @@ export function callerSuite(wire: Wire) {
     ['user.orgId', { user: { id: 1, orgId: 'a' } }, { user: { id: 1, orgId: 'b' } }],
     ['the issuer', { user: { sub: '1', iss: 'a' } }, { user: { sub: '1', iss: 'b' } }],
     ['tenantId', { user: { id: 1 }, tenantId: 'a' }, { user: { id: 1 }, tenantId: 'b' }],
+    ['user.tenantName', { user: { id: 1, tenantName: 'a' } }, { user: { id: 1, tenantName: 'b' } }],
+    [
+      'user.membership.orgId',
+      { user: { id: 1, membership: { orgId: 'a' } } },
+      { user: { id: 1, membership: { orgId: 'b' } } },
+    ],
+    ['context.user', { context: { user: { id: 1 } } }, { context: { user: { id: 2 } } }],
     ['where their id is from', { user: { id: 1 } }, { session: { userId: 1 } }],
     ['session.user.id', { session: { user: { id: 1 } } }, { session: { user: { id: 2 } } }],
     ['the address of a user without an id', { user: { email: 'a' } }, { user: { email: 'b' } }],

@@ -1,10 +1,12 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from '@jest/globals';
 import { BadRequestException, HttpException } from '@nestjs/common';
-import { APP_INTERCEPTOR, APP_PIPE } from '@nestjs/core';
+import { APP_GUARD, APP_INTERCEPTOR, APP_PIPE } from '@nestjs/core';
 import type { Attempt } from 'nestjs-idempotency-keys';
 import { of } from 'rxjs';
 import {
+  accepting,
   conflictingTable,
   failingAfterwards,
   queueingFallback,
@@ -76,6 +78,13 @@ export function endingSuite(wire: Wire) {
       expect((await app.pay(ORDER)).error).toBeDefined();
       await expectUnknown(app);
       expect(await listed(app)).toMatchObject([{ error: error().message }]);
+    });
+
+    it('that leaves the handler to the background has its answer replayed, and one run', async () => {
+      const app = await shop(undefined, place(accepting(QUEUED.value)));
+      expect(await app.pay(ORDER)).toEqual(QUEUED);
+      await eventually(() => expect(app.runs()).toBe(1));
+      expect([await settled(app), app.runs()]).toEqual([QUEUED, 1]);
     });
 
     describe.each(RETRYING)('that repeats a failed commit with %s', (_way, retrying) => {
@@ -166,6 +175,41 @@ export function endingSuite(wire: Wire) {
     });
   });
 
+  it('keeps a record that is resolved for a whole ttlMs from then', async () => {
+    const ttlMs = 2000;
+    const app = await shop(hangUp, { route: { ttlMs } });
+    await app.pay(ORDER);
+    const firstTtlOver = sleep(ttlMs + 50);
+    await sleep(ttlMs * 0.7);
+    await app.service.resolve((await listed(app))[0], { value: { id: 9 } });
+    await firstTtlOver;
+    expect([await app.pay(ORDER), app.runs()]).toEqual([{ value: { id: 9 } }, 1]);
+  });
+
+  it("gives the listeners of a lost lease their own call's context", async () => {
+    const storage = new AsyncLocalStorage<string>();
+    const keys = ['a', 'b'];
+    const enter = () => (storage.enterWith(keys.shift()!), true);
+    const heard: string[] = [];
+    const hear = (key: string) => heard.push(`${key} in ${storage.getStore()}`);
+    const work = pausedWork();
+    const { pay, service } = await shop(
+      ({ key, signal }) => {
+        signal.addEventListener('abort', () => hear(key));
+        return work.run().then(() => ({ id: 1 }));
+      },
+      { ...globally(APP_GUARD, { canActivate: enter }), route: { leaseMs: 300, maxRunMs: 1 } },
+    );
+    service.on('leaseLost', ({ key }) => hear(key));
+    const first = pay({ idempotencyKey: 'a' });
+    await work.started;
+    const second = pay({ idempotencyKey: 'b' });
+    await eventually(() => expect(heard).toHaveLength(4));
+    work.end();
+    await Promise.all([first, second]);
+    expect(heard.toSorted()).toEqual(['a in a', 'a in a', 'b in b', 'b in b']);
+  });
+
   describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('in a transaction', () => {
     /** A shop whose handler writes a row, and then does `first` on its first run. */
     async function shopWithLedger(first: (attempt: Attempt) => unknown, setup = {}) {
@@ -208,6 +252,20 @@ export function endingSuite(wire: Wire) {
       expect(await app.pay(ORDER)).toEqual({ value: { id: 2 } });
       expect([await app.rows(), await listed(app)]).toEqual([[2], []]);
     });
+
+    it.each(['before', 'after'])(
+      'writes at most one row in four tries, %s a helper that commits',
+      async (when) => {
+        const { backend, insertBesideCommit, rows } = await ledger();
+        const { pay, runs } = await shop((attempt, id) => insertBesideCommit(attempt, id, when), {
+          route: { transaction: true },
+          options: { backend },
+        });
+        for (let tries = 0; tries < 4; tries++) expect((await pay(ORDER)).error).toBeDefined();
+        expect(runs()).toBeGreaterThan(0);
+        expect((await rows()).length).toBeLessThanOrEqual(1);
+      },
+    );
 
     it('passes a commit that failed through exception filters', async () => {
       const { caught, providers } = answeringFilter();

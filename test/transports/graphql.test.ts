@@ -15,6 +15,9 @@ import {
 } from '@nestjs/graphql';
 import { GraphQLScalarType } from 'graphql';
 import { Idempotent, MemoryBackend } from 'nestjs-idempotency-keys';
+import { eventually } from '../support/eventually.js';
+import { timeOutOnce } from '../support/interceptors.js';
+import { pausedWork } from '../support/latch.js';
 import { sharedSuite } from './shared-suite.js';
 import { DRIVERS, graphqlWire, startGraphql } from './wires.js';
 
@@ -150,6 +153,28 @@ class Billing {
 
 describe.each(DRIVERS)('a mutation on %s', (driver) => {
   sharedSuite(graphqlWire(driver));
+
+  it('runs once when a timeout in HTTP middleware answers first, and replays its result', async () => {
+    const work = pausedWork();
+    let charges = 0;
+    @Resolver()
+    class Payments {
+      @Mutation('pay') @Idempotent() pay() {
+        return work.run().then(() => ++charges);
+      }
+    }
+    const { ask, send } = await startGraphql(
+      driver,
+      { typeDefs: 'type Query { ping: Int } type Mutation { pay: Int }' },
+      { providers: [Payments], configure: timeOutOnce(work) },
+    );
+    const query = 'mutation { pay }';
+    expect((await send('/graphql', { key: 'k', body: { query } })).status).toBe(503);
+    expect((await ask(query, 'k')).errors[0].extensions.code).toBe('IDEMPOTENCY_IN_PROGRESS');
+    work.end();
+    await eventually(async () => expect(await ask(query, 'k')).toEqual({ data: { pay: 1 } }));
+    expect(charges).toBe(1);
+  });
 
   function start(schema = {}, backend = new MemoryBackend()) {
     runs = 0;

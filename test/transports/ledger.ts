@@ -28,6 +28,24 @@ export async function ledger() {
       await tx.query(`INSERT INTO ${schema}.ledger VALUES ($1)`, [run]);
       if (doomed) await tx.query('SELECT 1 / 0').catch(() => undefined);
     },
+    insertBesideCommit: async (attempt: Attempt, run: number, when: string) => {
+      if (when === 'after') await beginAndCommit(attempt);
+      await attempt.tx.query(`INSERT INTO ${schema}.ledger VALUES ($1)`, [run]);
+      if (when === 'before') await beginAndCommit(attempt);
+      return { id: run };
+    },
     rows: async () => (await pool.query(`TABLE ${schema}.ledger`)).rows.map(({ run }) => run),
   };
+}
+
+/** An app's own helper for transactions, which ends the one that it is handed. */
+async function beginAndCommit({ tx }: Attempt) {
+  await tx.query('BEGIN');
+  try {
+    await tx.query('SELECT 1');
+    await tx.query('COMMIT');
+  } catch (error) {
+    await tx.query('ROLLBACK');
+    throw error;
+  }
 }

@@ -13,7 +13,7 @@ import { closeLater, startMicroservice } from './wires.js';
 const SERVER = findProgram('nats-server');
 
 describeWith(SERVER, 'apt-get install nats-server')('a message over NATS', () => {
-  it("takes its key from a header, and is not replayed for a wildcard's other subject", async () => {
+  async function start() {
     const port = await freePort();
     const server = spawn(SERVER!, ['-a', '127.0.0.1', '-p', String(port)], { stdio: 'ignore' });
     closeLater({ close: () => server.kill('SIGKILL') && once(server, 'exit') });
@@ -29,17 +29,47 @@ describeWith(SERVER, 'apt-get install nats-server')('a message over NATS', () =>
         return ++runs;
       }
     }
-    const { ask } = await startMicroservice(
+    const { app, ask } = await startMicroservice(
       { transport: Transport.NATS, options },
       { controllers: [Orders] },
     );
-    const sent = headers();
-    sent.set('idempotency-key', 'k');
-    const message = new NatsRecordBuilder({ order: 42 }).setHeaders(sent).build();
-    // The server's subscription reaches the broker in its own time.
-    await eventually(async () => expect(await ask('orders.pay', message)).toEqual({ value: 1 }));
-    expect(await ask('orders.pay', message)).toEqual({ value: 1 });
-    expect((await ask('orders.refund', message)).code).toBe('PAYLOAD_MISMATCH');
-    expect(runs).toBe(1);
+    // The broker must have the subscription before the first message.
+    await app.unwrap<any>().flush();
+    /** Gives the number of the run that answered, or the refusal's code. */
+    return async (fields: Record<string, string>, subject = 'orders.pay') => {
+      const sent = headers();
+      for (const [name, value] of Object.entries({ 'idempotency-key': 'k', ...fields }))
+        sent.set(name, value);
+      const { value, code } = await ask(
+        subject,
+        new NatsRecordBuilder({ order: 42 }).setHeaders(sent).build(),
+      );
+      return value ?? code;
+    };
+  }
+
+  it("takes its key from a header, and is not replayed for a wildcard's other subject", async () => {
+    const send = await start();
+    expect([await send({}), await send({}), await send({}, 'orders.refund')]).toEqual([
+      1,
+      1,
+      'PAYLOAD_MISMATCH',
+    ]);
+    expect(await send({ 'idempotency-key': 'other' })).toBe(2);
+  });
+
+  it('keeps apart callers who differ in a credential header', async () => {
+    const send = await start();
+    const sendAs = (token: string) => send({ 'X-Auth-Token': token });
+    expect([await sendAs('ann'), await sendAs('bob'), await sendAs('ann')]).toEqual([
+      1,
+      'CALLER_MISMATCH',
+      1,
+    ]);
+  });
+
+  it('takes a quoted key without its parameters', async () => {
+    const send = await start();
+    expect([await send({ 'idempotency-key': '"k";v=1' }), await send({})]).toEqual([1, 1]);
   });
 });
