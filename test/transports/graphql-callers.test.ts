@@ -88,22 +88,28 @@ describe.each(DRIVERS)('a mutation on %s', (driver) => {
   });
 });
 
-it('a mutation on Apollo keeps apart WebSockets that differ in their connectionParams', async () => {
-  const { url } = await startPayments('Apollo', { subscriptions: { 'graphql-ws': true } });
-  async function payAs(token: string) {
-    const client = createClient({
-      url: `${url.replace('http', 'ws')}/graphql`,
-      webSocketImpl: WebSocket,
-      connectionParams: { token },
-    });
-    const query = 'mutation { pay(idempotencyKey: "k") }';
-    const { data, errors } = (await client.iterate({ query }).next()).value;
-    await client.dispose();
-    return errors?.[0].extensions.code ?? data.pay;
-  }
-  expect([await payAs('ann'), await payAs('bob'), await payAs('ann')]).toEqual([
-    1,
-    'IDEMPOTENCY_CALLER_MISMATCH',
-    1,
-  ]);
-});
+it.each([
+  ['Apollo', { subscriptions: { 'graphql-ws': true } }],
+  ['Mercurius', { subscription: { fullWsTransport: true } }],
+] as const)(
+  'a mutation on %s keeps apart WebSockets with other connectionParams',
+  async (driver, options) => {
+    const { url } = await startPayments(driver, options);
+    async function payAs(token: string) {
+      const client = createClient({
+        url: `${url.replace('http', 'ws')}/graphql`,
+        webSocketImpl: WebSocket,
+        connectionParams: { token },
+      });
+      const query = 'mutation { pay(idempotencyKey: "k") }';
+      const { data, errors } = (await client.iterate({ query }).next()).value;
+      await client.dispose();
+      return errors?.[0].extensions.code ?? data.pay;
+    }
+    expect([await payAs('ann'), await payAs('bob'), await payAs('ann')]).toEqual([
+      1,
+      'IDEMPOTENCY_CALLER_MISMATCH',
+      1,
+    ]);
+  },
+);

@@ -15,7 +15,7 @@ import type { Body, TransactionAdapter } from './transaction-adapter.js';
 type Work = Body<OpenTransaction>;
 
 /** Backends on one pool share its connections, and so its slots. */
-const SLOTS = new WeakMap<Pool, Slots>();
+const SHARED = new WeakMap<Pool, [Slots, ClientFinder]>();
 
 const CURRENT_ID = 'txid_current_if_assigned()::text';
 const ENDED =
@@ -76,9 +76,9 @@ export class PostgresTransactions implements Transactions {
   ) {
     const { pool } = options;
     // One connection stays free for claims and renewals.
-    this.slots = SLOTS.get(pool) ?? new Slots(pool.options.max - 1);
-    SLOTS.set(pool, this.slots);
-    this.finder = new ClientFinder(pool);
+    if (!SHARED.has(pool))
+      SHARED.set(pool, [new Slots(pool.options.max - 1), new ClientFinder(pool)]);
+    [this.slots, this.finder] = SHARED.get(pool)!;
   }
 
   check(): void {

@@ -19,6 +19,7 @@ interface GraphqlContext {
   readonly reply?: { readonly request?: Partial<HttpRequest> };
   readonly user?: unknown;
   readonly connectionParams?: unknown;
+  readonly _connectionInit?: unknown;
   readonly extra?: { readonly request?: Partial<HttpRequest> };
 }
 
@@ -61,9 +62,11 @@ class GraphqlExchange extends ValueExchange {
     const request = shared.req ?? shared.reply?.request ?? {};
     const { user = shared.user, headers = {}, raw = {} } = request;
     // Over a WebSocket, the credentials came once, with the connection.
-    const { connectionParams, extra } = 'extra' in shared ? shared : (request as GraphqlContext);
-    const { authorization: token, cookie: claims } = extra?.request?.headers ?? {};
-    const holders = [request, raw, shared, { auth: connectionParams, token, claims }];
+    const apollo = 'extra' in shared ? shared : (request as GraphqlContext);
+    const socket = '_connectionInit' in shared ? (shared as GraphqlContext['extra']) : apollo.extra;
+    const { authorization: token, cookie: claims } = socket?.request?.headers ?? {};
+    const auth = apollo.connectionParams ?? shared._connectionInit;
+    const holders = [request, raw, shared, { auth, token, claims }];
     return {
       kind: 'graphql',
       operation: textOf(info.path),
