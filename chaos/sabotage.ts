@@ -18,6 +18,7 @@ function removeOwnerCheck(backend: IdempotencyBackend): void {
       body({
         tx: open.tx,
         // Commits even when the record has gone to somebody else.
+        append: (id, from, to, text) => open.append(id, from, to, text).then(() => true),
         finish: (id, owner, result) => open.finish(id, owner, result).then(() => true),
       }),
     );

@@ -31,6 +31,8 @@ export interface UnfinishedRecord extends RecordHead {
   readonly leaseHeld: boolean;
   /** Time since the claim. */
   readonly ageMs: number;
+  /** Without a lease, the time since it ran out. It may be too small or absent, never too large. */
+  readonly lapsedMs?: number | undefined;
 }
 
 export interface FinishedRecord extends RecordHead {
@@ -68,11 +70,21 @@ export interface BackendContext {
 
 export type IsolationLevel = 'read committed' | 'repeatable read' | 'serializable';
 
+/**
+ * A transaction may commit after exactly one `finish` or one `append`. From a write that counted
+ * until the transaction ends, no other write on that record counts: it waits for the outcome, or,
+ * if it is a takeover, may be refused.
+ */
 export interface OpenTransaction {
   /** What the handler gets as `attempt.tx`. */
   readonly tx: unknown;
   /** The backend's `finish`, made inside this transaction. */
   finish(id: string, owner: string, result: Buffer, restartTtl?: boolean): Promise<boolean>;
+  /**
+   * Adds `text` to the label of `from`'s unfinished record and hands the record to `to`. Unlike the
+   * backend's `append`, it leaves the lease as it is, and is false when `to` owns the record already.
+   */
+  append(id: string, from: string, to: string, text: string): Promise<boolean>;
 }
 
 /** The work ended its transaction itself, and some of its writes may have been committed. */

@@ -61,7 +61,8 @@ function recordOf({ version, fingerprint, owner, content }: Entry, now: number):
   }
   const { label, leaseEndsAt, claimedAt } = content;
   const ageMs = Math.floor(now - claimedAt);
-  return { version, fingerprint, owner, label, leaseHeld: now < leaseEndsAt, ageMs };
+  const lapsedMs = Math.max(0, Math.floor(now - leaseEndsAt));
+  return { version, fingerprint, owner, label, leaseHeld: now < leaseEndsAt, ageMs, lapsedMs };
 }
 
 function lease(entry: UnfinishedEntry, owner: string, endsAt: number): true {
@@ -105,7 +106,7 @@ export class MemoryBackend implements IdempotencyBackend {
   }
 
   async claim(claim: Claim): Promise<StoredRecord | undefined> {
-    const now = clock.now();
+    const now = this.now();
     const { id, version, fingerprint, owner, label } = claim;
     const live = this.live(id, now);
     if (live) return live.owner === owner ? undefined : recordOf(live, now);
@@ -129,19 +130,19 @@ export class MemoryBackend implements IdempotencyBackend {
   }
 
   async read(id: string): Promise<StoredRecord | undefined> {
-    const now = clock.now();
+    const now = this.now();
     const entry = this.live(id, now);
     return entry && recordOf(entry, now);
   }
 
   async renew(id: string, owner: string, leaseMs: number): Promise<boolean> {
-    const now = clock.now();
+    const now = this.now();
     const entry = this.live(id, now);
     return isOwnedBy(entry, owner) && lease(entry, owner, now + leaseMs);
   }
 
   async append(id: string, from: string, to: string, ms: number, text: string): Promise<boolean> {
-    const now = clock.now();
+    const now = this.now();
     const entry = this.live(id, now);
     if (!isOwnedBy(entry, from)) return entry?.owner === to;
     entry.content.label += text;
@@ -151,7 +152,7 @@ export class MemoryBackend implements IdempotencyBackend {
 
   /** Saves even when full: the work has run, and only a new key can safely be refused. */
   async finish(id: string, owner: string, result: Buffer, restartTtl = false): Promise<boolean> {
-    const now = clock.now();
+    const now = this.now();
     const entry = this.live(id, now);
     if (!isOwnedBy(entry, owner)) return entry?.owner === owner;
     const { claimedAt, claim } = entry.content;
@@ -160,20 +161,20 @@ export class MemoryBackend implements IdempotencyBackend {
   }
 
   async release(id: string, owner: string): Promise<boolean> {
-    const now = clock.now();
+    const now = this.now();
     const entry = this.live(id, now);
     return isOwnedBy(entry, owner) && this.settle(entry, now);
   }
 
   async takeOver(id: string, from: string, to: string, leaseMs: number): Promise<boolean> {
-    const now = clock.now();
+    const now = this.now();
     const entry = this.live(id, now);
     if (!isOwnedBy(entry, from)) return entry?.owner === to;
     return now >= entry.content.leaseEndsAt && lease(entry, to, now + leaseMs);
   }
 
   async resolve(id: string, revision: Revision, replacement?: Replacement): Promise<boolean> {
-    const now = clock.now();
+    const now = this.now();
     const entry = this.live(id, now);
     if (entry?.owner !== revision.owner) return !!entry && entry.owner === replacement?.owner;
     const pending = typeof entry.content === 'string' ? undefined : entry.content;
@@ -184,7 +185,7 @@ export class MemoryBackend implements IdempotencyBackend {
   }
 
   async listLapsed(limit: number, cursor = '0'): Promise<LapsedPage> {
-    const now = clock.now();
+    const now = this.now();
     const after = Number(parseCursor(cursor, CURSOR)[0]);
     const rest = this.bookmark?.cursor === cursor ? this.bookmark.rest : this.unfinished.values();
     this.bookmark = undefined;
@@ -197,6 +198,11 @@ export class MemoryBackend implements IdempotencyBackend {
       return { records, cursor: this.bookmark.cursor };
     }
     return { records };
+  }
+
+  /** The backend's clock, in milliseconds. A subclass may move it forward. */
+  protected now(): number {
+    return clock.now();
   }
 
   private live(id: string, now: number): Entry | undefined {
@@ -235,7 +241,7 @@ export class MemoryBackend implements IdempotencyBackend {
   private scheduleSweep(): Timer {
     const pauseMs = this.unswept ? 0 : Math.max(1000, this.size / 200);
     const sweep = (): void => {
-      this.sweepBatch(clock.now());
+      this.sweepBatch(this.now());
       this.sweeper = this.size > 0 ? this.scheduleSweep() : undefined;
     };
     return clock.after(pauseMs, sweep).unref();

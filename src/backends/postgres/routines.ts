@@ -30,6 +30,39 @@ const describe = (row: string, leaseHeld: string): string => `concat_ws(',',
         ${row}.version, ${row}.fingerprint, ${row}.owner, greatest(now_ms - ${row}.claimed_at, 0),
         encode(coalesce(${row}.result, ${row}.label), 'base64'))`;
 
+/**
+ * Makes `changes` to the unfinished record `record_id` if `token` owns it, or raises no_data_found.
+ * An upsert finds the row without a predicate lock. Those that an UPDATE takes cover whole index
+ * pages, and make SERIALIZABLE transactions on unrelated keys fail each other.
+ */
+const updateOwned = (names: Names, changes: string): string => `
+    INSERT INTO ${names.records} AS r (${COLUMNS})
+    VALUES (0, 0, 0, 0, 0, record_id, '', '', NULL)
+    ON CONFLICT (id) DO UPDATE SET ${changes}
+    WHERE r.owner = token AND r.result IS NULL
+    RETURNING r.owner, r.claimed_at, r.label INTO STRICT written;
+    IF written.owner = '' THEN RAISE no_data_found; END IF;`;
+
+/** The body of a routine that makes a transaction's one write. Answers the transaction's id, or NULL. */
+const savingInTransaction = (write: string): string => `
+DECLARE
+  now_ms bigint := ${CLOCK};
+  guard refcursor := 'idempotency_guard';
+  written record;
+BEGIN
+  -- Fails if the work rolled the transaction back, or if this is its second write.
+  CLOSE guard;
+  BEGIN ${write}
+  EXCEPTION WHEN no_data_found THEN
+    -- The insert or the lock is undone.
+    RETURN NULL;
+  END;
+  -- The row stays locked until the commit, so the server ends an owner that stalls before it.
+  PERFORM set_config('idle_in_transaction_session_timeout', commit_within_ms, true);
+  ${COMMIT_DURABLY}
+  RETURN txid_current();
+END`;
+
 /** Routines keep their plans behind PgBouncer, where prepared statements are lost. */
 export function createRoutines(names: Names): string {
   const { records } = names;
@@ -40,6 +73,8 @@ export function createRoutines(names: Names): string {
   const insertUnlessPresent = `IF NOT EXISTS (SELECT FROM ${records} WHERE id = item.id) THEN
       INSERT INTO ${records} (${COLUMNS}) VALUES (${recordFor('item')}) ON CONFLICT DO NOTHING;
     END IF;`;
+  const finishOwned = updateOwned(names, `result = bytes, ${finishing('restart_ttl')}`);
+  const appendOwned = updateOwned(names, 'owner = new_owner, label = r.label || bytes');
 
   return `
 -- One call on one record. It locks the row only to write, and answers 'busy' rather than wait.
@@ -246,36 +281,15 @@ BEGIN
   RETURN txid_current();
 END $$;
 
--- Finishes a record inside its owner's transaction. Answers that transaction's id, or NULL.
+-- Finishes a record inside its owner's transaction.
 CREATE OR REPLACE FUNCTION ${save}(
   record_id text, token text, bytes bytea, commit_within_ms text, restart_ttl boolean)
-RETURNS text LANGUAGE plpgsql AS $$
-DECLARE
-  now_ms bigint := ${CLOCK};
-  guard refcursor := 'idempotency_guard';
-  saved boolean;
-BEGIN
-  BEGIN
-    -- An upsert finds the row without a predicate lock. Those that an UPDATE takes cover whole
-    -- index pages, and make SERIALIZABLE transactions on unrelated keys fail each other.
-    INSERT INTO ${records} AS r (${COLUMNS})
-    VALUES (0, 0, 0, 0, 0, record_id, '', '', NULL)
-    ON CONFLICT (id) DO UPDATE SET result = bytes, ${finishing('restart_ttl')}
-    WHERE r.owner = token AND r.result IS NULL
-    RETURNING r.owner = token INTO saved;
-    -- Undoes the insert or the lock.
-    IF saved IS NOT TRUE THEN RAISE no_data_found; END IF;
-  EXCEPTION WHEN no_data_found THEN
-    saved := false;
-  END;
-  -- Fails if the work rolled the transaction back.
-  CLOSE guard;
-  IF NOT saved THEN RETURN NULL; END IF;
-  -- The row stays locked until the commit, so the server ends an owner that stalls before it.
-  PERFORM set_config('idle_in_transaction_session_timeout', commit_within_ms, true);
-  ${COMMIT_DURABLY}
-  RETURN txid_current();
-END $$;
+RETURNS text LANGUAGE plpgsql AS $$ ${savingInTransaction(finishOwned)} $$;
+
+-- Adds to a label and hands the record over, inside its owner's transaction.
+CREATE OR REPLACE FUNCTION ${names.of('append')}(
+  record_id text, token text, bytes bytea, commit_within_ms text, new_owner text)
+RETURNS text LANGUAGE plpgsql AS $$ ${savingInTransaction(appendOwned)} $$;
 
 -- For callers of revision 1.
 CREATE OR REPLACE FUNCTION ${save}(record_id text, token text, bytes bytea, commit_within_ms text)

@@ -146,17 +146,23 @@ export class PostgresTransactions implements Transactions {
 
   /** Resolves only if the save ran in the transaction `id`. */
   private async work(body: Work, tx: unknown, query: Query, id: string): Promise<void> {
-    // In another transaction the save would fail, and hide which one that is.
-    const save = `SELECT CASE WHEN ${CURRENT_ID} = $1 THEN ${this.names.of('save')}($2, $3, $4, $5, $6) ELSE 'left' END AS value`;
+    const commitWithinMs = String(this.storeTimeoutMs);
     let saveRan = false;
-    const finish: OpenTransaction['finish'] = async (record, owner, result, restartTtl = false) => {
-      const commitWithinMs = String(this.storeTimeoutMs);
-      const answer = await query(save, [id, record, owner, result, commitWithinMs, restartTtl]);
+    const save = async (routine: 'save' | 'append', values: unknown[]): Promise<boolean> => {
+      // In another transaction the save would fail, and hide which one that is.
+      const sql = `SELECT CASE WHEN ${CURRENT_ID} = $1 THEN ${this.names.of(routine)}($2, $3, $4, $5, $6) ELSE 'left' END AS value`;
+      const answer = await query(sql, [id, ...values]);
       if (answer === 'left') throw new Error(ENDED);
       saveRan = true;
       return answer !== undefined;
     };
-    await body({ tx, finish });
+    await body({
+      tx,
+      finish: (record, owner, result, restartTtl = false) =>
+        save('save', [record, owner, result, commitWithinMs, restartTtl]),
+      append: (record, from, to, text) =>
+        save('append', [record, from, Buffer.from(text), commitWithinMs, to]),
+    });
     if (!saveRan) throw new Error('A transaction commits only together with a result.');
   }
 }
