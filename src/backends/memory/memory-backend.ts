@@ -10,6 +10,7 @@ import type {
 import { clock, type Timer } from '../../core/clock.js';
 import { checkOptions, wholeNumber } from '../../core/option-checks.js';
 import { parseCursor } from '../cursor.js';
+import { FULL_PAGE_BYTES } from '../page-size.js';
 
 export interface MemoryBackendOptions {
   /** New keys are refused once the records take this much. Default: 256 MiB. */
@@ -190,10 +191,13 @@ export class MemoryBackend implements IdempotencyBackend {
     const rest = this.bookmark?.cursor === cursor ? this.bookmark.rest : this.unfinished.values();
     this.bookmark = undefined;
     const records: UnfinishedRecord[] = [];
+    let labelBytes = 0;
     for (const entry of rest) {
-      const { sequence, leaseEndsAt } = entry.content as Pending;
+      const { sequence, leaseEndsAt, label } = entry.content as Pending;
       if (sequence <= after || now < leaseEndsAt || now >= entry.expiresAt) continue;
-      if (records.push(recordOf(entry, now) as UnfinishedRecord) < limit) continue;
+      records.push(recordOf(entry, now) as UnfinishedRecord);
+      labelBytes += Buffer.byteLength(label);
+      if (records.length < limit && labelBytes < FULL_PAGE_BYTES) continue;
       this.bookmark = { cursor: String(sequence), rest };
       return { records, cursor: this.bookmark.cursor };
     }

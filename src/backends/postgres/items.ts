@@ -5,9 +5,9 @@ type ByAnyone = 'claim' | 'try_claim' | 'read' | 'take' | 'resolve' | 'replace';
 
 /** One call to the server's routines. Each action reads only the fields that it needs. */
 export interface Item extends Partial<Omit<Claim, 'label'>> {
-  readonly action: ByOwner | ByAnyone | 'list' | 'sweep' | 'outcome';
+  readonly action: ByOwner | ByAnyone | 'page' | 'sweep' | 'outcome';
   readonly newOwner?: string;
-  /** The time of expiry at which a list or a sweep goes on. */
+  /** The time of expiry at which a page or a sweep goes on. */
   readonly afterMs?: string | undefined;
   readonly limit?: number;
   /** A label or a result. */
@@ -45,10 +45,12 @@ export function encodeBatch(items: readonly Item[]): unknown[] {
 }
 
 export function decodeRecord(answer: string): StoredRecord {
-  const [state, format, fingerprint = '', owner = '', age, content = ''] = answer.split(',');
+  const [state, format, fingerprint = '', owner = '', age, content = '', lapsed] =
+    answer.split(',');
   const version = Number(format);
   const bytes = Buffer.from(content, 'base64');
   if (state === 'finished') return { version, fingerprint, owner, result: bytes };
   const leaseHeld = state === 'held';
-  return { version, fingerprint, owner, label: bytes.toString(), leaseHeld, ageMs: Number(age) };
+  const [ageMs, lapsedMs] = [Number(age), Number(lapsed)];
+  return { version, fingerprint, owner, label: bytes.toString(), leaseHeld, ageMs, lapsedMs };
 }

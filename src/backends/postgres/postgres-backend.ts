@@ -21,6 +21,7 @@ import {
 } from '../../core/option-checks.js';
 import type { OptionCheck } from '../../core/option-checks.js';
 import { parseCursor } from '../cursor.js';
+import { FULL_PAGE_BYTES } from '../page-size.js';
 import { BatchQueue } from './batch-queue.js';
 import { isPool, surviveBrokenConnections } from './connection.js';
 import { decodeRecord, type Item } from './items.js';
@@ -142,10 +143,12 @@ export class PostgresBackend implements IdempotencyBackend {
   async listLapsed(wanted: number, cursor = '0.0'): Promise<LapsedPage> {
     const [, afterMs, id = ''] = parseCursor(cursor, CURSOR);
     const limit = Math.min(wanted, MAX_PAGE);
-    const answer = await this.queue.ask({ action: 'list', id, afterMs, limit });
+    const answer = await this.queue.ask({ action: 'page', id, afterMs, limit });
     const rows = answer === '' ? [] : answer.split('|').map((row) => row.split(' '));
     const records = rows.map(([, record]) => decodeRecord(record!) as UnfinishedRecord);
-    return rows.length < limit ? { records } : { records, cursor: rows.at(-1)![0] };
+    const labelBytes = records.reduce((sum, { label }) => sum + Buffer.byteLength(label), 0);
+    const isFull = rows.length === limit || labelBytes >= FULL_PAGE_BYTES;
+    return isFull ? { records, cursor: rows.at(-1)![0] } : { records };
   }
 
   private async write(item: Item): Promise<boolean> {

@@ -1,3 +1,6 @@
+import { FULL_PAGE_BYTES } from '../page-size.js';
+import { createJoinParts, grownLabel, hasParts, insertPart } from './label-parts.js';
+import { PARTS_MARK, wholeLabel } from './label-parts.js';
 import { literal, type Names } from './names.js';
 
 /** Goes up with every change here. Callers of earlier revisions must still be served. */
@@ -15,8 +18,14 @@ const COMMIT_DURABLY = `IF current_setting('synchronous_commit') = 'off' THEN
 const INDEXED_PLANS = `SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off`;
 
-/** What else changes when the record `r` gets its result. `restartTtl` is an SQL condition. */
-const finishing = (restartTtl = 'false'): string => `label = NULL, expires_at = r.ttl_ms +
+/**
+ * What else changes when the record `r` gets its result. `restartTtl` is an SQL condition, and
+ * `label` what is left of the label.
+ */
+const finishing = (
+  restartTtl = 'false',
+  label = 'NULL',
+): string => `label = ${label}, expires_at = r.ttl_ms +
       CASE WHEN ${restartTtl} OR now_ms >= r.claimed_at + r.ttl_ms THEN now_ms ELSE r.claimed_at END`;
 
 const bytesOf = (item: string): string =>
@@ -25,10 +34,11 @@ const bytesOf = (item: string): string =>
 const recordFor = (item: string): string => `now_ms, ${item}.ttl_ms, now_ms + ${item}.keep_ms,
       now_ms + ${item}.lease_ms, ${item}.version, ${item}.id, ${item}.detail, ${item}.owner, ${bytesOf(item)}`;
 
-const describe = (row: string, leaseHeld: string): string => `concat_ws(',',
-        CASE WHEN ${row}.result IS NOT NULL THEN 'finished' WHEN ${leaseHeld} THEN 'held' ELSE 'lapsed' END,
-        ${row}.version, ${row}.fingerprint, ${row}.owner, greatest(now_ms - ${row}.claimed_at, 0),
-        encode(coalesce(${row}.result, ${row}.label), 'base64'))`;
+/** The record in `seen`, with this label. Callers of revision 1 read the first six fields. */
+const describeSeen = (label: string): string => `concat_ws(',',
+        CASE WHEN seen.result IS NOT NULL THEN 'finished' WHEN now_ms < seen.held_until THEN 'held' ELSE 'lapsed' END,
+        seen.version, seen.fingerprint, seen.owner, greatest(now_ms - seen.claimed_at, 0),
+        encode(coalesce(seen.result, ${label}), 'base64'), greatest(now_ms - seen.held_until, 0))`;
 
 /**
  * Makes `changes` to the unfinished record `record_id` if `token` owns it, or raises no_data_found.
@@ -40,7 +50,7 @@ const updateOwned = (names: Names, changes: string): string => `
     VALUES (0, 0, 0, 0, 0, record_id, '', '', NULL)
     ON CONFLICT (id) DO UPDATE SET ${changes}
     WHERE r.owner = token AND r.result IS NULL
-    RETURNING r.owner, r.claimed_at, r.label INTO STRICT written;
+    RETURNING r.id, r.owner, r.claimed_at, r.label INTO STRICT written;
     IF written.owner = '' THEN RAISE no_data_found; END IF;`;
 
 /** The body of a routine that makes a transaction's one write. Answers the transaction's id, or NULL. */
@@ -67,35 +77,44 @@ END`;
 export function createRoutines(names: Names): string {
   const { records } = names;
   const [itemType, renewals] = [names.of('item'), names.of('renewals')];
+  const parts = names.of('label_parts');
   const [step, guard, save] = [names.of('step'), names.of('guard'), names.of('save')];
   const leaseEnd = `coalesce((SELECT l.lease_ends_at FROM ${renewals} l WHERE l.id = r.id), r.lease_ends_at)`;
   // Looks first, because ON CONFLICT would wait for an owner who is about to commit.
   const insertUnlessPresent = `IF NOT EXISTS (SELECT FROM ${records} WHERE id = item.id) THEN
       INSERT INTO ${records} (${COLUMNS}) VALUES (${recordFor('item')}) ON CONFLICT DO NOTHING;
     END IF;`;
-  const finishOwned = updateOwned(names, `result = bytes, ${finishing('restart_ttl')}`);
-  const appendOwned = updateOwned(names, 'owner = new_owner, label = r.label || bytes');
+  // A DELETE would take predicate locks, so the mark stays, and the parts go when the row does.
+  const markOnly = `CASE WHEN ${hasParts('r')} THEN ${PARTS_MARK} END`;
+  const finishOwned = updateOwned(names, `result = bytes, ${finishing('restart_ttl', markOnly)}`);
+  const appendOwned =
+    updateOwned(names, `owner = new_owner, label = ${grownLabel('r', 'bytes')}`) +
+    insertPart(names, 'written', 'bytes');
+  const deletePartsOfGone = `DELETE FROM ${parts} WHERE id = ANY (ARRAY(SELECT id FROM gone WHERE has_parts))`;
 
-  return `
+  return `${createJoinParts(names)}
+
 -- One call on one record. It locks the row only to write, and answers 'busy' rather than wait.
 CREATE OR REPLACE FUNCTION ${step}(item ${itemType}, bytes bytea) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
   new_owner text := item.detail;
   seen record;
+  added bytea;
   now_ms bigint;
   live boolean;
   locked boolean := false;
 BEGIN
   LOOP
-    SELECT r.*, ${leaseEnd} AS held_until
+    SELECT r.*, ${leaseEnd} AS held_until,
+      CASE WHEN r.result IS NULL AND item.action IN ('claim', 'read') THEN ${wholeLabel(names, 'r')} END AS whole_label
     INTO seen FROM ${records} r WHERE r.id = item.id;
     now_ms := ${CLOCK};
     live := FOUND AND (now_ms < seen.expires_at OR (seen.result IS NULL AND now_ms < seen.held_until));
 
     IF item.action IN ('claim', 'read') AND live THEN
       IF item.action = 'claim' AND seen.owner = item.owner THEN RETURN 'yes'; END IF;
-      RETURN ${describe('seen', 'now_ms < seen.held_until')};
+      RETURN ${describeSeen('seen.whole_label')};
     ELSIF item.action <> 'claim' THEN
       IF NOT live THEN RETURN 'no'; END IF;
       -- The repeat of a hand-over that has happened.
@@ -113,19 +132,26 @@ BEGIN
     IF NOT locked THEN RETURN CASE item.action WHEN 'take' THEN 'no' ELSE 'busy' END; END IF;
   END LOOP;
 
+  IF ${hasParts('seen')} AND item.action NOT IN ('renew', 'take', 'append') THEN
+    DELETE FROM ${parts} WHERE id = item.id;
+  END IF;
+
   IF item.action = 'claim' THEN
     DELETE FROM ${renewals} WHERE id = item.id;
     UPDATE ${records} SET result = NULL, (${COLUMNS}) = (${recordFor('item')}) WHERE id = item.id;
   ELSIF item.action IN ('renew', 'take', 'append') THEN
-    UPDATE ${records} SET owner = new_owner, label = label || coalesce(${bytesOf('item')}, '')
-    WHERE id = item.id AND item.action <> 'renew';
+    IF item.action <> 'renew' THEN
+      added := coalesce(${bytesOf('item')}, '');
+      UPDATE ${records} r SET owner = new_owner, label = ${grownLabel('r', 'added')}
+      WHERE r.id = item.id RETURNING r.label INTO seen.label; ${insertPart(names, 'seen', 'added')}
+    END IF;
     INSERT INTO ${renewals} VALUES (item.id, now_ms + item.lease_ms)
     ON CONFLICT (id) DO UPDATE SET lease_ends_at = excluded.lease_ends_at;
   ELSIF item.size IS NULL THEN
     DELETE FROM ${records} WHERE id = item.id;
   ELSIF item.action = 'replace' THEN
     -- A caller of revision 1 sends no TTL.
-    UPDATE ${records} SET owner = new_owner, result = ${bytesOf('item')},
+    UPDATE ${records} SET owner = new_owner, result = ${bytesOf('item')}, label = NULL,
       expires_at = coalesce(now_ms + item.ttl_ms, expires_at)
     WHERE id = item.id;
   ELSE
@@ -152,17 +178,29 @@ EXCEPTION WHEN lock_not_available THEN
 END $$;
 
 -- Up to item.size lapsed records after the cursor (after_ms, item.id), each behind its own cursor.
-CREATE OR REPLACE FUNCTION ${names.of('list')}(item ${itemType}) RETURNS text LANGUAGE plpgsql AS $$
+-- A 'page' also ends once it is full. Callers of revision 1 would take that for the end of the list.
+-- STABLE, so that all of it is read at one moment.
+CREATE OR REPLACE FUNCTION ${names.of('list')}(item ${itemType}) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
   now_ms bigint := ${CLOCK};
   after_ms bigint := greatest(item.detail::bigint, now_ms);
+  seen record;
+  whole_label bytea;
+  label_bytes bigint := 0;
+  listed text[] := '{}';
 BEGIN
-  RETURN array_to_string(ARRAY(
-    SELECT r.expires_at || '.' || r.id || ' ' || ${describe('r', 'false')}
-    FROM ${records} r
+  FOR seen IN
+    SELECT r.*, ${leaseEnd} AS held_until FROM ${records} r
     WHERE r.result IS NULL AND (r.expires_at, r.id) > (after_ms, item.id) AND r.expires_at > now_ms
       AND ${leaseEnd} <= now_ms
-    ORDER BY r.expires_at, r.id LIMIT item.size), '|');
+    ORDER BY r.expires_at, r.id LIMIT item.size
+  LOOP
+    whole_label := ${wholeLabel(names, 'seen')};
+    listed := array_append(listed, seen.expires_at || '.' || seen.id || ' ' || ${describeSeen('whole_label')});
+    label_bytes := label_bytes + octet_length(whole_label);
+    EXIT WHEN item.action = 'page' AND label_bytes >= ${FULL_PAGE_BYTES};
+  END LOOP;
+  RETURN array_to_string(listed, '|');
 END $$;
 
 -- Deletes up to item.size expired records. Answers how many, and the time reached, with which the
@@ -179,15 +217,19 @@ BEGIN
     WHERE r.result IS NULL AND r.expires_at <= now_ms AND ${leaseEnd} <= now_ms
     ORDER BY r.expires_at LIMIT item.size FOR UPDATE SKIP LOCKED);
   -- Checked again, to see a renewal that came before the lock.
-  DELETE FROM ${records} r WHERE r.id = ANY (ids) AND ${leaseEnd} <= now_ms;
-  GET DIAGNOSTICS deleted = ROW_COUNT;
+  WITH gone AS (
+    DELETE FROM ${records} r WHERE r.id = ANY (ids) AND ${leaseEnd} <= now_ms
+    RETURNING id, ${hasParts('r')} AS has_parts),
+  parts_gone AS (${deletePartsOfGone})
+  SELECT count(*) INTO deleted FROM gone;
 
   WITH gone AS (
-    DELETE FROM ${records} WHERE id = ANY (ARRAY(
+    DELETE FROM ${records} r WHERE id = ANY (ARRAY(
       SELECT id FROM ${records}
       WHERE result IS NOT NULL AND expires_at BETWEEN reached_ms AND now_ms
       ORDER BY expires_at LIMIT item.size - deleted FOR UPDATE SKIP LOCKED))
-    RETURNING expires_at)
+    RETURNING id, expires_at, ${hasParts('r')} AS has_parts),
+  parts_gone AS (${deletePartsOfGone})
   SELECT deleted + count(*), coalesce(max(expires_at), reached_ms) INTO deleted, reached_ms FROM gone;
   RETURN deleted || ',' || reached_ms;
 END $$;
@@ -210,9 +252,9 @@ BEGIN
   IF cardinality(claims) + cardinality(finishes) = 1 AND cardinality(others) = 0 THEN
     item := coalesce(claims[1], finishes[1]);
     IF item.action = 'finish' THEN
-      -- Only an unfinished record has a label. Asking for no result could pick the wrong index.
+      -- Only an unfinished record has a label without parts. Asking for no result could pick the wrong index.
       UPDATE ${records} r SET result = bytes, ${finishing()}
-      WHERE r.id = item.id AND r.owner = item.owner AND r.label IS NOT NULL AND now_ms < r.expires_at;
+      WHERE r.id = item.id AND r.owner = item.owner AND NOT ${hasParts('r')} AND now_ms < r.expires_at;
     ELSE
       ${insertUnlessPresent}
     END IF;
@@ -230,9 +272,9 @@ BEGIN
   IF cardinality(finishes) > 0 THEN
     UPDATE ${records} r SET result = ${bytesOf('f')}, ${finishing()}
     FROM unnest(finishes) f, LATERAL (
-      SELECT ctid, owner, expires_at, result IS NULL AS unfinished FROM ${records}
+      SELECT ctid, owner, expires_at, NOT ${hasParts('own')} AS is_plain FROM ${records} own
       WHERE id = f.id OFFSET 0 FOR UPDATE SKIP LOCKED) mine
-    WHERE r.ctid = mine.ctid AND mine.owner = f.owner AND mine.unfinished AND now_ms < mine.expires_at;
+    WHERE r.ctid = mine.ctid AND mine.owner = f.owner AND mine.is_plain AND now_ms < mine.expires_at;
     GET DIAGNOSTICS finished = ROW_COUNT;
   END IF;
 
@@ -243,7 +285,7 @@ BEGIN
       WHEN item.action = 'finish' AND finished = cardinality(finishes) THEN 'yes'
       WHEN room < 0 THEN 'busy'
       WHEN item.action = 'try_claim' THEN ${names.of('try_claim')}(item, bytes)
-      WHEN item.action = 'list' THEN ${names.of('list')}(item)
+      WHEN item.action IN ('list', 'page') THEN ${names.of('list')}(item)
       WHEN item.action = 'sweep' THEN ${names.of('sweep')}(item)
       WHEN item.action = 'outcome' THEN txid_status(item.id::bigint)
       ELSE ${step}(item, bytes)

@@ -2,6 +2,7 @@ import type { Pool } from 'pg';
 import { messageOf } from '../../core/events.js';
 import { checkOptions } from '../../core/option-checks.js';
 import { withConnection, type Query } from './connection.js';
+import { createPartsTable } from './label-parts.js';
 import { identifier, literal, LOCATION_CHECKS, Names, type Location } from './names.js';
 import { createRoutines, REVISION } from './routines.js';
 
@@ -70,6 +71,9 @@ IF NOT ${hasVersionTable(names)} THEN
 ${createTables(names)}
 ELSIF ${hasRevisionFunction(names)} THEN
   IF ${names.of('revision')}() >= ${REVISION} THEN RETURN; END IF;
+END IF;
+IF NOT ${hasRevisionFunction(names)} THEN
+${createPartsTable(names)}
 END IF;
 ${createRoutines(names)}
 END $migration$;

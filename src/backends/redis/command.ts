@@ -3,7 +3,7 @@ export type Argument = number | string | Buffer;
 
 /** One call of one of the script's actions. */
 export interface Command {
-  readonly action: Change | 'claim' | 'read' | 'readWhole' | 'list';
+  readonly action: Change | 'claim' | 'read' | 'readWhole' | 'peek' | 'list';
   readonly key: string;
   /** The key of the record's index. Commands with the same one are in the same Cluster slot. */
   readonly index: string;

@@ -6,6 +6,8 @@ import { FORMAT_VERSION, type StoredRecord } from '../../core/backend.js';
 //   version, `U`, fingerprint, owner's length, owner, keepUntil, claimedAt, leaseEndsAt, ttlMs, label
 //
 // The four times are big-endian doubles, which sort as bytes. The script has the same layout.
+// A lease that was ended early has that time negated, so that no clock that is behind revives it.
+// The first release wrote 0 for that.
 const FINISHED = 'F'.charCodeAt(0);
 const FINGERPRINT_AT = 2;
 const OWNER_LENGTH_AT = FINGERPRINT_AT + 43;
@@ -28,7 +30,9 @@ export function decodeRecord(bytes: Buffer, now: number): StoredRecord {
   const owner = bytes.toString('latin1', OWNER_AT, at);
   if (bytes[1] === FINISHED) return { version, fingerprint, owner, result: bytes.subarray(at) };
   const ageMs = Math.max(0, now - bytes.readDoubleBE(at + TIME_BYTES));
-  const leaseHeld = now < bytes.readDoubleBE(at + 2 * TIME_BYTES);
+  const leaseEndsAt = bytes.readDoubleBE(at + 2 * TIME_BYTES);
+  const leaseHeld = now < leaseEndsAt;
+  const lapsedMs = leaseEndsAt === 0 ? 0 : Math.max(0, now - Math.abs(leaseEndsAt));
   const label = bytes.toString('utf8', at + 4 * TIME_BYTES);
-  return { version, fingerprint, owner, ageMs, leaseHeld, label };
+  return { version, fingerprint, owner, ageMs, leaseHeld, lapsedMs, label };
 }

@@ -11,12 +11,13 @@ import {
 } from '../../core/backend.js';
 import { A_BOOLEAN, checkOptions, type OptionChecks } from '../../core/option-checks.js';
 import { parseCursor } from '../cursor.js';
+import { FULL_PAGE_BYTES } from '../page-size.js';
 import type { Argument, Command } from './command.js';
 import { CommandQueue, type Reader } from './command-queue.js';
 import { connectionOver, isRedisClient, type Connection, type RedisClient } from './connection.js';
 import { BUCKETS, nameBuckets, type BucketKeys } from './key-names.js';
 import { decodeRecord, headBytes, keepUntilOf, TIME_BYTES } from './record-layout.js';
-import { INLINE_BYTES } from './script.js';
+import { INLINE_BYTES, PEEK_BYTES } from './script.js';
 import { checkServer } from './server-check.js';
 
 export interface RedisBackendOptions {
@@ -131,21 +132,31 @@ export class RedisBackend implements IdempotencyBackend {
     const after = Buffer.from(lastEntry, 'hex');
     const list: Command = { action: 'list', key: index, index, args: [count, after] };
     const entries = await this.queue.run(list, (answer) => splitEntries(answer as Buffer));
-    const found = await Promise.all(entries.map((entry) => this.lapsedAt(entry)));
+    const found = await Promise.all(entries.map((entry) => this.lapsedAt(entry, 'peek')));
 
     const records: UnfinishedRecord[] = [];
-    for (const [at, record] of found.entries()) {
-      if (record) records.push(record);
-      if (records.length === limit || at === count - 1) {
+    let labelBytes = 0;
+    for (const [at, peeked] of found.entries()) {
+      // Long records come one at a time, so that none is fetched that the page has no room for.
+      const record = peeked === 'cut' ? await this.lapsedAt(entries[at]!, 'read') : peeked;
+      if (typeof record === 'object') {
+        records.push(record);
+        labelBytes += Buffer.byteLength(record.label);
+      }
+      if (records.length === limit || labelBytes >= FULL_PAGE_BYTES || at === count - 1) {
         return { records, cursor: bucket + entries[at]!.toString('hex') };
       }
     }
     return { records, cursor: BUCKETS[BUCKETS.indexOf(bucket) + 1] };
   }
 
-  private lapsedAt(entry: Buffer): Promise<UnfinishedRecord | undefined> {
+  /** The entry's record if it has lapsed, or `cut` if it has and a peek did not get all of it. */
+  private lapsedAt(
+    entry: Buffer,
+    action: 'peek' | 'read',
+  ): Promise<UnfinishedRecord | 'cut' | undefined> {
     const id = entry.toString('latin1', TIME_BYTES);
-    return this.queue.run(this.command('read', id), (answer, now) => {
+    return this.queue.run(this.command(action, id), (answer, now) => {
       if (typeof answer === 'number') return undefined;
       const record = decodeRecord(answer, now);
       // It may have lapsed, so the caller must hear that the list cannot be complete.
@@ -154,7 +165,8 @@ export class RedisBackend implements IdempotencyBackend {
       }
       if (record.result || record.leaseHeld) return undefined;
       // An entry outlives a record that somebody deleted by hand, and its id may be in use again.
-      return keepUntilOf(answer) === entry.readDoubleBE() ? record : undefined;
+      if (keepUntilOf(answer) !== entry.readDoubleBE()) return undefined;
+      return action === 'peek' && answer.length === PEEK_BYTES ? 'cut' : record;
     });
   }
 

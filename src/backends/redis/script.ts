@@ -3,6 +3,8 @@ import { FORMAT_VERSION } from '../../core/backend.js';
 
 /** Lua copies and hashes each string that it touches, so longer results go around it. */
 export const INLINE_BYTES = 128 * 1024;
+/** A peek gives this much of a record. A page of the list takes up to a thousand peeks at once. */
+export const PEEK_BYTES = 8 * 1024;
 
 /**
  * Runs the commands that `encodeCommands` packed into ARGV[1]; command n is about KEYS[n]. Answers
@@ -30,13 +32,17 @@ local function text(time)
   return printed[time]
 end
 
--- Cuts a finished record after lastByte. A record of a newer format has no state and no holder.
+-- Cuts the record after lastByte. A record of a newer format has no state and no holder.
 local function load(lastByte)
   record, state, holder = call('GETRANGE', key, '0', lastByte), nil, nil
   if record == '' or record:byte() > ${FORMAT_VERSION} then return end
   state, holder, timesAt = sub(record, 2, 2), unpack('Bc0', record, 46)
   if state ~= 'F' and state ~= 'U' then error('The key holds no idempotency record.') end
-  if state == 'U' and #record > tonumber(lastByte) then record = call('GET', key) end
+end
+
+-- The record that load(INLINE_BYTES) found, with all of its label. A long result stays cut.
+local function withWholeLabel()
+  return state == 'U' and #record > ${INLINE_BYTES} and call('GET', key) or record
 end
 
 local function removeFromIndex()
@@ -76,7 +82,7 @@ local function perform(action, at)
     local version, fingerprint, owner, leaseMs, ttlMs, keepMs, label =
       unpack('>d I4c0 I4c0 d d d I4c0', input, at)
     load('${INLINE_BYTES}')
-    if record ~= '' then return holder == owner and 0 or record end
+    if record ~= '' then return holder == owner and 0 or withWholeLabel() end
     local keepUntil, endsAt = now + keepMs, now + leaseMs
     local head =
       pack('>Bc1c43Bc0dddd', version, 'U', fingerprint, #owner, owner, keepUntil, now, endsAt, ttlMs)
@@ -90,6 +96,9 @@ local function perform(action, at)
     return table.concat(call('ZRANGE', index, '(' .. start, '+', 'BYLEX', 'LIMIT', 0, count))
   elseif action == 'read' then
     load('${INLINE_BYTES}')
+    return record ~= '' and withWholeLabel() or 0
+  elseif action == 'peek' then
+    load('${PEEK_BYTES - 1}')
     return record ~= '' and record or 0
   elseif action == 'readWhole' then
     return call('GET', key) or 0
@@ -114,13 +123,20 @@ local function perform(action, at)
   if leaseHeld and (action == 'takeOver' or action == 'resolve') then return 0 end
   if action == 'lease' or action == 'takeOver' then
     local leaseMs, addedText = unpack('>d I4c0', input, at)
-    local endsAt = leaseMs > 0 and now + leaseMs or 0
+    local endsAt = leaseMs > 0 and now + leaseMs or -now
     local expiresAt = max(unpack('>d', record, timesAt), endsAt)
     if call('PEXPIREAT', key, expiresAt) == 1 and expiresAt > now then
       if newOwner ~= '' then owner = newOwner end
       local middle = pack('>Bc0c16d', #owner, owner, sub(record, timesAt, timesAt + 15), endsAt)
-      local changed = sub(record, 1, 45) .. middle .. sub(record, timesAt + 24) .. addedText
-      call('SET', key, changed, 'PXAT', expiresAt)
+      if #owner == #holder then
+        -- In place, however long the label is. An empty SETRANGE gives the length: APPEND and STRLEN
+        -- would need rights that the ACL of an earlier release does not give.
+        if addedText ~= '' then call('SETRANGE', key, call('SETRANGE', key, '0', ''), addedText) end
+        call('SETRANGE', key, '45', middle)
+      else
+        local rest = call('GETRANGE', key, timesAt + 23, '-1')
+        call('SET', key, sub(record, 1, 45) .. middle .. rest .. addedText, 'PXAT', expiresAt)
+      end
     end
     return 1
   elseif newOwner == '' then

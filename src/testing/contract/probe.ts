@@ -27,6 +27,8 @@ export interface Sample extends Claim {
   readonly result?: Buffer | undefined;
   readonly claimed: Span;
   readonly written?: Span;
+  /** The lease did not end before this reading of our clock. */
+  readonly leasedUntil?: number | undefined;
 }
 
 export const newOwner = (): string => randomBytes(15).toString('base64url');
@@ -49,13 +51,16 @@ export function assertMatches(record: StoredRecord | undefined, sample: Sample, 
   }
   assert.ok(isDeepStrictEqual(record.result, sample.result), 'The record has another result.');
   if (record.result) return;
-  const { label, leaseHeld, ageMs } = record;
+  const { label, leaseHeld, ageMs, lapsedMs = 0 } = record;
   assert.deepEqual(
     [label, leaseHeld, typeof ageMs],
     [sample.label, sample.state === 'running', 'number'],
   );
   const [atLeast, atMost] = [askedAt - sample.claimed[1], performance.now() - sample.claimed[0]];
   assert.ok(ageMs >= atLeast - SLACK_MS && ageMs <= atMost + SLACK_MS, `Its age is ${ageMs} ms.`);
+  if (leaseHeld) return;
+  const lapsedAtMost = performance.now() - (sample.leasedUntil ?? sample.claimed[0]);
+  assert.ok(lapsedMs >= 0 && lapsedMs <= lapsedAtMost + SLACK_MS, `Its lapsedMs is ${lapsedMs}.`);
 }
 
 /** Makes and examines the records of one check. Their ids are random, so a server can be shared. */
@@ -82,7 +87,9 @@ export class Probe {
   async running(given?: Partial<Claim>): Promise<Sample> {
     const sample = this.absent(given);
     assert.equal(await this.claim(sample), undefined, 'A free id was not granted.');
-    return { ...sample, state: 'running', claimed: [sample.claimed[0], performance.now()] };
+    const [from] = sample.claimed;
+    const leasedUntil = from + sample.leaseMs;
+    return { ...sample, state: 'running', claimed: [from, performance.now()], leasedUntil };
   }
 
   async lapsed(given?: Partial<Claim>): Promise<Sample> {
@@ -109,7 +116,11 @@ export class Probe {
     // An owner's first result stays.
     const saved = handsOver ? values.result : (sample.result ?? values.result);
     const result = state === 'finished' ? saved : undefined;
-    return { ...sample, state, owner, label, result, written: [from, performance.now()] };
+    // Ending a lease that has run out may leave the time at which it did.
+    const endedAt = Math.min(from, sample.leasedUntil ?? from);
+    const leasedUntil = state === 'running' ? from + values.leaseMs : endedAt;
+    const written: Span = [from, performance.now()];
+    return { ...sample, state, owner, label, result, written, leasedUntil };
   }
 
   /** Looks at a result both ways: a retry sees it through `claim`, a waiter through `read`. */

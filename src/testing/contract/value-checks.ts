@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FORMAT_VERSION, type Claim } from '../../core/backend.js';
-import { newHash, SLACK_MS, type Checks, type Probe } from './probe.js';
+import { newHash, newOwner, SLACK_MS, type Checks, type Probe, type Sample } from './probe.js';
 import type { Values } from './writes.js';
 
 const DECADE_LEASE = { leaseMs: 3650 * 86_400_000 };
@@ -37,6 +37,17 @@ async function assertKept(
   await probe.assertStored(sample);
 }
 
+/** Appends short and long texts, under tokens whose length changes now and then. */
+async function grow(probe: Probe, claim: Sample): Promise<Sample> {
+  let sample = claim;
+  for (const [at, length] of [5, 900, 900, 0, 5, 9000, 140_000, 5].entries()) {
+    const next = newOwner().slice(at % 3 === 2 ? 1 : 0);
+    sample = await probe.write(sample, 'append', { next, text: String(at).repeat(length) });
+    await probe.assertStored(sample);
+  }
+  return sample;
+}
+
 export const VALUE_CHECKS: Checks = {
   'a record of the first format keeps its version and its age through every write': (probe) =>
     assertKept(probe, { version: 1 }),
@@ -46,6 +57,24 @@ export const VALUE_CHECKS: Checks = {
 
   'a label comes back as it was given, by a claim or an append': (probe) =>
     Promise.all(ODD_LABELS.map((text) => assertKept(probe, { label: text }, { text, leaseMs: 0 }))),
+
+  async 'a label keeps many appends in order, through a renewal and a takeover'(probe) {
+    let sample = await grow(probe, await probe.running());
+    for (const write of ['renew', 'endLease', 'takeOver', 'append', 'finish'] as const) {
+      sample = await probe.write(sample, write);
+      await probe.assertStored(sample);
+      await probe.assertListed([sample]);
+    }
+  },
+
+  async 'appended text ends with its record, whether that is released, finished or expires'(probe) {
+    const { id } = probe.absent();
+    for (const ending of ['release', 'finish', 'endLease', 'release'] as const) {
+      const sample = await grow(probe, await probe.running({ id, ttlMs: 1, keepMs: 1 }));
+      await probe.write(sample, ending);
+      await sleep(2 * SLACK_MS);
+    }
+  },
 
   'times far past 32 bits are kept': (probe) =>
     Promise.all(HUGE_TIMES.map((ms) => assertKept(probe, { ttlMs: ms, keepMs: ms }, DECADE_LEASE))),

@@ -1,0 +1,63 @@
+import { literal, type Names } from './names.js';
+
+// PostgreSQL writes a changed value anew as a whole. So a label grows in its record's row only while
+// it is short, and each later append is a row in the table of parts. A NUL, which no label holds,
+// then goes before the text in the record's row, so that other records never touch that table.
+
+/** Keeps a row below the size at which PostgreSQL starts to compress it. */
+const MAX_GROWN_BYTES = 1500;
+
+export const PARTS_MARK = `decode('00', 'hex')`;
+
+/** An SQL condition, which is NULL for a row without a label. */
+export const hasParts = (row: string): string => `substring(${row}.label FOR 1) = ${PARTS_MARK}`;
+
+/** What the row's label becomes when `text` is appended. `insertPart` must follow. */
+export const grownLabel = (row: string, text: string): string => `CASE
+      WHEN ${text} = '' OR ${hasParts(row)} THEN ${row}.label
+      WHEN octet_length(${row}.label) + octet_length(${text}) > ${MAX_GROWN_BYTES} THEN ${PARTS_MARK} || ${row}.label
+      ELSE ${row}.label || ${text} END`;
+
+/** Stores `text` if the row, as `grownLabel` left it, has not taken it. */
+export const insertPart = (names: Names, row: string, text: string): string => `
+    IF ${text} <> '' AND ${hasParts(row)} THEN
+      INSERT INTO ${names.of('label_parts')} (id, claimed_at, part) VALUES (${row}.id, ${row}.claimed_at, ${text});
+    END IF;`;
+
+/** The row's whole label. */
+export const wholeLabel = (names: Names, row: string): string => `CASE WHEN ${hasParts(row)}
+      THEN substring(${row}.label FROM 2) || ${names.of('join_parts')}(${row}.id, ${row}.claimed_at)
+      ELSE ${row}.label END`;
+
+export const createJoinParts = (names: Names): string => `
+-- STABLE, so that it sees the parts as they were when its caller read the record.
+CREATE OR REPLACE FUNCTION ${names.of('join_parts')}(record_id text, claimed_at_ms bigint)
+RETURNS bytea LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN (SELECT string_agg(part, '' ORDER BY place) FROM ${names.of('label_parts')}
+    WHERE id = record_id COLLATE "C" AND claimed_at = claimed_at_ms);
+END $$;`;
+
+/** A block for the migration. Revision 1 did not have this table. */
+export const createPartsTable = (names: Names): string => `
+DECLARE
+  granted record;
+BEGIN
+  -- No foreign key: its checks would make SERIALIZABLE transactions on unrelated keys fail each
+  -- other. claimed_at keeps the parts of a record that was deleted by hand from the id's next one.
+  CREATE TABLE ${names.of('label_parts')} (
+    claimed_at bigint NOT NULL,
+    place bigint GENERATED ALWAYS AS IDENTITY,
+    id text COLLATE "C",
+    part bytea NOT NULL,
+    PRIMARY KEY (id, place)
+  );
+  -- Replicas that are running use this table from now on, so their roles cannot wait for a GRANT.
+  FOR granted IN
+    SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role_name
+    FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+    WHERE oid = ${literal(names.records)}::regclass
+  LOOP
+    EXECUTE format('GRANT %s ON %s TO %s', granted.privilege_type, ${literal(names.of('label_parts'))}, granted.role_name);
+  END LOOP;
+END;`;
