@@ -7,10 +7,10 @@ export { IdempotencyProcessor } from './core/idempotency-processor.js';
 export { IdempotencyStore } from './core/idempotency-store.js';
 export type { CallerKind } from './core/format/identity.js';
 export type { StoredForm } from './core/format/stored-form.js';
-export type { ListOptions, RecordPage, RecordRef } from './core/operator/operator.js';
-export type { RecordReport } from './core/operator/report.js';
-export type { Resolution } from './core/operator/resolution.js';
-export type { Attempt } from './nest/attempt.js';
+export type { ListOptions, RecordPage, RecordRef, Resolution } from './core/operator/operator.js';
+export type { RecordReport, StepReport } from './core/operator/report.js';
+export type { StepOptions } from './core/steps/step-options.js';
+export type { Attempt, StepContext } from './nest/attempt.js';
 export { CurrentAttempt } from './nest/current-attempt.decorator.js';
 export * from './nest/exceptions.js';
 export { IdempotencyInterceptor } from './nest/idempotency.interceptor.js';
@@ -22,3 +22,4 @@ export type {
   IdempotentCall,
   IdempotentOptions,
 } from './nest/options.js';
+export { Resumable } from './nest/resumable.decorator.js';

@@ -1,21 +1,25 @@
 import { leaveAlias } from './alias.js';
-import { AttemptView, type Attempt } from './attempt.js';
+import { AttemptView, withoutSteps } from './attempt.js';
+import type { Attempt, AttemptSource, MethodCall } from './attempt.js';
 import { TransactionEscaped } from './backend.js';
 import { endingOf, NO_ANSWER, objectionTo } from './ending.js';
 import type { Answer, Ending, Facts } from './ending.js';
-import { messageOf, type IdempotencyEventType } from './events.js';
-import { deriveKey, entryLine } from './format/identity.js';
-import { newOwnerToken } from './format/owner-token.js';
+import { briefly, type IdempotencyEventType } from './events.js';
+import { deriveKey } from './format/identity.js';
+import { isResidue } from './format/owner-token.js';
 import { NOT_KEPT, type Result } from './format/result.js';
+import { isPassing } from './framework.js';
 import type { Grant } from './grant.js';
+import { JournalWriter } from './journal-writer.js';
+import { writeEnding, type Conclusion } from './last-write.js';
 import { Lease } from './lease.js';
-import type { Refusal, WayIn } from './way-in.js';
+import { writeNote } from './note.js';
+import { isolationOf } from './policy.js';
+import type { StepOptions, StepWork } from './steps/step-options.js';
+import { Steps } from './steps/steps.js';
+import type { ErrorKind, Refusal, WayIn } from './way-in.js';
 
 export type Work = (attempt: Attempt) => unknown;
-
-const MAX_ERROR_LENGTH = 1000;
-/** Bounds a record on which attempt after attempt fails. Past it, errors are not added. */
-const MAX_LABEL_LENGTH = 64 * 1024;
 
 export class TooLate extends Error {
   override message = 'The caller was answered before the handler could start.';
@@ -34,27 +38,30 @@ export class RepeatRefused extends Error {
  * `enter` runs the work, and `end` takes what the caller is about to get. The other methods report
  * facts. Nothing else writes this state, and `endingOf` alone says what it means for the record.
  */
-export class AttemptController {
+export class AttemptController implements AttemptSource {
   readonly attempt: Attempt;
   recovering: boolean;
   tx: unknown;
+  /** Set once the last write has been made. */
+  ending: Ending | undefined;
   private readonly facts: Facts;
   private readonly lease: Lease;
+  /** Those of the latest run, for work in steps. */
+  private steps: Steps | undefined;
+  private entries: JournalWriter | undefined;
   /** Made on first use: most work never reads the signal. */
   private abort: AbortController | undefined;
   /** The latest run of the work. */
   private entry: Promise<unknown> | undefined;
   private error: unknown;
   private ended = false;
-  /** Set once the last write has been made. */
-  private ending: Ending | undefined;
   private onEnding: ((ending: Ending) => void) | undefined;
   /** `close` takes the result to commit, or nothing to roll back. `closed` confirms a commit. */
   private transaction: { close(result?: Buffer): void; closed: Promise<void> } | undefined;
 
   constructor(
-    private readonly grant: Grant,
-    private readonly way: WayIn,
+    readonly grant: Grant,
+    private readonly way: Omit<WayIn, 'run' | 'replay'>,
   ) {
     const { runtime, call, inherited } = grant;
     this.facts = {
@@ -66,10 +73,13 @@ export class AttemptController {
       derivedKey: false,
       preempted: false,
       failedAfterwards: false,
+      steps: undefined,
     };
     this.recovering = inherited !== undefined;
     this.attempt = new AttemptView(call.subject.key, this);
     this.lease = new Lease(grant, () => this.loseLease());
+    if (grant.finished) this.lease.stop();
+    if (call.policy.steps) this.steps = new Steps(this);
     if (!runtime.backend.inProcess) runtime.unsettled.add(grant);
   }
 
@@ -79,6 +89,27 @@ export class AttemptController {
 
   get signal(): AbortSignal {
     return (this.abort ??= new AbortController()).signal;
+  }
+
+  get ageMs(): number {
+    return this.grant.ageMs;
+  }
+
+  /** Made on first use: most attempts add no entries. */
+  get writer(): JournalWriter {
+    return (this.entries ??= new JournalWriter(this.grant, () => this.loseLease()));
+  }
+
+  step(name: string, work: StepWork, options?: StepOptions): Promise<unknown> {
+    return this.steps?.step(name, work, options) ?? withoutSteps('attempt.step()');
+  }
+
+  callMethod(call: MethodCall): Promise<unknown> {
+    return this.steps?.resumable(call) ?? withoutSteps('@Resumable()');
+  }
+
+  note(value: unknown): Promise<void> {
+    return writeNote(this.grant, this.writer, value);
   }
 
   allowRetry(): void {
@@ -117,7 +148,8 @@ export class AttemptController {
     facts.preempted = false;
     if (!entry) return (this.entry = this.start(work));
     if (facts.work === 'not-started' || facts.work === 'running') return entry;
-    if (facts.retryAllowed || facts.inTransaction) return (this.entry = this.restart(work));
+    if (facts.retryAllowed || facts.inTransaction || this.steps)
+      return (this.entry = this.restart(work));
     if (facts.work !== 'returned') return entry;
 
     // Whatever made the interceptor try again may have undone the first run, or may not have.
@@ -137,6 +169,8 @@ export class AttemptController {
     this.ended = true;
     if (facts.work === 'running' && !answer.byWork) this.preempt();
 
+    if (this.steps) await this.readSteps(this.steps);
+
     if (endingOf(facts, answer) !== 'undecided') answer = await this.conclude(answer);
     else if (facts.inTransaction && !facts.preempted) {
       // A reply that the work sent ahead of its end holds only if the work returns.
@@ -144,8 +178,10 @@ export class AttemptController {
       answer = await this.conclude(facts.work === 'returned' ? answer : NO_ANSWER);
     } else void this.workSettled().then(() => this.conclude(answer));
 
+    // Another retry has saved its answer first, and this caller is to get that one.
+    if (this.grant.finished && this.signal.aborted) return { kind: 'wait' };
     const kind = objectionTo(facts, answer);
-    return kind && { kind, cause: this.error };
+    return kind && { kind, cause: this.error ?? this.steps?.error };
   }
 
   private get isTooLate(): boolean {
@@ -155,7 +191,7 @@ export class AttemptController {
   /** An interceptor may accept a call with a 2xx, and leave the work to the background. */
   private async startLate(work: Work): Promise<unknown> {
     const ending = this.ending ?? (await new Promise((resolve) => (this.onEnding = resolve)));
-    if (ending !== 'save' || this.facts.inTransaction) throw new TooLate();
+    if (ending !== 'save' || this.facts.inTransaction || this.steps) throw new TooLate();
     return work(this.attempt);
   }
 
@@ -165,6 +201,12 @@ export class AttemptController {
 
   private async restart(work: Work): Promise<unknown> {
     const { facts, error } = this;
+    if (this.steps) {
+      await this.steps.close();
+      if (!this.steps.mayRepeat) throw error ?? new RepeatRefused();
+      this.steps = new Steps(this);
+      facts.doubt = false;
+    }
     const hadDoubt = facts.doubt;
     facts.work = 'not-started';
     facts.retryAllowed = facts.failedAfterwards = false;
@@ -185,17 +227,30 @@ export class AttemptController {
       facts.work = 'returned';
       return value;
     } catch (error) {
-      const kind = this.way.kindOf(error);
+      const kind = this.kindOf(error);
       this.error = error;
       facts.work = kind === 'decline' ? 'declined' : 'failed';
-      facts.retryAllowed ||= this.policyAllowsRetry(error);
+      facts.retryAllowed ||= this.allowsRetry(error);
       // A nested call's "use a new key" would have the outer caller repeat this work's effect.
-      facts.doubt ||= kind === 'refusal' && !facts.retryAllowed && !facts.inTransaction;
+      const mayHaveEffect = this.steps ? this.grant.journal.steps.size > 0 : !facts.retryAllowed;
+      facts.doubt ||= kind === 'refusal' && mayHaveEffect && !facts.inTransaction;
       throw error;
     }
   }
 
-  private policyAllowsRetry(error: unknown): boolean {
+  private kindOf(error: unknown): ErrorKind {
+    const status = this.steps && this.grant.runtime.framework.declineOf(error)?.status;
+    return isPassing(status) ? 'failure' : this.way.kindOf(error);
+  }
+
+  /** An attempt decides nothing until every step that it started has settled. */
+  private async readSteps(steps: Steps): Promise<void> {
+    if (this.facts.work !== 'running') await steps.close();
+    this.facts.steps = steps.factsFor(this.facts);
+  }
+
+  /** Whether the `allowRetry` option picks this error. */
+  allowsRetry(error: unknown): boolean {
     try {
       // Compared with true, because the promise of an async function would always be truthy.
       return (this.grant.call.policy.allowRetry(error) as unknown) === true;
@@ -213,9 +268,8 @@ export class AttemptController {
 
   /** Settles as the work does. The transaction stays open until `closeTransaction`. */
   private runInTransaction(work: Work): Promise<unknown> {
-    const { runtime, call, id, owner, inherited } = this.grant;
-    const { transaction: option } = call.policy;
-    const isolation = typeof option === 'object' ? option.isolation : undefined;
+    const { runtime, call, id, inherited } = this.grant;
+    const isolation = isolationOf(call.policy.transaction);
     this.tx = undefined;
     let close!: (result?: Buffer) => void;
     const decision = new Promise<Buffer | undefined>((resolve) => (close = resolve));
@@ -228,7 +282,9 @@ export class AttemptController {
         await running;
         const result = await decision;
         if (!result) throw new Error('The transaction was rolled back.');
-        if (await open.finish(id, owner, result, inherited !== undefined)) return;
+        // A note may have changed the owner token.
+        await this.entries?.close().answered;
+        if (await open.finish(id, this.grant.owner, result, inherited !== undefined)) return;
         this.loseLease();
         throw new Error('Another attempt took the key over, so the transaction was rolled back.');
       });
@@ -246,10 +302,11 @@ export class AttemptController {
   /** Commits with a result, and rolls back without. True only for a confirmed commit. */
   private async closeTransaction(result?: Result): Promise<boolean> {
     const { transaction } = this;
+    const { runtime, call, id } = this.grant;
     if (!transaction || this.tx === undefined) return false;
-    transaction.close(result && this.pack(result));
+    transaction.close(result && runtime.pack(id, result, call.policy));
     try {
-      await this.grant.runtime.inTime(transaction.closed);
+      await runtime.inTime(transaction.closed);
       return true;
     } catch (error) {
       if (result) this.emit('saveFailed', error);
@@ -261,6 +318,7 @@ export class AttemptController {
 
   /** Makes the last write on the record. Gives the answer back, or none if its commit failed. */
   private async conclude(answer: Answer): Promise<Answer> {
+    if (this.steps) await this.readSteps(this.steps);
     if (this.transaction) {
       const commits = endingOf(this.facts, answer) === 'commit';
       // The commit finishes the record, which a renewal would take for a lost lease.
@@ -272,67 +330,40 @@ export class AttemptController {
     const ending = endingOf(this.facts, answer) as Exclude<Ending, 'undecided'>;
     const retry = ending === 'free' ? undefined : this.way.retryOf?.();
     const aliased = retry && leaveAlias(retry, this.grant);
-    await this.write(ending, answer.result);
+    await writeEnding(this.grant, this.conclusion(ending, answer));
     if (aliased) await aliased;
     this.ending = ending;
     this.onEnding?.(ending);
     return answer;
   }
 
-  /** After an unconfirmed commit any of these is harmless: none changes a finished record. */
-  private write(ending: Exclude<Ending, 'undecided'>, result: Result): Promise<void> {
-    const { runtime, call, id, owner, inherited } = this.grant;
-    const { backend } = runtime;
-    const settle = (): void => void runtime.unsettled.delete(this.grant);
-
-    switch (ending) {
-      case 'commit':
-        this.emit('ran');
-        return Promise.resolve(settle());
-      case 'save':
-      case 'not-kept': {
-        const bytes = this.pack(ending === 'save' ? result : NOT_KEPT);
-        const restartTtl = inherited !== undefined;
-        const finish = (): Promise<boolean> => backend.finish(id, owner, bytes, restartTtl);
-        this.emit('ran');
-        return runtime.persist(call, 'saveFailed', finish, (counted) => {
-          settle();
-          if (counted) return;
-          this.loseLease();
-          this.emit('saveFailed', 'The record expired, or was taken over or resolved.');
-        });
-      }
-      case 'free':
-        this.emit('released');
-        return runtime.persist(call, 'storeUnavailable', () => backend.release(id, owner), settle);
-      default: {
-        // Under a new token, so that a renewal still on its way cannot bring the lease back.
-        const [heir, entry] = [newOwnerToken(ending), this.errorEntry()];
-        const leave = (): Promise<boolean> => backend.append(id, owner, heir, 0, entry);
-        if (ending === 'doubt') this.emit('unknown', this.error);
-        else this.emit('released');
-        return runtime.persist(call, 'storeUnavailable', leave, settle);
-      }
+  private conclusion(ending: Conclusion['ending'], answer: Answer): Conclusion {
+    const { steps, grant } = this;
+    // A refusal that a step gave says less than the error that caused it.
+    const error = steps && this.facts.doubt ? steps.error : (this.error ?? steps?.error);
+    let { result } = answer;
+    let event: IdempotencyEventType = ending === 'doubt' ? 'unknown' : 'released';
+    if (ending === 'not-kept') result = NOT_KEPT;
+    if (ending === 'method') result = steps!.methodResult!;
+    if (isResidue(ending)) {
+      this.writer.holdStop(briefly(error), steps?.needsOperator(this.facts) ?? false);
     }
+    if (ending === 'steps') {
+      event = grant.journal.waitsFor(grant.ageMs) === 'recovery' ? 'interrupted' : 'unknown';
+    }
+    return { ending, result, writer: this.entries, event, error, onLost: () => this.loseResult() };
   }
 
-  private errorEntry(): string {
-    const { runtime, id, lapsed } = this.grant;
-    // A release that writes format 1 cannot read a label with entries.
-    const isClosed = lapsed && (lapsed.version === 1 || lapsed.label.length > MAX_LABEL_LENGTH);
-    if (this.error === undefined || isClosed) return '';
-    const entry = { error: messageOf(this.error).slice(0, MAX_ERROR_LENGTH) };
-    return entryLine(runtime.keyring.seal(id, Buffer.from(JSON.stringify(entry))));
+  private loseResult(): void {
+    if (this.grant.finished) return (this.abort ??= new AbortController()).abort();
+    this.loseLease();
+    this.emit('saveFailed', 'The record expired, or was taken over or resolved.');
   }
 
   private loseLease(): void {
     if (this.signal.aborted) return;
     this.emit('leaseLost');
     this.abort!.abort(new Error('The lease on the idempotency key was lost.'));
-  }
-
-  private pack(result: Result): Buffer {
-    return this.grant.runtime.pack(this.grant.id, result, this.grant.call.policy);
   }
 
   private emit(type: IdempotencyEventType, cause?: unknown): void {

@@ -1,5 +1,7 @@
 import type { Residue } from './format/owner-token.js';
 import { NOT_KEPT, type Result } from './format/result.js';
+import { isPassing } from './framework.js';
+import type { Progress } from './steps/progress.js';
 
 /** What is known of an attempt. */
 export interface Facts {
@@ -17,6 +19,16 @@ export interface Facts {
   preempted: boolean;
   /** The work returned, and then an interceptor threw. */
   failedAfterwards: boolean;
+  /** Set for work in steps, once its answer is there. */
+  steps?: StepFacts | undefined;
+}
+
+export interface StepFacts {
+  readonly progress: Progress;
+  /** The `@Resumable()` method has returned, or has thrown a 4xx that is final. */
+  readonly methodEnded: boolean;
+  /** The record is finished with that method's result, and this attempt only makes the answer. */
+  readonly onlyAnswers: boolean;
 }
 
 /** What the caller is about to get. */
@@ -24,6 +36,7 @@ export interface Answer {
   /** On HTTP: a 2xx, a 3xx, a 4xx, a 5xx or a refusal of ours, and a reply that was cut short. */
   readonly kind: 'success' | 'redirect' | 'rejection' | 'failure' | 'none';
   readonly result: Result;
+  readonly status?: number | undefined;
   /** The work sent this answer itself, or chose its status. */
   readonly byWork?: boolean;
 }
@@ -31,11 +44,16 @@ export interface Answer {
 export const FAILURE: Answer = { kind: 'failure', result: NOT_KEPT };
 export const NO_ANSWER: Answer = { kind: 'none', result: NOT_KEPT, byWork: true };
 
-/** What becomes of the record. With a `Residue` it stays unfinished. */
-export type Ending = 'undecided' | 'commit' | 'save' | 'not-kept' | 'free' | Residue;
+/**
+ * What becomes of the record. `method` finishes it with the result of its `@Resumable()` method,
+ * and `keep` leaves it so. With a `Residue` it stays unfinished.
+ */
+export type Ending =
+  'undecided' | 'commit' | 'save' | 'not-kept' | 'method' | 'keep' | 'free' | Residue;
 
 /** The one place that decides how a call ended, for every way in. */
 export function endingOf(facts: Readonly<Facts>, answer: Answer): Ending {
+  if (facts.steps) return endingInSteps(facts, facts.steps, answer);
   const { work, inTransaction, doubt, retryAllowed, preempted, failedAfterwards } = facts;
   const isOwn = (work === 'returned' || work === 'running') && !preempted && !failedAfterwards;
   const isError = answer.kind === 'rejection' || answer.kind === 'failure';
@@ -65,6 +83,39 @@ export function endingOf(facts: Readonly<Facts>, answer: Answer): Ending {
   return answer.kind === 'failure' || hidesFailure ? 'doubt' : 'save';
 }
 
+/** Every effect is inside a step, so an answer that is not final only leaves the steps to go on. */
+function endingInSteps(facts: Readonly<Facts>, steps: StepFacts, answer: Answer): Ending {
+  if (facts.work === 'running') return 'undecided';
+  const isFinal = isFinalInSteps(facts, steps, answer);
+  if (steps.onlyAnswers) return isFinal && steps.methodEnded ? 'save' : 'keep';
+  if (steps.progress === 'none') {
+    const isWithdrawn = facts.retryAllowed && answer.kind === 'rejection';
+    return isFinal && !isWithdrawn ? 'save' : endingWithoutEffect(facts, answer);
+  }
+  if (isFinal) return 'save';
+  return steps.methodEnded ? 'method' : 'steps';
+}
+
+function isFinalInSteps(facts: Readonly<Facts>, { progress }: StepFacts, answer: Answer): boolean {
+  const { work, preempted, failedAfterwards } = facts;
+  if (work === 'not-started' || preempted || failedAfterwards || progress === 'open') return false;
+  if (answer.kind === 'rejection') return progress !== 'partial' && !isPassing(answer.status);
+  if (answer.kind !== 'success' && answer.kind !== 'redirect') return false;
+  // An envelope or a filter may have turned the work's 4xx into this.
+  return work === 'declined' ? progress !== 'partial' : work !== 'failed';
+}
+
+function objectionInSteps(facts: Readonly<Facts>, steps: StepFacts, answer: Answer): Objection {
+  const isError = answer.kind === 'rejection' || answer.kind === 'failure';
+  if (steps.onlyAnswers && !steps.methodEnded) return isError ? 'not-kept' : undefined;
+  if (steps.progress === 'none' && !steps.onlyAnswers) return undefined;
+  if (isFinalInSteps(facts, steps, answer)) return undefined;
+  if (answer.kind === 'rejection') return isPassing(answer.status) ? undefined : 'unknown';
+  // The work has caught the error of a step, and tells of a success that is none.
+  const isOwn = (facts.work === 'returned' || facts.work === 'running') && !facts.failedAfterwards;
+  return isOwn && !isError && steps.progress === 'open' ? 'unknown' : undefined;
+}
+
 /** The work never started, was rolled back or said that nothing happened. */
 function endingWithoutEffect(facts: Readonly<Facts>, answer: Answer): Ending {
   const { work, inherited, preempted, failedAfterwards } = facts;
@@ -80,12 +131,13 @@ function endingWithoutEffect(facts: Readonly<Facts>, answer: Answer): Ending {
   return usedProvider || inherited === 'rejected' ? 'rejected' : 'free';
 }
 
+type Objection = 'unknown' | 'not-committed' | 'not-kept' | undefined;
+
 /** Says why the answer must not go out, if it would mislead the caller. */
-export function objectionTo(
-  { work, doubt, inTransaction, preempted, failedAfterwards }: Readonly<Facts>,
-  answer: Answer,
-): 'unknown' | 'not-committed' | undefined {
+export function objectionTo(facts: Readonly<Facts>, answer: Answer): Objection {
+  const { work, doubt, inTransaction, preempted, failedAfterwards, steps } = facts;
   if (preempted) return undefined;
+  if (steps) return objectionInSteps(facts, steps, answer);
   if (inTransaction && answer.kind === 'none') return doubt ? 'unknown' : 'not-committed';
   // After a 4xx a client takes a new key, which could repeat the effect.
   const mayHaveEffect = doubt || (work === 'returned' && failedAfterwards && !inTransaction);

@@ -12,6 +12,8 @@ const LOG_LINES = {
   unknown: 'Nobody knows whether the work took effect; see IdempotencyService.listUnknown()',
   notKept: undefined,
   released: undefined,
+  interrupted: 'Work in steps was interrupted, and will be resumed',
+  resumed: undefined,
   leaseLost: 'The work outlasted its lease',
   saveFailed: 'The result was not saved',
   storeUnavailable: 'The backend is unavailable',
@@ -42,6 +44,11 @@ export function messageOf(error: unknown): string {
   // A refused connection to a host with two addresses has a code and an empty message.
   const text = message || code || error;
   return typeof text === 'string' ? text : show(text);
+}
+
+/** An error's message, short enough to be stored with a record. */
+export function briefly(error: unknown): string | undefined {
+  return error === undefined ? undefined : messageOf(error).slice(0, 1000);
 }
 
 export class Events {

@@ -1,7 +1,10 @@
-import { FORMAT_VERSION, type Claim, type StoredRecord, type UnfinishedRecord } from './backend.js';
+import { FORMAT_VERSION } from './backend.js';
+import type { Claim, Revision, StoredRecord, UnfinishedRecord } from './backend.js';
 import type { Call } from './call.js';
 import { clock, Timeout } from './clock.js';
 import { newOwnerToken, residueOf, type Residue } from './format/owner-token.js';
+import type { MethodResult } from './format/result.js';
+import { Journal } from './journal.js';
 import type { Runtime } from './runtime.js';
 
 /** A claim whose connection broke may still be on its way, so a miss is checked again. */
@@ -11,10 +14,17 @@ const MAX_QUEUED = 100_000;
 
 /** A call's ownership of a record: of a new one by a claim, or of a `lapsed` one by a takeover. */
 export class Grant {
-  readonly owner: string;
+  /** Changes with each append. While one is unanswered, the record may have `nextOwner` already. */
+  owner: string;
+  nextOwner: string | undefined;
+  /** The lease lasts at least until then. */
+  heldUntil: number;
   /** What earlier attempts left behind. A new record has none. */
   readonly inherited: Residue | undefined;
+  /** Set if the call owns nothing, and only turns a method's saved result into an answer. */
+  finished: { readonly revision: Revision; readonly result: MethodResult } | undefined;
   readonly askedAt = clock.now();
+  private entries: Journal | undefined;
 
   constructor(
     readonly runtime: Runtime,
@@ -23,8 +33,32 @@ export class Grant {
     readonly lapsed?: UnfinishedRecord,
   ) {
     this.inherited = lapsed && residueOf(lapsed.owner);
-    const rollsBack = call.policy.transaction !== false && this.inherited !== 'doubt';
-    this.owner = newOwnerToken(rollsBack ? 'rolled-back' : 'doubt');
+    const { steps, transaction, leaseMs } = call.policy;
+    const rollsBack = transaction !== false && this.inherited !== 'doubt';
+    const plain = rollsBack ? 'rolled-back' : 'doubt';
+    this.owner = newOwnerToken(steps ? (this.inherited ?? 'steps') : plain);
+    this.heldUntil = this.askedAt + leaseMs;
+  }
+
+  /** Made on first use: most calls have no entries. */
+  get journal(): Journal {
+    return (this.entries ??= Journal.read(this.lapsed?.label ?? '', this.id, this.runtime.keyring));
+  }
+
+  /** Whether errors and notes may be added. A release that writes format 1 could not read them. */
+  get takesRemarks(): boolean {
+    return this.lapsed?.version !== 1 && !this.finished;
+  }
+
+  /** The age of the record. After a takeover it errs on the young side. */
+  get ageMs(): number {
+    return (this.lapsed?.ageMs ?? 0) + Math.floor(clock.now() - this.askedAt);
+  }
+
+  /** The age that goes into an entry. It errs on the old side, so that no wait after it is short. */
+  get stampMs(): number {
+    const since = this.lapsed ? this.call.startedAt : this.askedAt;
+    return (this.lapsed?.ageMs ?? 0) + Math.ceil(clock.now() - since) + 1;
   }
 
   asClaim(): Claim {

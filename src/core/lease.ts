@@ -6,7 +6,6 @@ const RENEWALS_PER_LEASE = 3;
 
 /** Renews an owner's lease while its work runs, and notices when it is gone. */
 export class Lease {
-  private heldUntil: number;
   private renewing = false;
   /** Unset once stopped. */
   private timer: Timer | undefined;
@@ -15,7 +14,6 @@ export class Lease {
     private readonly grant: Grant,
     private readonly onLost: () => void,
   ) {
-    this.heldUntil = grant.askedAt + grant.call.policy.leaseMs;
     this.schedule();
   }
 
@@ -33,7 +31,7 @@ export class Lease {
     const { runtime, call, askedAt } = this.grant;
     if (runtime.stopped) return;
     const now = clock.now();
-    const hasLapsed = now >= this.heldUntil;
+    const hasLapsed = now >= this.grant.heldUntil;
     const hasHung = now >= askedAt + call.policy.maxRunMs;
     // Shutdown does not wait for work that has hung.
     if (hasLapsed && hasHung) runtime.unsettled.delete(this.grant);
@@ -44,15 +42,18 @@ export class Lease {
   }
 
   private async renew(askedAt: number): Promise<void> {
-    const { runtime, id, owner, call } = this.grant;
+    const { grant } = this;
+    const { runtime, id, owner, call } = grant;
     this.renewing = true;
     const renewed = await runtime
       .inTime(runtime.backend.renew(id, owner, call.policy.leaseMs))
       // The next tick tries again, and reports the lease as lost once it has run out.
       .catch(() => undefined);
     this.renewing = false;
-    if (renewed) this.heldUntil = askedAt + call.policy.leaseMs;
-    else if (renewed === false && this.timer) {
+    // An append may have changed the token meanwhile, and then tells for itself what became of it.
+    const isCurrent = (grant.nextOwner ?? owner) === owner;
+    if (renewed) grant.heldUntil = Math.max(grant.heldUntil, askedAt + call.policy.leaseMs);
+    else if (renewed === false && isCurrent && this.timer) {
       this.stop();
       this.onLost();
     }

@@ -42,6 +42,17 @@ export function oneOf(...choices: readonly string[]): OptionCheck {
   };
 }
 
+const ISOLATION = oneOf('read committed', 'repeatable read', 'serializable');
+
+export const TRANSACTION: OptionCheck = {
+  expected: `true, false or { isolation }, where isolation is ${ISOLATION.expected}`,
+  accepts(value) {
+    if (typeof value !== 'object' || value === null) return typeof value === 'boolean';
+    const { isolation = 'read committed', ...others } = value as { isolation?: unknown };
+    return ISOLATION.accepts(isolation) && Object.keys(others).length === 0;
+  },
+};
+
 export function hasMethods(value: unknown, ...names: string[]): boolean {
   return names.every((name) => typeof Reflect.get(Object(value), name) === 'function');
 }

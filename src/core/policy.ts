@@ -18,6 +18,8 @@ export interface Policy {
   maxResponseBytes: number;
   /** Commits the work's writes and its result in one transaction. Default: `false`. */
   transaction: boolean | { isolation?: IsolationLevel };
+  /** Says that every effect is inside an `attempt.step()`, so that work can be resumed. Default: `false`. */
+  steps: boolean;
 }
 
 /** The settings that hold for a whole module. */
@@ -28,6 +30,8 @@ export interface Limits {
   storeTimeoutMs: number;
   /** The longest that shutdown waits for running work and pending saves. Default: 25 seconds. */
   shutdownTimeoutMs: number;
+  /** The pause between two looks for `@Resumable()` work that has lapsed. Default: 30 seconds. */
+  recoveryIntervalMs: number;
   /** Base64 keys of 32 bytes for AES-256-GCM. The first seals results, and all open them. */
   encryptionKeys: readonly string[];
 }
@@ -43,6 +47,7 @@ export const DEFAULT_POLICY: Policy = {
   allowRetry: () => false,
   maxResponseBytes: 8 * 1024 * 1024,
   transaction: false,
+  steps: false,
 };
 
 export const DEFAULT_LIMITS: Limits = {
@@ -50,5 +55,10 @@ export const DEFAULT_LIMITS: Limits = {
   storeTimeoutMs: 5000,
   // Kubernetes and ECS kill a process 30 seconds after SIGTERM.
   shutdownTimeoutMs: 25_000,
+  recoveryIntervalMs: 30_000,
   encryptionKeys: [],
 };
+
+export function isolationOf(option: Policy['transaction'] | undefined): IsolationLevel | undefined {
+  return typeof option === 'object' ? option.isolation : undefined;
+}

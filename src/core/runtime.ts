@@ -1,9 +1,10 @@
 import { FORMAT_VERSION, type IdempotencyBackend, type StoredRecord } from './backend.js';
 import type { Call } from './call.js';
 import { clock, sleep, within } from './clock.js';
-import { Events, type IdempotencyEventType } from './events.js';
+import { Events, messageOf, type IdempotencyEventType } from './events.js';
 import { Keyring } from './format/keyring.js';
 import { decodeResult, encodeResult, type Result, type StoredResult } from './format/result.js';
+import type { Framework } from './framework.js';
 import type { Limits, Policy } from './policy.js';
 import { RetryQueue, withFewCopies } from './retry-queue.js';
 
@@ -38,10 +39,21 @@ export class Runtime {
   constructor(
     readonly backend: IdempotencyBackend,
     readonly limits: Limits,
+    readonly framework: Framework,
     warn: (message: string) => void,
   ) {
     this.events = new Events(warn);
     this.keyring = new Keyring(limits.encryptionKeys);
+  }
+
+  checkTransactions(where: string): void {
+    const { transactions } = this.backend;
+    try {
+      if (!transactions) throw new Error('The backend has none. Use PostgresBackend.');
+      transactions.check();
+    } catch (cause) {
+      throw new Error(`${where} asks for a transaction. ${messageOf(cause)}`, { cause });
+    }
   }
 
   /** How long a record lives while it is unfinished. */

@@ -4,7 +4,6 @@ import type { StoredRecord } from './backend.js';
 import type { Call } from './call.js';
 import { clock } from './clock.js';
 import { mismatchOf } from './format/caller-binding.js';
-import { residueOf } from './format/owner-token.js';
 import type { Alias, KeptResult } from './format/result.js';
 import { Grant } from './grant.js';
 import { checkVersion, UnreadableRecord, type Runtime } from './runtime.js';
@@ -40,6 +39,16 @@ function mismatchBetween(record: StoredRecord, call: Call): 'caller' | 'payload'
   return mismatchOf(record.fingerprint, offered);
 }
 
+/** Steps can be resumed only by work in steps, and that can answer for no other work's doubt. */
+function mayRunAgain(grant: Grant): boolean {
+  const { steps, onUnknown } = grant.call.policy;
+  if (grant.inherited === 'doubt') return !steps && onUnknown === 'rerun';
+  if (grant.inherited !== 'steps') return true;
+  const { damage, strandedStep } = grant.journal;
+  if (damage) throw new UnreadableRecord(damage.message, { cause: damage });
+  return grant.journal.steps.size === 0 || (steps && !strandedStep);
+}
+
 /** What a call gets from the record that was in the way of its claim, or that an alias led to. */
 async function meet(failedClaim: Grant, record?: StoredRecord, via?: Alias): Promise<Outcome> {
   const { runtime, call } = failedClaim;
@@ -55,12 +64,15 @@ async function meet(failedClaim: Grant, record?: StoredRecord, via?: Alias): Pro
       if (result.kind === 'alias') return via ? undefined : follow(failedClaim, record, result);
       // All guests share the empty scope, so the reply of a user who signed out is not theirs.
       const isWithheld = result.kind === 'not-kept' || (via && call.subject.scope === '');
-      return isWithheld ? { kind: 'not-kept' } : { kind: 'replay', result };
+      if (isWithheld) return { kind: 'not-kept' };
+      if (result.kind !== 'method') return { kind: 'replay', result };
+      if (!call.policy.steps) return { kind: 'not-kept' };
+      const finished = { revision: { owner: record.owner, finished: true }, result };
+      return Object.assign(new Grant(runtime, call, id), { finished });
     }
     if (!record.leaseHeld) {
-      const mayRun = call.policy.onUnknown === 'rerun' || residueOf(record.owner) !== 'doubt';
-      if (!mayRun) return { kind: 'unknown' };
       const grant = new Grant(runtime, call, id, record);
+      if (!mayRunAgain(grant)) return { kind: 'unknown' };
       if (await grant.takeOver()) return grant;
       // Losing twice means that the record is busy, for instance in its owner's commit.
       if (lostRaces++ === 0) {

@@ -12,6 +12,7 @@ export const REFUSAL_EVENTS = {
   unavailable: 'storeUnavailable',
   unreadable: 'recordUnreadable',
   'not-committed': 'saveFailed',
+  interrupted: 'storeUnavailable',
 } as const;
 
 export type Refusal = { readonly kind: keyof typeof REFUSAL_EVENTS; readonly cause?: unknown };

@@ -58,6 +58,18 @@ export function checkNotReplaced(instance: object, method: unknown): void {
   }
 }
 
+/** Gives the wrapper all that decorators and Nest read from the method. */
+export function standingInFor(method: Method, wrapper: Method): Method {
+  Object.defineProperties(wrapper, {
+    name: { value: method.name },
+    length: { value: method.length },
+  });
+  for (const key of Reflect.getOwnMetadataKeys(method)) {
+    Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, method), wrapper);
+  }
+  return wrapper;
+}
+
 /** A method under `@Idempotent()`. */
 export class GuardedHandler {
   /** Stands in for the method. Called directly, as in a unit test, it only passes the call on. */
@@ -129,15 +141,8 @@ export class GuardedHandler {
         return method.apply(this, args);
       });
     };
-    Object.defineProperties(wrapper, {
-      name: { value: method.name },
-      length: { value: method.length },
-    });
-    for (const key of Reflect.getOwnMetadataKeys(method)) {
-      Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, method), wrapper);
-    }
     this.wrappers.add(wrapper);
-    return wrapper;
+    return standingInFor(method, wrapper);
   }
 
   private metadata<Value>(key: unknown): Value | undefined {

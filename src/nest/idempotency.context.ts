@@ -1,10 +1,11 @@
 import { Logger } from '@nestjs/common';
 import { MemoryBackend } from '../backends/memory/memory-backend.js';
-import { messageOf } from '../core/events.js';
 import type { Hides } from '../core/format/stored-form.js';
 import { checkOptions } from '../core/option-checks.js';
 import { DEFAULT_LIMITS, DEFAULT_POLICY, type Policy } from '../core/policy.js';
 import { Runtime } from '../core/runtime.js';
+import { Recovery } from '../core/steps/recovery.js';
+import { nestFramework } from './framework.js';
 import { DEFAULT_SETTINGS, MODULE_CHECKS, override, type Configuration } from './options.js';
 
 const IN_MEMORY = 'Keeping records in memory. Production needs a shared backend.';
@@ -16,16 +17,13 @@ const NO_BACKEND = `IdempotencyModule has no backend, and NODE_ENV is production
 /** One module's options and runtime, tied to the app's start-up and shutdown. */
 export class IdempotencyContext {
   readonly runtime: Runtime;
+  readonly recovery: Recovery;
   readonly policy: Policy;
   readonly routeSettings: typeof DEFAULT_SETTINGS;
   private readonly logger = new Logger('Idempotency');
   private readonly production = process.env.NODE_ENV?.trim().toLowerCase() === 'production';
 
-  constructor(
-    given: Configuration,
-    /** Tells which fields of a class must reach no client. */
-    readonly hides: Hides | undefined,
-  ) {
+  constructor(given: Configuration, hides: Hides | undefined) {
     const options = typeof given === 'object' ? given : { ttlMs: given };
     checkOptions('IdempotencyModule', options, MODULE_CHECKS);
     this.policy = override(DEFAULT_POLICY, options);
@@ -34,17 +32,26 @@ export class IdempotencyContext {
     if (!options.backend && this.production) throw new Error(NO_BACKEND);
     if (!options.backend) this.logger.log(IN_MEMORY);
     const { backend = new MemoryBackend() } = options;
-    this.runtime = new Runtime(backend, limits, (line) => this.logger.warn(line));
+    this.runtime = new Runtime(backend, limits, nestFramework(hides), (line) =>
+      this.logger.warn(line),
+    );
+    this.recovery = new Recovery(this.runtime, this.policy);
   }
 
-  checkTransactions(where: string): void {
-    const { transactions } = this.runtime.backend;
-    try {
-      if (!transactions) throw new Error('The backend has none. Use PostgresBackend.');
-      transactions.check();
-    } catch (cause) {
-      throw new Error(`${where} asks for a transaction. ${messageOf(cause)}`, { cause });
+  /** Throws if a route or a call asks for what cannot be. */
+  checkPolicy(where: string, { transaction, steps }: Policy): void {
+    if (transaction && steps) {
+      throw new TypeError(
+        `${where} has both steps and transaction. Give transaction: true to the steps that write to the database.`,
+      );
     }
+    if (transaction) this.runtime.checkTransactions(where);
+  }
+
+  /** Waits for the requests and recoveries that are under way. */
+  drain(): Promise<void> {
+    this.recovery.stop();
+    return this.runtime.drain();
   }
 
   async onModuleInit(): Promise<void> {
@@ -54,7 +61,7 @@ export class IdempotencyContext {
   }
 
   beforeApplicationShutdown(): Promise<void> {
-    return this.runtime.drain();
+    return this.drain();
   }
 
   onApplicationShutdown(): Promise<void> {

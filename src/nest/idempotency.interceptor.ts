@@ -22,7 +22,7 @@ export class IdempotencyInterceptor implements NestInterceptor, OnModuleDestroy 
 
   /** Nest destroys the controller's module before those it imports, which may close the client. */
   onModuleDestroy(): Promise<void> {
-    return this.routes.context.runtime.drain();
+    return this.routes.context.drain();
   }
 
   private passOrFail(context: PlacedContext, next: CallHandler): Observable<unknown> {

@@ -8,6 +8,7 @@ import { IdempotencyInterceptor } from './idempotency.interceptor.js';
 import { IdempotencyService } from './idempotency.service.js';
 import { arrangeEnhancers } from './internals/enhancers.js';
 import type { Configuration } from './options.js';
+import { ResumableRegistry } from './resumable-registry.js';
 import { RouteRegistry } from './route-registry.js';
 
 /** What `useClass` and `useExisting` name. */
@@ -65,6 +66,7 @@ export class IdempotencyModule {
         },
         IdempotencyService,
         RouteRegistry,
+        ResumableRegistry,
         // A provider and not a hook: a hybrid app's microservices start before any hook runs.
         {
           provide: 'IdempotentRoutesReady',

@@ -1,26 +1,27 @@
 import { Inject, Injectable, type HttpException } from '@nestjs/common';
-import { isObservable, lastValueFrom, type Observable } from 'rxjs';
 import type { Attempt as AttemptOf } from '../core/attempt.js';
 import type { AttemptController, Work } from '../core/attempt-controller.js';
 import { Call } from '../core/call.js';
 import { FAILURE } from '../core/ending.js';
 import type { IdempotencyEvent, IdempotencyEventType, Listener } from '../core/events.js';
 import { fingerprint } from '../core/format/fingerprint.js';
-import type { Encoded, KeptResult } from '../core/format/result.js';
+import { resultOf, type Encoded } from '../core/format/result.js';
 import { decodeValue, type StoredForm } from '../core/format/stored-form.js';
 import { Operator } from '../core/operator/operator.js';
 import type { ListOptions, RecordPage, RecordRef, RevisionRef } from '../core/operator/operator.js';
+import type { Resolution } from '../core/operator/operator.js';
 import type { RecordReport } from '../core/operator/report.js';
-import type { Resolution } from '../core/operator/resolution.js';
 import { checkOptions, show } from '../core/option-checks.js';
 import { serve } from '../core/serve.js';
+import type { Settled } from '../core/steps/step-options.js';
 import type { Attempt, DefaultTransaction } from './attempt.js';
 import { IdempotencyKeyMissingException, IdempotencyRecordChangedException } from './exceptions.js';
-import { errorForCaller, exceptionFor, kindOfError, payloadError } from './refusals.js';
+import { exceptionFor, kindOfError, payloadError } from './refusals.js';
+import { errorFrom } from './framework.js';
 import { IdempotencyContext } from './idempotency.context.js';
 import { keyFrom } from './key.js';
 import { CALL_CHECKS, override, type IdempotentCall } from './options.js';
-import { answerOfError, resultOf, savedError } from './service-results.js';
+import { ServiceCall } from './service-call.js';
 
 export type BeginOutcome<Response = unknown> =
   | { kind: 'run'; attempt: Attempt<never> }
@@ -28,25 +29,13 @@ export type BeginOutcome<Response = unknown> =
   | { kind: 'error'; error: HttpException }
   | { kind: 'wait' | 'conflict' | 'unknown' | 'not-kept' };
 
-type Settled<T> = Awaited<T> extends Observable<infer Last> ? Last : Awaited<T>;
-
-async function lastOf(returned: unknown): Promise<unknown> {
-  const value = await returned;
-  return isObservable(value) ? lastValueFrom(value, { defaultValue: undefined }) : value;
-}
-
-function replayOrThrow(saved: KeptResult): unknown {
-  if (saved.kind === 'error') throw savedError(saved);
-  return decodeValue((saved as Encoded).text);
-}
-
 @Injectable()
 export class IdempotencyService {
   private readonly begun = new WeakMap<AttemptOf, AttemptController | 'ended'>();
   private readonly operator: Operator;
 
   constructor(@Inject(IdempotencyContext) private readonly context: IdempotencyContext) {
-    this.operator = new Operator(context.runtime, context.policy.ttlMs);
+    this.operator = new Operator(context.runtime, context.recovery, context.policy.ttlMs);
   }
 
   /** Runs `work` at most once for the call's key. Every caller gets the stored form of its result. */
@@ -58,13 +47,9 @@ export class IdempotencyService {
       throw new TypeError('IdempotencyService.run() takes the work as a function: () => doIt().');
     }
     const identified = this.identify('IdempotencyService.run()', call);
-    return (await serve(this.context.runtime, identified, {
-      run: (controller) =>
-        this.perform(controller, (attempt) => lastOf(work(attempt as Attempt<Tx>))),
-      replay: replayOrThrow,
-      refuse: (refusal) => Promise.reject(exceptionFor(refusal)),
-      kindOf: kindOfError,
-    })) as StoredForm<Settled<T>>;
+    const { runtime } = this.context;
+    const way = new ServiceCall(work as Work, runtime.framework.hides);
+    return (await serve(runtime, identified, way)) as StoredForm<Settled<T>>;
   }
 
   /** The first step of `run`, by hand. After `kind: 'run'`, call `finish`, `release` or `abandon`. */
@@ -82,8 +67,11 @@ export class IdempotencyService {
       },
       replay: (saved) =>
         saved.kind === 'error'
-          ? { kind: 'error', error: savedError(saved) }
-          : { kind: 'replay', response: replayOrThrow(saved) as StoredForm<Response> },
+          ? { kind: 'error', error: errorFrom(saved.text) }
+          : {
+              kind: 'replay',
+              response: decodeValue((saved as Encoded).text) as StoredForm<Response>,
+            },
       refuse: ({ kind, cause }) =>
         kind === 'wait' || kind === 'conflict' || kind === 'unknown' || kind === 'not-kept'
           ? { kind }
@@ -96,9 +84,10 @@ export class IdempotencyService {
   async finish(attempt: AttemptOf, response?: unknown): Promise<void> {
     const controller = this.end(attempt);
     // Read now, so that the caller cannot change it before it is saved.
-    const result = resultOf('value', response, this.context.hides);
+    const result = resultOf('value', response, this.context.runtime.framework.hides);
     await controller?.enter(() => undefined);
-    await controller?.end({ kind: 'success', result });
+    const objection = await controller?.end({ kind: 'success', result });
+    if (objection) throw exceptionFor(objection);
   }
 
   /** Frees the key of an attempt that had no effect. Does nothing if the attempt has ended. */
@@ -123,9 +112,15 @@ export class IdempotencyService {
     return this.operator.listUnknown(options);
   }
 
-  /** Settles a record that is unknown or whose result was not kept, and revokes its owner. */
+  /** Settles a record that is unknown or not kept, or one of its steps, and revokes its owner. */
   async resolve(record: RevisionRef, resolution: Resolution): Promise<void> {
     const obstacle = await this.operator.resolve(record, resolution);
+    if (obstacle) throw new IdempotencyRecordChangedException(obstacle);
+  }
+
+  /** Runs the record's `@Resumable()` method now. Rejects if that leaves the record unfinished. */
+  async resume(record: RecordRef): Promise<void> {
+    const obstacle = await this.operator.resume(record);
     if (obstacle) throw new IdempotencyRecordChangedException(obstacle);
   }
 
@@ -149,27 +144,14 @@ export class IdempotencyService {
     if (key === undefined) {
       throw new IdempotencyKeyMissingException(`The call in scope ${show(scope)} has no key.`);
     }
-    if (call.transaction) this.context.checkTransactions(where);
+    const policy = override(this.context.policy, call);
+    this.context.checkPolicy(where, policy);
     const subject = { kind: 'service', operation: '', scope, key, route: '' } as const;
     try {
-      return new Call(subject, override(this.context.policy, call), fingerprint(call.payload));
+      return new Call(subject, policy, fingerprint(call.payload));
     } catch (error) {
       throw payloadError(error);
     }
-  }
-
-  private async perform(controller: AttemptController, work: Work): Promise<unknown> {
-    let value: unknown;
-    try {
-      value = await controller.enter(work);
-    } catch (error) {
-      await controller.end(answerOfError(error));
-      throw errorForCaller(controller.state, error);
-    }
-    const result = resultOf('value', value, this.context.hides);
-    const objection = await controller.end({ kind: 'success', result });
-    if (objection) throw exceptionFor(objection);
-    return result.kind === 'value' ? result.copy() : value;
   }
 
   private end(attempt: AttemptOf): AttemptController | undefined {

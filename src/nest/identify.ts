@@ -30,14 +30,14 @@ export class Identifier {
     const { settings } = route;
     const arrival = this.exchange.arrival();
     const key = (this.key = onlyReads ? undefined : await this.keyOf(arrival));
-    if (key === undefined && !settings.transaction) {
+    if (key === undefined && !settings.transaction && !settings.steps) {
       if (placement.interceptors > 0) this.caller = await this.callerIfAny();
       return undefined;
     }
     this.caller = await this.callerOf(arrival);
 
     const { kind, operation, route: where, address, version } = arrival;
-    // A call without a key still needs its transaction, and gets a key that nobody can repeat.
+    // A call without a key still needs its transaction or steps, and gets a key that nobody can repeat.
     const picked: unknown =
       key === undefined ? null : settings.payload && (await settings.payload(context));
     // A function that finds nothing must not make all calls equal.

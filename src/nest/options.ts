@@ -8,6 +8,7 @@ import {
   hasMethods,
   oneOf,
   timerMs,
+  TRANSACTION,
   wholeNumber,
   type OptionCheck,
 } from '../core/option-checks.js';
@@ -39,7 +40,7 @@ interface RequestSettings {
 export interface RouteSettings extends Policy, RequestSettings {}
 
 export interface IdempotencyModuleOptions extends Optional<
-  Omit<Policy, 'transaction'> & RequestSettings & Limits
+  Omit<Policy, 'transaction' | 'steps'> & RequestSettings & Limits
 > {
   /** Where records live. Default: memory, which production refuses unless it is named here. */
   backend?: IdempotencyBackend | undefined;
@@ -82,7 +83,6 @@ export function override<Settings extends object>(
 
 /** About 300 years. Added to any clock it stays an exact number and a valid timestamp. */
 const LIFETIME_MS = wholeNumber('milliseconds', 1, 10 ** 13);
-const ISOLATION = oneOf('read committed', 'repeatable read', 'serializable');
 const WRITES = ['claim', 'renew', 'append', 'finish', 'release', 'takeOver', 'resolve'];
 
 type ChecksOf<Options> = Record<keyof Options, OptionCheck>;
@@ -114,15 +114,6 @@ const REQUEST_CHECKS = {
   },
 } satisfies ChecksOf<RequestSettings>;
 
-const TRANSACTION: OptionCheck = {
-  expected: `true, false or { isolation }, where isolation is ${ISOLATION.expected}`,
-  accepts(value) {
-    if (typeof value !== 'object' || value === null) return typeof value === 'boolean';
-    const { isolation = 'read committed', ...others } = value as { isolation?: unknown };
-    return ISOLATION.accepts(isolation) && Object.keys(others).length === 0;
-  },
-};
-
 export const MODULE_CHECKS: ChecksOf<IdempotencyModuleOptions> = {
   ...POLICY_CHECKS,
   ...REQUEST_CHECKS,
@@ -136,6 +127,7 @@ export const MODULE_CHECKS: ChecksOf<IdempotencyModuleOptions> = {
   keepUnknownMs: LIFETIME_MS,
   storeTimeoutMs: timerMs(1),
   shutdownTimeoutMs: timerMs(0),
+  recoveryIntervalMs: timerMs(1),
   encryptionKeys: {
     expected: 'an array of one or more base64 keys of 32 bytes (openssl rand -base64 32)',
     accepts: (value) => Array.isArray(value) && value.length > 0 && value.every(isEncryptionKey),
@@ -147,6 +139,7 @@ export const ROUTE_CHECKS: ChecksOf<IdempotentOptions> = {
   ...POLICY_CHECKS,
   ...REQUEST_CHECKS,
   transaction: TRANSACTION,
+  steps: A_BOOLEAN,
 };
 
 export const CALL_CHECKS: ChecksOf<IdempotentCall> = {
@@ -156,4 +149,5 @@ export const CALL_CHECKS: ChecksOf<IdempotentCall> = {
   payload: ANYTHING,
   ...POLICY_CHECKS,
   transaction: TRANSACTION,
+  steps: A_BOOLEAN,
 };

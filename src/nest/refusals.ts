@@ -13,6 +13,7 @@ const CLASSES = {
   'not-kept': exceptions.IdempotencyResponseNotKeptException,
   unavailable: exceptions.IdempotencyStoreUnavailableException,
   'not-committed': exceptions.IdempotencyStoreUnavailableException,
+  interrupted: exceptions.IdempotencyStoreUnavailableException,
   unreadable: exceptions.IdempotencyRecordUnreadableException,
 };
 
@@ -30,6 +31,8 @@ const MESSAGES: Record<Refusal['kind'], string> = {
     'The idempotency store is unavailable, so this request was not started. Retry with the same key.',
   'not-committed':
     'The transaction failed or its commit was not confirmed. Retry with the same key.',
+  interrupted:
+    'The idempotency store is unavailable, so this request was not finished. Retry with the same key.',
   unreadable:
     'This server cannot read the record of this idempotency key, and has logged why. Retry later with the same key.',
 };

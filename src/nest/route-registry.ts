@@ -114,7 +114,7 @@ export class RouteRegistry implements OnModuleInit {
     const { runtime, routeSettings } = context;
     const options = [...classOptionsOf(prototype.constructor), ...handler.options];
     const settings = options.reduce<RouteSettings>(override, routeSettings);
-    if (settings.transaction) context.checkTransactions(title);
+    context.checkPolicy(title, settings);
     const definition = { title, prototype, handler, method, settings, runtime };
     const route = await transport.prepare({ ...definition, config, adapterHost });
     for (const pattern of route.exclusiveTo ?? []) this.reserve(pattern, title);

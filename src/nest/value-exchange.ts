@@ -1,4 +1,4 @@
-import { createParamDecorator, type ExecutionContext } from '@nestjs/common';
+import { createParamDecorator, HttpException, type ExecutionContext } from '@nestjs/common';
 import { from, isObservable, lastValueFrom, toArray, type Observable } from 'rxjs';
 import type { Attempt } from '../core/attempt.js';
 import { FAILURE, type Answer } from '../core/ending.js';
@@ -83,11 +83,12 @@ export abstract class ValueExchange<R extends Route = Route> extends Exchange<R>
     const errorKind = saidNo ? 'rejection' : 'failure';
     const kind = 'error' in emission ? errorKind : this.kindOfValues(emission.values);
     if (kind === 'failure') return [FAILURE, this.final(emission)];
+    const status = thrown instanceof HttpException ? thrown.getStatus() : undefined;
     try {
       const kept = await this.keep(emission);
-      return [{ kind, result: kept }, this.final(kept.emission)];
+      return [{ kind, status, result: kept }, this.final(kept.emission)];
     } catch {
-      return [{ kind, result: NOT_KEPT }, this.final(emission)];
+      return [{ kind, status, result: NOT_KEPT }, this.final(emission)];
     }
   }
 

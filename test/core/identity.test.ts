@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { deriveKey, nameRecord, readLabel, type Subject } from '../../src/core/format/identity.js';
+import { deriveKey, nameRecord, subjectOf, type Subject } from '../../src/core/format/identity.js';
 
 const subject: Subject = {
   kind: 'http',
@@ -11,7 +11,7 @@ const subject: Subject = {
 
 test('a label gives back any text it was made from', () => {
   const odd = { ...subject, scope: 'a\n"\0', key: '\ud800,\n', route: '\n' };
-  expect(readLabel(nameRecord(odd).label).subject).toEqual(odd);
+  expect(subjectOf(nameRecord(odd).label)).toEqual(odd);
 });
 
 test('fields cannot run together, and the route is no part of the id', () => {

@@ -209,6 +209,19 @@ export class MemoryBackend implements IdempotencyBackend {
     return clock.now();
   }
 
+  /** An append as a transaction makes it: it leaves the lease, and counts only the first time. */
+  protected handOver(id: string, from: string, to: string, text: string): boolean {
+    const entry = this.live(id, this.now());
+    if (!isOwnedBy(entry, from)) return false;
+    entry.content.label += text;
+    this.bytes += text.length;
+    return lease(entry, to, entry.content.leaseEndsAt);
+  }
+
+  protected clear(): void {
+    for (const entry of this.entries.values()) this.settle(entry, -Infinity);
+  }
+
   private live(id: string, now: number): Entry | undefined {
     const entry = this.entries.get(id);
     return entry && now < entry.expiresAt ? entry : undefined;

@@ -34,20 +34,17 @@ export function nameRecord(subject: Subject): { id: string; label: string } {
   };
 }
 
-/** What an attempt adds to its record's label, from format 2 on: a line of base64url for each. */
-export function entryLine(entry: Buffer): string {
-  return `\n${entry.toString('base64url')}`;
-}
-
 type IdentityFields = [CallerKind, string, string, string];
 
-export function readLabel(label: string): { subject: Subject; entries: Buffer[] } {
-  const [identity, route, ...lines] = label.split('\n') as [string, string, ...string[]];
+export function subjectOf(label: string): Subject {
+  const [identity, route] = label.split('\n', 2) as [string, string];
   const [kind, operation, scope, key] = JSON.parse(identity) as IdentityFields;
-  return {
-    subject: { kind, operation, scope, key, route: JSON.parse(route) as string },
-    entries: lines.map((line) => Buffer.from(line, 'base64url')),
-  };
+  return { kind, operation, scope, key, route: JSON.parse(route) as string };
+}
+
+/** What attempts have added to a label, from format 2 on. */
+export function entryLines(label: string): string[] {
+  return label.split('\n').slice(2);
 }
 
 /** Shaped as a version 4 UUID, which every provider's format check accepts. */

@@ -7,7 +7,9 @@ export type Residue =
   /** Every transaction was rolled back, but a provider may have acted on a derived key. */
   | 'rolled-back'
   /** The same, where the work itself said no with a 4xx, so that nobody needs to look. */
-  | 'rejected';
+  | 'rejected'
+  /** Every effect was inside a step, so the record's entries tell all. */
+  | 'steps';
 
 const PROCESS_ID = randomBytes(9).toString('base64url');
 let count = 0;
@@ -17,13 +19,19 @@ const PREFIXES: Record<Residue, string> = {
   doubt: `p${PROCESS_ID}`,
   'rolled-back': `t${PROCESS_ID}`,
   rejected: `r${PROCESS_ID}`,
+  steps: `s${PROCESS_ID}`,
 };
+
+const RESIDUES: Record<string, Residue> = { t: 'rolled-back', r: 'rejected', s: 'steps' };
 
 export function newOwnerToken(residue: Residue): string {
   return PREFIXES[residue] + (count++).toString(36);
 }
 
+export function isResidue(name: string): name is Residue {
+  return name in PREFIXES;
+}
+
 export function residueOf(owner: string): Residue {
-  if (owner.startsWith('t')) return 'rolled-back';
-  return owner.startsWith('r') ? 'rejected' : 'doubt';
+  return RESIDUES[owner[0]!] ?? 'doubt';
 }

@@ -1,3 +1,5 @@
+import { encodeAndCopy, type Encoding, type Hides } from './stored-form.js';
+
 /** `null` stands for a header that the route removed. */
 export type ReplyHeaders = Record<string, string | string[] | null>;
 
@@ -27,11 +29,18 @@ export interface Alias {
   readonly fingerprint: string;
 }
 
+/** How a `@Resumable()` method ended, on a record whose caller has yet to get an answer. */
+export interface MethodResult {
+  readonly kind: 'method';
+  readonly name: string;
+  readonly outcome: Encoded | NotKept;
+}
+
 export const NOT_KEPT: NotKept = { kind: 'not-kept' };
 
 export type KeptResult = Reply | Encoded;
 
-export type StoredResult = KeptResult | NotKept | Alias;
+export type StoredResult = KeptResult | NotKept | Alias | MethodResult;
 
 export type Result = Reply<Buffer | string> | StoredResult;
 
@@ -46,14 +55,34 @@ export const UNSTORED_HEADERS: ReadonlySet<string> = new Set([
   'date',
 ]);
 
+/** What cannot be stored is not kept: the work has run, so this must not throw. */
+export function resultOf(
+  kind: Encoded['kind'],
+  value: unknown,
+  hides?: Hides,
+): (Encoded & Encoding) | NotKept {
+  try {
+    const { text, copy } = encodeAndCopy(value, hides);
+    return { kind, text, copy };
+  } catch {
+    return NOT_KEPT;
+  }
+}
+
 // Stored format: one letter for the kind, then the content. A reply's content is a line of JSON
-// with its status and headers, then its body. The letter `s` belongs to sealed results.
+// with its status and headers, then its body. A method's is a line with its name, then the result
+// that is its outcome. The letter `s` belongs to sealed results.
 const NEWLINE = 0x0a;
 
 /** A result whose body or text is larger than `maxBytes` is stored as not kept. */
 export function encodeResult(result: Result, maxBytes: number, ttlMs: number): Buffer {
   if (result.kind === 'not-kept') return Buffer.from(`n${ttlMs}`);
   if (result.kind === 'alias') return Buffer.from(`a${result.id} ${result.fingerprint}`);
+  if (result.kind === 'method') {
+    const outcome = encodeResult(result.outcome, maxBytes, ttlMs);
+    if (outcome[0] === 'n'.charCodeAt(0)) return outcome;
+    return Buffer.concat([Buffer.from(`m${JSON.stringify(result.name)}\n`), outcome]);
+  }
   const [head, content] =
     result.kind === 'reply'
       ? [`r${JSON.stringify([result.status, result.headers])}\n`, result.body]
@@ -74,6 +103,11 @@ export function decodeResult(bytes: Buffer): StoredResult {
       const end = bytes.indexOf(NEWLINE);
       const [status, headers]: [number, ReplyHeaders] = JSON.parse(bytes.toString('utf8', 1, end));
       return { kind: 'reply', status, headers, body: bytes.subarray(end + 1) };
+    }
+    case 'm': {
+      const end = bytes.indexOf(NEWLINE);
+      const outcome = decodeResult(bytes.subarray(end + 1)) as Encoded;
+      return { kind: 'method', name: JSON.parse(bytes.toString('utf8', 1, end)), outcome };
     }
     case 'v':
       return { kind: 'value', text: bytes.toString('utf8', 1) };

@@ -1,10 +1,14 @@
-import { nameFrom, nameRecord, readLabel } from '../format/identity.js';
+import { nameFrom, nameRecord, subjectOf } from '../format/identity.js';
 import type { CallerKind, Identity } from '../format/identity.js';
 import { newOwnerToken, residueOf } from '../format/owner-token.js';
-import { checkOptions, oneOf, wholeNumber, type OptionCheck } from '../option-checks.js';
-import { checkVersion, type Runtime } from '../runtime.js';
-import { reportOn, revisionOf, type Found, type RecordReport } from './report.js';
-import { RESOLVE, resultOf, type Resolution } from './resolution.js';
+import { checkOptions, oneOf, show, wholeNumber, type OptionCheck } from '../option-checks.js';
+import { checkVersion, UnreadableRecord, type Runtime } from '../runtime.js';
+import type { Recovery } from '../steps/recovery.js';
+import { reportOn, revisionOf, withJournal, type Found, type RecordReport } from './report.js';
+import { RESOLVE, resultOf, type RecordResolution } from './resolution.js';
+import { entryFor, obstacleTo, writeStep, type StepResolution } from './step-resolution.js';
+
+export type Resolution = RecordResolution | StepResolution;
 
 /** Names a record. A report from `inspect` or `listUnknown` is one, also after a trip through JSON. */
 export interface RecordRef {
@@ -38,16 +42,24 @@ const REF_CHECKS = { kind: KIND, operation: TEXT, scope: NAME, key: NAME };
 
 const CHANGED = 'The record has changed or gone since it was read. Inspect it again.';
 
+const RUNNING = 'The work is running. Wait until it finishes or its lease runs out.';
+
 function identityOf(where: string, ref: RecordRef | undefined): Identity {
   const { kind = 'service', operation = '', scope = null, key = null } = ref ?? {};
   checkOptions(where, { kind, operation, scope, key }, REF_CHECKS);
   return { kind, operation, scope: String(scope), key: String(key) };
 }
 
+function mayHaveEffect({ record, journal }: Found): boolean {
+  const residue = residueOf(record.owner);
+  return residue === 'steps' ? journal.steps.size > 0 || !!journal.damage : residue !== 'rejected';
+}
+
 /** Lets a person find and settle the records that the module will not settle by itself. */
 export class Operator {
   constructor(
     private readonly runtime: Runtime,
+    private readonly recovery: Recovery,
     /** For a finished record of format 1, which does not know its own. */
     private readonly defaultTtlMs: number,
   ) {}
@@ -76,16 +88,16 @@ export class Operator {
       const page = await runtime.inTime(runtime.backend.listLapsed(limit - records.length, cursor));
       for (const record of page.records) {
         checkVersion(record);
-        if (residueOf(record.owner) === 'rejected') continue;
-        const { subject } = readLabel(record.label);
-        records.push(reportOn(runtime, subject, { id: nameRecord(subject).id, record }));
+        const subject = subjectOf(record.label);
+        const found = withJournal(runtime, nameRecord(subject).id, record);
+        if (mayHaveEffect(found)) records.push(reportOn(runtime, subject, found));
       }
       cursor = page.cursor;
     } while (cursor !== undefined && records.length < limit);
     return { records, cursor };
   }
 
-  /** Gives the record a result or frees its key. Resolves to the reason if it could not. */
+  /** Settles the record, or one of its steps. Resolves to the reason if it could not. */
   async resolve(ref: RevisionRef, resolution: Resolution): Promise<string | undefined> {
     const { runtime } = this;
     const identity = identityOf(RESOLVE, ref);
@@ -94,17 +106,21 @@ export class Operator {
         `${RESOLVE} takes a record from inspect() or listUnknown(), with its revision.`,
       );
     }
-    const result = resultOf(identity.kind, resolution);
+    const entry = 'step' in Object(resolution) ? entryFor(resolution as StepResolution) : undefined;
+    const result = entry ? undefined : resultOf(identity.kind, resolution as RecordResolution);
     const found = await this.find(identity);
-    if (!found || revisionOf(found.record) !== ref.revision) return CHANGED;
+    if (!found || revisionOf(found) !== ref.revision) return CHANGED;
 
-    const { id, record } = found;
+    const { id, record, journal } = found;
+    if (!record.result && record.leaseHeld) return RUNNING;
+    if (entry) {
+      if (record.result) return 'The record has finished, and its steps have ended with it.';
+      const obstacle = obstacleTo(entry, journal);
+      return obstacle ?? ((await writeStep(runtime, id, record, entry)) ? undefined : CHANGED);
+    }
     const saved = record.result && runtime.unpack(id, record.result);
     if (saved && saved.kind !== 'not-kept') {
       return 'The record has a result, which callers may have seen.';
-    }
-    if (!record.result && record.leaseHeld) {
-      return 'The work is running. Wait until it finishes or its lease runs out.';
     }
     const ttlMs = saved?.ttlMs ?? this.defaultTtlMs;
     const replacement = result && {
@@ -117,6 +133,28 @@ export class Operator {
     return resolved ? undefined : CHANGED;
   }
 
+  /** Resolves to the reason if the method could not be called. A finished record is left alone. */
+  async resume(ref: RecordRef): Promise<string | undefined> {
+    const where = 'IdempotencyService.resume()';
+    const found = await this.find(identityOf(where, ref));
+    if (!found) return CHANGED;
+    const { id, record, journal } = found;
+    if (record.result) return undefined;
+    if (record.leaseHeld) return RUNNING;
+    if (journal.damage) throw new UnreadableRecord(journal.damage.message);
+    const name = journal.steps.size > 0 ? journal.method?.name : undefined;
+    if (name === undefined || !this.recovery.methods.has(name)) {
+      throw new TypeError(
+        name === undefined
+          ? `${where}: the record began no step in a @Resumable() method, so only its client's retry can go on with it.`
+          : `${where}: no provider of this app has @Resumable(${show(name)}). Call it in the app that does.`,
+      );
+    }
+    const resumption = await this.recovery.resume({ id, record, journal });
+    if (typeof resumption === 'object') throw resumption.error;
+    return resumption === 'changed' ? CHANGED : undefined;
+  }
+
   /** The live record of a key, which may be under another scope if its work signed the caller in. */
   private async find(identity: Identity): Promise<Found | undefined> {
     const { runtime } = this;
@@ -125,8 +163,9 @@ export class Operator {
     if (!record) return undefined;
     checkVersion(record);
     const alias = record.result && runtime.unpack(id, record.result);
-    if (alias?.kind !== 'alias') return { id, record };
+    if (alias?.kind !== 'alias') return withJournal(runtime, id, record);
     const target = await runtime.read(alias.id);
-    return target?.fingerprint === alias.fingerprint ? { id: alias.id, record: target } : undefined;
+    if (target?.fingerprint !== alias.fingerprint) return undefined;
+    return withJournal(runtime, alias.id, target);
   }
 }

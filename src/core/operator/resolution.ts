@@ -5,7 +5,7 @@ import { UNSTORED_HEADERS, type ReplyHeaders, type Result } from '../format/resu
 import { encodeValue } from '../format/stored-form.js';
 import { ANYTHING, checkOptions, show, wholeNumber } from '../option-checks.js';
 
-export type Resolution =
+export type RecordResolution =
   /** The work had no effect: let the next retry run it. */
   | { free: true }
   /** The reply to an HTTP request. A body that is not text or bytes is sent as JSON. */
@@ -15,7 +15,7 @@ export type Resolution =
 
 export const RESOLVE = 'IdempotencyService.resolve()';
 
-function replyOf(resolution: Extract<Resolution, { status: number }>): Result {
+function replyOf(resolution: Extract<RecordResolution, { status: number }>): Result {
   const { status, headers: given = {}, body = '' } = resolution;
   checkOptions(
     `${RESOLVE} of an HTTP record`,
@@ -42,18 +42,22 @@ function replyOf(resolution: Extract<Resolution, { status: number }>): Result {
   return { kind: 'reply', status, headers, body: content };
 }
 
+export function encodeGiven(value: unknown): string {
+  try {
+    return encodeValue(value);
+  } catch (cause) {
+    throw new TypeError(`${RESOLVE}: the value ${messageOf(cause)}.`, { cause });
+  }
+}
+
 /** Checks what an operator typed. `undefined` frees the key. */
-export function resultOf(kind: CallerKind, resolution: Resolution): Result | undefined {
+export function resultOf(kind: CallerKind, resolution: RecordResolution): Result | undefined {
   const names = Object.keys(resolution ?? {}).join();
   if (names === 'free' && (resolution as { free: unknown }).free === true) return undefined;
   if (kind === 'http' && 'status' in Object(resolution))
     return replyOf(resolution as { status: number });
   if (kind !== 'http' && names === 'value') {
-    try {
-      return { kind: 'value', text: encodeValue((resolution as { value: unknown }).value) };
-    } catch (cause) {
-      throw new TypeError(`${RESOLVE}: the value ${messageOf(cause)}.`, { cause });
-    }
+    return { kind: 'value', text: encodeGiven((resolution as { value: unknown }).value) };
   }
   const shape = kind === 'http' ? '{ status, headers, body }' : '{ value }';
   throw new TypeError(

@@ -188,7 +188,7 @@ export class HttpExchange extends Exchange<HttpRoute> {
     const headers = this.baseline.changesIn(all, this.route.settings.replayCookies);
     const result =
       body === undefined ? NOT_KEPT : ({ kind: 'reply', status, headers, body } as const);
-    return { kind, result, byWork: sentByWork || this.handlerSetError };
+    return { kind, status, result, byWork: sentByWork || this.handlerSetError };
   }
 
   private async end(reply: Captured | undefined): Promise<void> {

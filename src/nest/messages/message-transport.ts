@@ -91,9 +91,10 @@ class MessageExchange extends ValueExchange<MessageRoute> {
   }
 
   refuse(refusal: IdempotencyException): unknown {
-    // Once the handler has run, it is the app that settles the message, unless that was rolled back.
+    // Once the handler has run, it is the app that settles the message, unless it can run again.
     const state = this.controller?.state;
-    this.refused = !state || state.work === 'not-started' || state.inTransaction;
+    this.refused =
+      !state || state.work === 'not-started' || state.inTransaction || this.route.settings.steps;
     if (this.refused) this.delivery?.answered(refusal);
     const { retryAfterSeconds } = refusal;
     const retry = retryAfterSeconds && { retryAfterSeconds };

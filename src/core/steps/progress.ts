@@ -1,0 +1,43 @@
+import { hasSucceeded, isSaved, type Journal, type Step } from '../journal.js';
+
+/** Which answers may be the last word on work in steps. */
+export type Progress =
+  /** No attempt has begun a step, so nothing has happened. */
+  | 'none'
+  /** A step is in doubt, or was wanted and could not start: no answer is final. */
+  | 'open'
+  /** A success is final, but a 4xx would hide the effect of a step. */
+  | 'partial'
+  | 'settled';
+
+/** What one run of the work did with its steps. */
+export interface Run {
+  readonly reached: ReadonlySet<string>;
+  readonly wasStopped: boolean;
+  /** A step threw an error that is not saved. */
+  readonly stepFailed: boolean;
+  /** The work threw something other than a 4xx. */
+  readonly workFailed: boolean;
+}
+
+/** A step's 4xx that stands beside another's success, with no undo after it. A 402 may. */
+export function unansweredDecline(journal: Journal): Step | undefined {
+  const steps = Array.from(journal.steps.values());
+  const successes = steps.filter(hasSucceeded);
+  const lastSuccessBegan = Math.max(...successes.map((step) => step.firstEntry));
+  const isUnanswered = ({ state, status, lastEntry }: Step): boolean =>
+    state === 'declined' && status !== 402 && lastEntry > lastSuccessBegan;
+  return successes.length > 0 ? steps.find(isUnanswered) : undefined;
+}
+
+export function progressOf(journal: Journal, run: Run): Progress {
+  const steps = Array.from(journal.steps.values());
+  if (steps.length === 0) return 'none';
+  const isInDoubt = (step: Step): boolean => step.state === 'in-doubt' && step.remedy !== 'skip';
+  if (run.wasStopped || steps.some(isInDoubt)) return 'open';
+  if (steps.some((step) => isSaved(step) && !run.reached.has(step.name))) return 'partial';
+  if (!steps.some(hasSucceeded)) return 'settled';
+  // A filter may give a 4xx to any error, and only a step's own 4xx shows that it was no bug.
+  const isUnexplained = run.workFailed && !steps.some(({ state }) => state === 'declined');
+  return run.stepFailed || isUnexplained || unansweredDecline(journal) ? 'partial' : 'settled';
+}

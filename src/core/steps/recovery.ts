@@ -1,0 +1,166 @@
+import { AttemptController } from '../attempt-controller.js';
+import { FORMAT_VERSION, type UnfinishedRecord } from '../backend.js';
+import { Call } from '../call.js';
+import { clock, type Timer } from '../clock.js';
+import { FAILURE } from '../ending.js';
+import { nameRecord, subjectOf } from '../format/identity.js';
+import { residueOf } from '../format/owner-token.js';
+import { decodeValue } from '../format/stored-form.js';
+import { Grant } from '../grant.js';
+import { Journal } from '../journal.js';
+import type { Policy } from '../policy.js';
+import type { Runtime } from '../runtime.js';
+import type { WayIn } from '../way-in.js';
+
+const MAX_AT_ONCE = 10;
+const PAGE_SIZE = 100;
+/** A look ends after this many pages and records that gave no work. The next goes on from there. */
+const MAX_PASSED_OVER = 1000;
+/** The wait after a failed recovery doubles, up to this many intervals. */
+const MAX_BACKOFF = 32;
+
+/** A lapsed record of work in steps. */
+export interface Lapsed {
+  readonly id: string;
+  readonly record: UnfinishedRecord;
+  readonly journal: Journal;
+}
+
+/** Resolves to the error of an attempt that left its record unfinished, and else to how it went. */
+export type Resumption = 'finished' | 'changed' | { readonly error: unknown };
+
+/** Finishes work in steps whose client has not come back. */
+export class Recovery {
+  /** The app's `@Resumable()` methods, by name. */
+  readonly methods = new Map<string, (args: unknown[]) => unknown>();
+  private readonly running = new Set<object>();
+  private onRoom: (() => void) | undefined;
+  private cursor: string | undefined;
+  private timer: Timer | undefined;
+  private stopped = false;
+
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly policy: Policy,
+  ) {}
+
+  /** An app without such a method never looks. */
+  start(): void {
+    if (this.stopped || this.methods.size === 0) return;
+    const { limits, events } = this.runtime;
+    const lookAndGoOn = async (): Promise<void> => {
+      await this.look().catch((error) =>
+        events.warnOf('The look for lapsed records failed', error),
+      );
+      this.start();
+    };
+    clock.cancel(this.timer);
+    this.timer = clock.after(limits.recoveryIntervalMs, () => void lookAndGoOn()).unref();
+  }
+
+  /** Begins nothing more. `Runtime.drain` waits for what has begun. */
+  stop(): void {
+    this.stopped = true;
+    clock.cancel(this.timer);
+  }
+
+  /** Takes the record over, unless it has changed since it was read, and calls its method. */
+  async resume(lapsed: Lapsed, onHang?: () => void): Promise<Resumption> {
+    const { runtime } = this;
+    // Shutdown waits from before the takeover.
+    runtime.unsettled.add(lapsed);
+    try {
+      const grant = await this.takeOver(lapsed);
+      return grant ? await this.callMethod(grant, onHang) : 'changed';
+    } finally {
+      runtime.unsettled.delete(lapsed);
+    }
+  }
+
+  private async look(): Promise<void> {
+    const { runtime } = this;
+    for (let passedOver = 0; passedOver < MAX_PASSED_OVER; passedOver++) {
+      const page = await runtime.inTime(runtime.backend.listLapsed(PAGE_SIZE, this.cursor));
+      for (const record of page.records) {
+        const job = this.jobFor(record);
+        if (!job) passedOver++;
+        while (job && this.running.size >= MAX_AT_ONCE) {
+          await new Promise<void>((resolve) => (this.onRoom = resolve));
+        }
+        if (this.stopped) return;
+        if (job) this.launch(job);
+      }
+      this.cursor = page.cursor;
+      if (this.cursor === undefined || this.stopped) return;
+    }
+  }
+
+  private jobFor(record: UnfinishedRecord): ((onHang: () => void) => Promise<unknown>) | undefined {
+    const { runtime } = this;
+    if (record.version > FORMAT_VERSION || residueOf(record.owner) !== 'steps') return undefined;
+    const { id } = nameRecord(subjectOf(record.label));
+    const journal = Journal.read(record.label, id, runtime.keyring);
+    if (journal.damage) return undefined;
+    if (journal.steps.size === 0) {
+      // Its attempt died before anything happened.
+      const revision = { owner: record.owner, finished: false };
+      return () => runtime.inTime(runtime.backend.resolve(id, revision));
+    }
+    const { method, recoveries, recoveredAtMs } = journal;
+    if (journal.waitsFor(record.ageMs) !== 'recovery' || !this.methods.has(method!.name)) {
+      return undefined;
+    }
+    const backoffMs = runtime.limits.recoveryIntervalMs * Math.min(2 ** recoveries, MAX_BACKOFF);
+    if (recoveries > 0 && record.ageMs < recoveredAtMs + backoffMs) return undefined;
+    return (onHang) => this.resume({ id, record, journal }, onHang);
+  }
+
+  /** Work that has hung past its lease gives up its place, so that it cannot starve the rest. */
+  private launch(job: (onHang: () => void) => Promise<unknown>): void {
+    const leave = (): void => {
+      this.running.delete(job);
+      this.onRoom?.();
+    };
+    this.running.add(job);
+    job(leave)
+      .catch((error: unknown) => this.runtime.events.warnOf('A recovery could not start', error))
+      .finally(leave);
+  }
+
+  private async takeOver({ id, record, journal }: Lapsed): Promise<Grant | undefined> {
+    const policy = { ...this.policy, ...journal.method!.policy, steps: true };
+    const call = new Call(subjectOf(record.label), policy, record.fingerprint);
+    // Read again, because the record may have waited for its place, and its age must be current.
+    const current = await this.runtime.read(id);
+    if (current?.owner !== record.owner || current.result) return undefined;
+    const grant = new Grant(this.runtime, call, id, current);
+    return (await grant.takeOver()) ? grant : undefined;
+  }
+
+  private async callMethod(grant: Grant, onHang?: () => void): Promise<Resumption> {
+    const { events, framework } = this.runtime;
+    const { name, text, attemptAt } = grant.journal.method!;
+    const way: Pick<WayIn, 'kindOf' | 'refuse'> = {
+      kindOf: (error) => (framework.declineOf(error) ? 'decline' : 'failure'),
+      refuse: (refusal) => Promise.reject(framework.exceptionFor(refusal)),
+    };
+    const controller = new AttemptController(grant, way);
+    if (onHang) controller.signal.addEventListener('abort', onHang);
+    events.emit('resumed', grant.call);
+    let error: unknown;
+    try {
+      await controller.enter(async (attempt) => {
+        // Durable first, so that a record backs off even if its method kills the process.
+        await controller.writer.write({ type: 'recovery', atMs: grant.ageMs });
+        const args = decodeValue(text) as unknown[];
+        return this.methods.get(name)!(args.toSpliced(attemptAt, 0, attempt));
+      });
+    } catch (thrown) {
+      error = thrown;
+    }
+    // Nobody is there to answer, so only the method's own result can finish the record.
+    await controller.end(FAILURE);
+    if (controller.ending === 'method') return 'finished';
+    return { error: framework.exceptionFor({ kind: 'unknown', cause: error }) };
+  }
+}

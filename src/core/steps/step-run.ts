@@ -1,0 +1,214 @@
+import { TransactionEscaped } from '../backend.js';
+import { clock } from '../clock.js';
+import { briefly } from '../events.js';
+import type { StepEntry, StepState } from '../format/entry.js';
+import { deriveKey } from '../format/identity.js';
+import { resultOf } from '../format/result.js';
+import { decodeValue } from '../format/stored-form.js';
+import { isPassing } from '../framework.js';
+import type { Grant } from '../grant.js';
+import { isSaved, type Step } from '../journal.js';
+import type { JournalWriter } from '../journal-writer.js';
+import { show } from '../option-checks.js';
+import { isolationOf } from '../policy.js';
+import type { Refusal } from '../way-in.js';
+import { DEFAULT_RERUN_FOR_MS, remedyOf, stepContext } from './step-options.js';
+import type { StepOptions, StepWork } from './step-options.js';
+
+/** Bounds a record on which a step fails for ever. */
+const MAX_ENTRIES = 20_000;
+
+/** What a step needs of its attempt. */
+export interface StepOwner {
+  readonly grant: Grant;
+  readonly writer: JournalWriter;
+  readonly signal: AbortSignal;
+  /** Whether the `allowRetry` option picks this error. */
+  allowsRetry(error: unknown): boolean;
+}
+
+/** Thrown for a step that cannot be decided now. */
+export class Stop {
+  constructor(
+    readonly kind: Refusal['kind'],
+    readonly cause: unknown,
+    readonly needsOperator = false,
+  ) {}
+}
+
+/** Thrown for an error that is saved as the step's outcome. After any other, no step starts. */
+export class SavedError {
+  constructor(readonly error: unknown) {}
+}
+
+/** One step in one attempt: give what is saved, settle a doubt, or start the work and save it. */
+export class StepRun {
+  private readonly grant: Grant;
+  /** An earlier run of the work may have had its effect. */
+  private hadDoubt = false;
+  private hadNoEffect = false;
+
+  constructor(
+    private readonly owner: StepOwner,
+    private readonly name: string,
+    private readonly options: StepOptions,
+  ) {
+    this.grant = owner.grant;
+  }
+
+  async run(work: StepWork): Promise<unknown> {
+    const step = this.grant.journal.steps.get(this.name);
+    if (step && isSaved(step)) return this.outcomeOf(step);
+    if (step?.state === 'in-doubt') {
+      this.hadDoubt = true;
+      const settled = await this.settleDoubt(step);
+      if (settled) return settled.value;
+    }
+    await this.start();
+    try {
+      if (this.options.transaction) return await this.transact(work);
+      return this.save(await this.perform(work));
+    } catch (error) {
+      if (error instanceof Stop) throw error;
+      return this.fail(error);
+    }
+  }
+
+  private outcomeOf({ state, text }: Step): unknown {
+    const { errorFrom } = this.grant.runtime.framework;
+    if (state === 'done') return decodeValue(text!);
+    if (state === 'declined') throw new SavedError(errorFrom(text!));
+    if (state === 'skipped' || this.options.onUnknown === 'skip') return undefined;
+    throw this.stop('is done, but its result could not be stored', true);
+  }
+
+  /** Gives the step's value, or nothing if its work may run again. */
+  private async settleDoubt(step: Step): Promise<{ value: unknown } | undefined> {
+    const { lookup, onUnknown, rerunForMs = DEFAULT_RERUN_FOR_MS } = this.options;
+    const { runtime, call, ageMs } = this.grant;
+    if (lookup) {
+      const found = await runtime.framework.lastOf(lookup(this.reference()));
+      if (found !== undefined && found !== null) return { value: this.save(found) };
+    }
+    if (onUnknown === 'skip') return { value: this.skip() };
+    if (onUnknown === 'rerun' && ageMs < step.firstStartMs + rerunForMs) return undefined;
+    if (!lookup) {
+      const isTooOld = onUnknown === 'rerun';
+      throw this.stop(isTooOld ? 'is in doubt, and past rerunForMs' : 'is in doubt', true);
+    }
+    if (ageMs >= step.atMs! + call.policy.leaseMs) return undefined;
+    throw this.stop('is in doubt, and its first call may still reach the provider');
+  }
+
+  /** Resolves once the start is durable, and only while this attempt is sure to own the record. */
+  private async start(): Promise<void> {
+    const { grant, owner } = this;
+    if (grant.journal.length >= MAX_ENTRIES) throw this.stop('has been tried too often', true);
+    const start = this.entry('started', { atMs: grant.stampMs, remedy: remedyOf(this.options) });
+    let stop: Stop;
+    try {
+      const counted = await owner.writer.write(start);
+      if (counted && !owner.signal.aborted && clock.now() < grant.heldUntil) return;
+      stop = new Stop('wait', new Error('The lease was lost before a step could start.'));
+    } catch (cause) {
+      stop = new Stop('interrupted', cause);
+    }
+    this.noteFailure(true);
+    throw stop;
+  }
+
+  private perform(work: StepWork, tx?: unknown): Promise<unknown> {
+    const allowRetry = (): void => void (this.hadNoEffect = true);
+    const context = stepContext({ ...this.reference(), allowRetry }, tx);
+    return new Promise((resolve) => resolve(work(context))).then(
+      this.grant.runtime.framework.lastOf,
+    );
+  }
+
+  private async transact(work: StepWork): Promise<unknown> {
+    const { runtime, journal } = this.grant;
+    let stage = 'opening' as 'opening' | 'working' | 'committing';
+    let outcome!: { entry: StepEntry; value: unknown };
+    let workEnded!: (work: Promise<unknown>) => void;
+    let confirm!: (isCommitted: boolean) => void;
+    const worked = new Promise((resolve) => (workEnded = resolve));
+    const committed = new Promise<boolean>((resolve) => (confirm = resolve));
+
+    const isolation = isolationOf(this.options.transaction);
+    const closed = runtime.backend.transactions!.run(isolation, async (open) => {
+      stage = 'working';
+      const working = this.perform(work, open.tx);
+      workEnded(working);
+      outcome = this.encode(await working);
+      stage = 'committing';
+      if (await this.owner.writer.writeIn(open, outcome.entry, committed)) return;
+      throw new Error('Another attempt took the key over, so the transaction was rolled back.');
+    });
+    try {
+      // The work may take any time. The rollback or commit after it may not.
+      await Promise.race([worked, closed]).catch(() => undefined);
+      await runtime.inTime(closed);
+    } catch (error) {
+      confirm(false);
+      this.hadNoEffect = !(error instanceof TransactionEscaped);
+      if (stage === 'working' || !this.hadNoEffect) throw error;
+      // No entry: the commit may have saved the result, and the start alone means "run it again".
+      throw new Stop(stage === 'opening' ? 'interrupted' : 'not-committed', error);
+    }
+    confirm(true);
+    journal.apply(outcome.entry);
+    return outcome.value;
+  }
+
+  private encode(value: unknown): { entry: StepEntry; value: unknown } {
+    const { runtime, journal, call } = this.grant;
+    const result = resultOf('value', value, runtime.framework.hides);
+    if (result.kind === 'not-kept') return { entry: this.entry('not-kept'), value };
+    const fits = journal.hasRoomFor(result.text, call.policy.maxResponseBytes);
+    const entry = fits ? this.entry('done', { text: result.text }) : this.entry('not-kept');
+    return { entry, value: result.copy() };
+  }
+
+  private save(returned: unknown): unknown {
+    const { entry, value } = this.encode(returned);
+    this.owner.writer.send(entry);
+    return value;
+  }
+
+  private skip(error?: string): undefined {
+    this.owner.writer.send(this.entry('skipped', { error }));
+  }
+
+  private fail(error: unknown): undefined {
+    const { runtime, journal, call } = this.grant;
+    if (this.options.onUnknown === 'skip') return this.skip(briefly(error));
+    const decline = runtime.framework.declineOf(error);
+    // Any 4xx but a declined payment may be the provider's answer to a repeat of a call that worked.
+    const settles =
+      decline && (this.hadDoubt ? decline.status === 402 : !isPassing(decline.status));
+    if (settles && journal.hasRoomFor(decline.text, call.policy.maxResponseBytes)) {
+      this.owner.writer.send(this.entry('declined', decline));
+      throw new SavedError(runtime.framework.errorFrom(decline.text));
+    }
+    const isEscape = error instanceof TransactionEscaped;
+    this.noteFailure(!isEscape && (this.hadNoEffect || this.owner.allowsRetry(error)), error);
+    throw error;
+  }
+
+  private noteFailure(hadNoEffect: boolean, error?: unknown): void {
+    const state = hadNoEffect && !this.hadDoubt ? 'not-run' : 'in-doubt';
+    this.owner.writer.send(this.entry(state, { atMs: this.grant.stampMs, error: briefly(error) }));
+  }
+
+  private reference(): { key: string; signal: AbortSignal } {
+    return { key: deriveKey(this.grant.id, this.name), signal: this.owner.signal };
+  }
+
+  private entry(state: StepState, fields?: Partial<StepEntry>): StepEntry {
+    return { type: 'step', name: this.name, state, ...fields };
+  }
+
+  private stop(problem: string, needsOperator = false): Stop {
+    return new Stop('unknown', new Error(`The step ${show(this.name)} ${problem}.`), needsOperator);
+  }
+}

@@ -1,0 +1,124 @@
+import type { MethodCall } from '../attempt.js';
+import type { Facts, StepFacts } from '../ending.js';
+import { endOfTurn } from '../end-of-turn.js';
+import type { MethodResult } from '../format/result.js';
+import { show } from '../option-checks.js';
+import type { Refusal } from '../way-in.js';
+import { progressOf, unansweredDecline } from './progress.js';
+import { ResumableMethod } from './resumable-method.js';
+import { checkStep, type StepOptions, type StepWork } from './step-options.js';
+import { SavedError, StepRun, Stop, type StepOwner } from './step-run.js';
+
+const MAX_STEPS = 1000;
+
+/** The steps of one run of the work, as its controller sees them. */
+export class Steps {
+  /** The last error of a step that was not saved, or else why a step could not go on. */
+  error: unknown;
+  private readonly method: ResumableMethod;
+  private readonly reached = new Set<string>();
+  private readonly running = new Set<Promise<unknown>>();
+  /** Once this is set, no further step starts. */
+  private halt: Refusal | undefined;
+  private stops: Stop[] = [];
+  private closed = false;
+
+  constructor(private readonly owner: StepOwner) {
+    this.method = new ResumableMethod(owner);
+    const { journal, stampMs, lapsed } = owner.grant;
+    for (const { name, state, remedy } of journal.steps.values()) {
+      if (state !== 'started' || remedy === 'transaction') continue;
+      // Its attempt died, and its call may have left as late as the end of that lease.
+      const atMs = stampMs - (lapsed?.lapsedMs ?? 0);
+      owner.writer.hold({ type: 'step', name, state: 'in-doubt', atMs });
+    }
+  }
+
+  /** False if only a new attempt, which reads the record, can tell where the steps stand. */
+  get mayRepeat(): boolean {
+    return this.stops.every(({ kind }) => kind === 'unknown');
+  }
+
+  async step(name: string, work: StepWork, options: StepOptions = {}): Promise<unknown> {
+    const { runtime, journal } = this.owner.grant;
+    checkStep(this.reached, name, work, options);
+    const where = `The step ${show(name)}`;
+    if (this.closed) throw new Error(`${where} came after the end of its call. Await every step.`);
+    this.method.checkInside(where);
+    if (journal.steps.size >= MAX_STEPS && !journal.steps.has(name)) {
+      throw new RangeError(`${where} is one more than the ${MAX_STEPS} that a call may have.`);
+    }
+    if (options.transaction) runtime.checkTransactions(where);
+
+    const { halt } = this;
+    const running = halt
+      ? Promise.reject(new Stop(halt.kind, halt.cause))
+      : new StepRun(this.owner, name, options).run(work);
+    this.running.add(running);
+    try {
+      return await running;
+    } catch (thrown) {
+      throw this.noteThrown(thrown);
+    } finally {
+      this.running.delete(running);
+    }
+  }
+
+  /** Calls a `@Resumable()` method, and waits for all steps that it has begun. */
+  resumable(call: MethodCall): Promise<unknown> {
+    return this.method.call(call, this.reached.size > 0, () => this.settled());
+  }
+
+  /** Resolves when no step is running, and the code that waited for one has begun no other. */
+  async settled(): Promise<void> {
+    while (this.running.size > 0) {
+      await Promise.allSettled(this.running);
+      await endOfTurn();
+    }
+  }
+
+  async close(): Promise<void> {
+    await this.settled();
+    this.closed = true;
+  }
+
+  factsFor({ work }: Readonly<Facts>): StepFacts {
+    const { reached, owner, method } = this;
+    const run = { reached, wasStopped: this.stops.length > 0, stepFailed: !!this.halt };
+    const progress = progressOf(owner.grant.journal, { ...run, workFailed: work === 'failed' });
+    return { progress, methodEnded: this.methodResult !== undefined, onlyAnswers: !!method.saved };
+  }
+
+  /** How the `@Resumable()` method ended, if that is final. */
+  get methodResult(): MethodResult | undefined {
+    const { reached, method } = this;
+    const run = { reached, wasStopped: this.stops.length > 0, stepFailed: !!this.halt };
+    const progress = progressOf(this.owner.grant.journal, { ...run, workFailed: false });
+    const isDeclined = method.result?.outcome.kind === 'error';
+    const isFinal = progress !== 'open' && !(isDeclined && progress === 'partial');
+    return isFinal ? method.result : undefined;
+  }
+
+  /** Whether running the work again, as it is now, would end the same way. */
+  needsOperator({ work }: Readonly<Facts>): boolean {
+    const { journal } = this.owner.grant;
+    if (this.stops.some((stop) => stop.needsOperator)) return true;
+    const steps = Array.from(journal.steps.values());
+    if (steps.some(({ state, remedy }) => state === 'in-doubt' && !remedy)) return true;
+    const decline = unansweredDecline(journal);
+    const saidNo = work === 'declined' || this.method.result?.outcome.kind === 'error';
+    return saidNo && decline !== undefined && this.reached.has(decline.name);
+  }
+
+  /** Gives the error that the work is to see. */
+  private noteThrown(thrown: unknown): unknown {
+    if (thrown instanceof SavedError) return thrown.error;
+    const stop = thrown instanceof Stop ? thrown : undefined;
+    this.halt ??= stop ?? { kind: 'unknown', cause: thrown };
+    if (!stop) return (this.error = thrown);
+    this.stops.push(stop);
+    // The error that caused a doubt tells more than that there is one.
+    if (this.owner.grant.journal.error === undefined) this.error ??= stop.cause;
+    return this.owner.grant.runtime.framework.exceptionFor(stop);
+  }
+}

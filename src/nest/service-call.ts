@@ -1,0 +1,48 @@
+import type { HttpException } from '@nestjs/common';
+import type { AttemptController, Work } from '../core/attempt-controller.js';
+import { FAILURE, type Answer } from '../core/ending.js';
+import { resultOf, type Encoded, type KeptResult } from '../core/format/result.js';
+import { decodeValue, type Hides } from '../core/format/stored-form.js';
+import type { Refusal, WayIn } from '../core/way-in.js';
+import { errorFrom, lastOf, savedFormOf } from './framework.js';
+import { errorForCaller, exceptionFor, kindOfError } from './refusals.js';
+
+function answerOf(error: unknown): Answer {
+  if (kindOfError(error) !== 'decline') return FAILURE;
+  const decline = error as HttpException;
+  return { kind: 'rejection', status: decline.getStatus(), result: savedFormOf(decline) };
+}
+
+/** The way in of `IdempotencyService.run()`. It gives the work's value, or throws. */
+export class ServiceCall implements WayIn {
+  readonly kindOf = kindOfError;
+
+  constructor(
+    private readonly work: Work,
+    private readonly hides: Hides | undefined,
+  ) {}
+
+  async run(controller: AttemptController): Promise<unknown> {
+    let value: unknown;
+    try {
+      value = await controller.enter((attempt) => lastOf(this.work(attempt)));
+    } catch (error) {
+      const objection = await controller.end(answerOf(error));
+      throw objection ? exceptionFor(objection) : errorForCaller(controller.state, error);
+    }
+    const result = resultOf('value', value, this.hides);
+    const objection = await controller.end({ kind: 'success', result });
+    if (objection) this.refuse(objection);
+    return result.kind === 'value' ? result.copy() : value;
+  }
+
+  replay(saved: KeptResult): unknown {
+    const { kind, text } = saved as Encoded;
+    if (kind === 'error') throw errorFrom(text);
+    return decodeValue(text);
+  }
+
+  refuse(refusal: Refusal): never {
+    throw exceptionFor(refusal);
+  }
+}

@@ -1,0 +1,165 @@
+import { CALL_METHOD, type Attempt as AnyAttempt, type MethodCall } from '../core/attempt.js';
+import type { Work } from '../core/attempt-controller.js';
+import type { IdempotencyBackend } from '../core/backend.js';
+import { Call } from '../core/call.js';
+import { messageOf } from '../core/events.js';
+import { fingerprint } from '../core/format/fingerprint.js';
+import type { StoredForm } from '../core/format/stored-form.js';
+import { withJournal } from '../core/operator/report.js';
+import { DEFAULT_LIMITS, DEFAULT_POLICY } from '../core/policy.js';
+import { Runtime } from '../core/runtime.js';
+import { serve } from '../core/serve.js';
+import { Recovery, type Lapsed } from '../core/steps/recovery.js';
+import type { Settled } from '../core/steps/step-options.js';
+import type { Attempt, DefaultTransaction } from '../nest/attempt.js';
+import { nestFramework } from '../nest/framework.js';
+import { loadHiddenFields } from '../nest/hidden-fields.js';
+import { ServiceCall } from '../nest/service-call.js';
+import { TestBackend, type TestBackendOptions } from './test-backend.js';
+
+/** Runs work in steps until it dies, has it resumed, and gives what a later retry gets. */
+export type CrashingRun = <T, Tx = DefaultTransaction>(
+  work: (attempt: Attempt<Tx>) => T,
+) => Promise<StoredForm<Settled<T>>>;
+
+const POLICY = { ...DEFAULT_POLICY, steps: true };
+/** A process that has died must not wake up for a timeout. */
+const LIMITS = { ...DEFAULT_LIMITS, storeTimeoutMs: 2 ** 31 - 1 };
+const SUBJECT = { kind: 'service', operation: '', scope: 'test', key: 'k', route: '' } as const;
+/** Work that still fails after this many resumptions is taken to fail for ever. */
+const MAX_RESUMPTIONS = 10;
+
+const forEver = (): Promise<never> => new Promise(() => undefined);
+
+/** One run of a test, whose first process dies at one point: before or after one of its writes. */
+class Trial {
+  /** Where the process died, in words. Unset if the work ended first. */
+  place: string | undefined;
+  wasRun = false;
+  private readonly backend: TestBackend;
+  private readonly methods: Recovery['methods'] = new Map();
+  private readonly call = (): Call => new Call(SUBJECT, POLICY, fingerprint(undefined));
+  private pointsPassed = 0;
+  private onDeath!: () => void;
+
+  constructor(
+    private readonly point: number,
+    options: TestBackendOptions | undefined,
+  ) {
+    this.backend = new TestBackend(options);
+  }
+
+  async run(work: Work): Promise<unknown> {
+    if (this.wasRun) throw new Error('crashEverywhere(): call run() once in each test.');
+    this.wasRun = true;
+    const framework = nestFramework(await loadHiddenFields());
+    const start = (backend: IdempotencyBackend): Runtime =>
+      new Runtime(backend, LIMITS, framework, () => undefined);
+    const [mortal, survivor] = [start(this.mortal()), start(this.backend)];
+    const way = new ServiceCall((attempt) => work(this.noting(attempt)), framework.hides);
+    const send = (runtime: Runtime): Promise<unknown> => serve(runtime, this.call(), way);
+    try {
+      const died = new Promise<void>((resolve) => (this.onDeath = resolve));
+      await Promise.race([died, send(mortal).catch(() => undefined)]);
+      mortal.stopped = true;
+      await this.resume(survivor, () => send(survivor));
+      return await send(survivor);
+    } finally {
+      await survivor.stop();
+    }
+  }
+
+  /** By the background where it would, and else by the client's retries. */
+  private async resume(runtime: Runtime, retry: () => Promise<unknown>): Promise<void> {
+    const recovery = new Recovery(runtime, POLICY);
+    const { id } = this.call();
+    for (let count = 0; count < MAX_RESUMPTIONS; count++) {
+      // The lease runs out, and then the time for which a call may still reach a provider.
+      this.backend.advance(2 * POLICY.leaseMs + 1000);
+      const record = await this.backend.read(id);
+      if (!record || record.result) return;
+      const found = withJournal(runtime, id, record);
+      const waitsFor = found.journal.waitsFor(record.ageMs);
+      if (waitsFor === 'operator') return;
+      for (const [name, method] of this.methods) recovery.methods.set(name, method);
+      if (waitsFor === 'recovery') await recovery.resume(found as Lapsed);
+      else await retry().catch(() => undefined);
+    }
+  }
+
+  /** No Nest app is there to find the `@Resumable()` method, so it is noted as it is called. */
+  private noting(attempt: AnyAttempt): AnyAttempt {
+    const callMethod = (call: MethodCall): unknown => {
+      this.methods.set(call.name, call.repeat);
+      return Reflect.get(attempt, CALL_METHOD).call(attempt, call);
+    };
+    return new Proxy(attempt, {
+      get: (_, name): unknown => (name === CALL_METHOD ? callMethod : Reflect.get(attempt, name)),
+    });
+  }
+
+  /** The backend as the first process sees it. Once that is dead, no call of its own returns. */
+  private mortal(): IdempotencyBackend {
+    const { backend } = this;
+    return {
+      inProcess: true,
+      read: (id) => backend.read(id),
+      listLapsed: (...args) => backend.listLapsed(...args),
+      renew: (...args) => (this.place ? forEver() : backend.renew(...args)),
+      claim: (...args) => this.write('the claim', () => backend.claim(...args)),
+      append: (...args) => this.write('a write of steps', () => backend.append(...args)),
+      finish: (...args) => this.write('the save of the result', () => backend.finish(...args)),
+      release: (...args) => this.write('the release of the key', () => backend.release(...args)),
+      takeOver: (...args) => backend.takeOver(...args),
+      resolve: (...args) => backend.resolve(...args),
+      transactions: {
+        check: () => undefined,
+        run: async (isolation, body) => {
+          await backend.transactions.run(isolation, async (open) => {
+            await body(open);
+            await this.pass('before a commit');
+          });
+          await this.pass('after a commit');
+        },
+      },
+    };
+  }
+
+  private async write<T>(what: string, write: () => Promise<T>): Promise<T> {
+    await this.pass(`before ${what}`);
+    const answer = await write();
+    await this.pass(`after ${what}`);
+    return answer;
+  }
+
+  private async pass(place: string): Promise<void> {
+    if (this.pointsPassed++ < this.point) return;
+    this.place ??= place;
+    this.onDeath();
+    return forEver();
+  }
+}
+
+/**
+ * Calls `test` once for each point at which work in steps could die, and once more without a crash.
+ * The test makes its fakes, passes the work to `run`, and counts the effects. Resolves to the number
+ * of points.
+ */
+export async function crashEverywhere(
+  test: (run: CrashingRun) => unknown,
+  options?: TestBackendOptions,
+): Promise<number> {
+  for (let point = 0; ; point++) {
+    const trial = new Trial(point, options);
+    try {
+      await test(((work: Work) => trial.run(work)) as CrashingRun);
+    } catch (cause) {
+      const when = trial.place
+        ? `With a crash at point ${point + 1}, ${trial.place}`
+        : 'Without a crash';
+      throw new Error(`${when}: ${messageOf(cause)}`, { cause });
+    }
+    if (!trial.wasRun) throw new Error('crashEverywhere(): the test must await run(work).');
+    if (!trial.place) return point;
+  }
+}
