@@ -165,7 +165,8 @@ export interface IdempotencyBackend {
 
   /**
    * Up to `limit` unfinished records whose lease has run out. A page may be short or empty and
-   * still have a cursor. A record that stays lapsed through the whole walk appears exactly once.
+   * still have a cursor, and should end early when its labels take many megabytes. A record that
+   * stays lapsed through the whole walk appears exactly once.
    */
   listLapsed(limit: number, cursor?: string): Promise<LapsedPage>;
 }

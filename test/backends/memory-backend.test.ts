@@ -69,6 +69,21 @@ describe.each(PLATFORMS)('on %s', (platform) => {
   });
 });
 
+test('a subclass can move the time', async () => {
+  let time = 0;
+  class MovedBackend extends MemoryBackend {
+    protected override now = () => time;
+  }
+  const backend = new MovedBackend();
+  const times = { leaseMs: 100, ttlMs: 500, keepMs: 500 };
+  await backend.claim({ id: 'a', owner: 'b', version: 2, fingerprint: '', label: '', ...times });
+  time = 130;
+  expect(await backend.read('a')).toMatchObject({ leaseHeld: false, ageMs: 130, lapsedMs: 30 });
+  time = 500;
+  expect(await backend.read('a')).toBeUndefined();
+  await backend.stop();
+});
+
 test('a wrong option is named', () => {
   expect(() => new MemoryBackend({ maxBytes: '1gb' as any })).toThrow(
     /maxBytes must be a whole number of bytes/,

@@ -115,6 +115,16 @@ const FLAWS: [string, string, Flaw][] = [
     (sound) => ({ claim: (claim) => sound.claim({ ...claim, version: 1 }) }),
   ],
   [
+    'counts lapsedMs from the claim',
+    'lapsedMs',
+    (sound) => ({
+      async read(id) {
+        const record = await sound.read(id);
+        return record && !record.result ? { ...record, lapsedMs: record.ageMs } : record;
+      },
+    }),
+  ],
+  [
     'pages by offset',
     'miss none',
     (sound) => ({

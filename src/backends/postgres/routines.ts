@@ -34,11 +34,12 @@ const bytesOf = (item: string): string =>
 const recordFor = (item: string): string => `now_ms, ${item}.ttl_ms, now_ms + ${item}.keep_ms,
       now_ms + ${item}.lease_ms, ${item}.version, ${item}.id, ${item}.detail, ${item}.owner, ${bytesOf(item)}`;
 
-/** The record in `seen`, with this label. Callers of revision 1 read the first six fields. */
-const describeSeen = (label: string): string => `concat_ws(',',
+/** The record in `seen`. Callers of revision 1 read the first six fields. */
+const DESCRIBE_SEEN = `concat_ws(',',
         CASE WHEN seen.result IS NOT NULL THEN 'finished' WHEN now_ms < seen.held_until THEN 'held' ELSE 'lapsed' END,
         seen.version, seen.fingerprint, seen.owner, greatest(now_ms - seen.claimed_at, 0),
-        encode(coalesce(seen.result, ${label}), 'base64'), greatest(now_ms - seen.held_until, 0))`;
+        encode(coalesce(seen.result, seen.label), 'base64'),
+        CASE WHEN seen.result IS NULL THEN greatest(now_ms - seen.held_until, 0) END)`;
 
 /**
  * Makes `changes` to the unfinished record `record_id` if `token` owns it, or raises no_data_found.
@@ -106,15 +107,20 @@ DECLARE
   locked boolean := false;
 BEGIN
   LOOP
-    SELECT r.*, ${leaseEnd} AS held_until,
-      CASE WHEN r.result IS NULL AND item.action IN ('claim', 'read') THEN ${wholeLabel(names, 'r')} END AS whole_label
+    SELECT r.*, ${leaseEnd} AS held_until
     INTO seen FROM ${records} r WHERE r.id = item.id;
     now_ms := ${CLOCK};
     live := FOUND AND (now_ms < seen.expires_at OR (seen.result IS NULL AND now_ms < seen.held_until));
 
     IF item.action IN ('claim', 'read') AND live THEN
       IF item.action = 'claim' AND seen.owner = item.owner THEN RETURN 'yes'; END IF;
-      RETURN ${describeSeen('seen.whole_label')};
+      IF seen.result IS NULL AND ${hasParts('seen')} THEN
+        SELECT CASE WHEN r.result IS NULL THEN ${wholeLabel(names, 'r')} END INTO seen.label
+        FROM ${records} r WHERE r.id = item.id AND r.owner = seen.owner;
+        -- The record has changed since it was read, and its parts may have too.
+        CONTINUE WHEN seen.label IS NULL;
+      END IF;
+      RETURN ${DESCRIBE_SEEN};
     ELSIF item.action <> 'claim' THEN
       IF NOT live THEN RETURN 'no'; END IF;
       -- The repeat of a hand-over that has happened.
@@ -185,7 +191,6 @@ DECLARE
   now_ms bigint := ${CLOCK};
   after_ms bigint := greatest(item.detail::bigint, now_ms);
   seen record;
-  whole_label bytea;
   label_bytes bigint := 0;
   listed text[] := '{}';
 BEGIN
@@ -195,9 +200,9 @@ BEGIN
       AND ${leaseEnd} <= now_ms
     ORDER BY r.expires_at, r.id LIMIT item.size
   LOOP
-    whole_label := ${wholeLabel(names, 'seen')};
-    listed := array_append(listed, seen.expires_at || '.' || seen.id || ' ' || ${describeSeen('whole_label')});
-    label_bytes := label_bytes + octet_length(whole_label);
+    seen.label := ${wholeLabel(names, 'seen')};
+    listed := array_append(listed, seen.expires_at || '.' || seen.id || ' ' || ${DESCRIBE_SEEN});
+    label_bytes := label_bytes + octet_length(seen.label);
     EXIT WHEN item.action = 'page' AND label_bytes >= ${FULL_PAGE_BYTES};
   END LOOP;
   RETURN array_to_string(listed, '|');

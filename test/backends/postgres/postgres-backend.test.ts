@@ -10,6 +10,7 @@ import { HAS_POSTGRES, INSTALL_POSTGRES } from '../../support/postgres-server.js
 import { newClaim, useDatabase } from './database.js';
 
 const RESULT = Buffer.from('201 paid');
+const LONG_TEXT = 'x'.repeat(5000);
 const REVISION_1 = readFileSync(new URL('revision-1.sql', import.meta.url), 'utf8');
 
 test.each([
@@ -31,6 +32,13 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('PostgresBackend', () => {
   const records = () => `${database.schema}.idempotency_keys`;
   const count = async (table: string) =>
     Number((await database.query(`SELECT count(*) FROM ${table}`))[0].count);
+
+  async function claimWithParts(backend: PostgresBackend, given = {}) {
+    const claim = newClaim(given);
+    await backend.claim(claim);
+    await backend.append(claim.id, claim.owner, 'next', 60_000, LONG_TEXT);
+    return claim;
+  }
 
   describe('at start-up', () => {
     test.each(['read\\ committed', 'serializable'])(
@@ -141,6 +149,34 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('PostgresBackend', () => {
       await database.start({ migrate: false });
     });
 
+    test("gives the app's role the same rights on the table that the upgrade adds", async () => {
+      const { schema } = database;
+      await installRevision1();
+      await database.query(`CREATE ROLE ${schema};
+        GRANT USAGE ON SCHEMA ${schema} TO ${schema};
+        GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA ${schema} TO ${schema}`);
+      try {
+        await database.query(migrationSql({ schema }));
+        const pool = database.pool({ options: `-c role=${schema}` });
+        const backend = await database.start({ pool, migrate: false });
+        const { id } = await claimWithParts(backend);
+        expect(await backend.read(id)).toMatchObject({ label: LONG_TEXT });
+        expect(await backend.release(id, 'next')).toBe(true);
+      } finally {
+        await database.query(`DROP OWNED BY ${schema}; DROP ROLE ${schema}`);
+      }
+    });
+
+    test('gives a caller of revision 1 no short page, which it would take for the last', async () => {
+      const backend = await database.start();
+      const label = 'x'.repeat(3_000_000);
+      for (let at = 0; at < 3; at++) await backend.claim(newClaim({ label, leaseMs: 0 }));
+      const sql = `CALL ${records()}_batch('{}', '{}', '{"(list,0,,0,,,,,0,3)"}', '', NULL)`;
+      const [{ answers }] = await database.query(sql);
+      const labels = answers.split('|').map((row) => atob(row.split(',')[5]).length);
+      expect(labels).toEqual(Array(3).fill(label.length));
+    });
+
     test('lets a caller of revision 1 save in a transaction, and replace the result', async () => {
       await installRevision1();
       const backend = await database.start();
@@ -154,6 +190,82 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('PostgresBackend', () => {
 
       expect(await callAsRevision1(`replace,${id},${owner},operator,,,,`, RESULT)).toBe('yes');
       expect(await backend.read(id)).toMatchObject({ owner: 'operator', result: RESULT });
+    });
+  });
+
+  describe('with a long label', () => {
+    const parts = () => count(`${records()}_label_parts`);
+    const BRIEF = { ttlMs: 1, keepMs: 1 };
+    const finishInTransaction = (backend: PostgresBackend, id: string) =>
+      backend.transactions.run(undefined, async (open) => {
+        expect(await open.finish(id, 'next', RESULT)).toBe(true);
+      });
+
+    test.each<[string, (backend: PostgresBackend, id: string) => Promise<unknown>]>([
+      ['a finish', (backend, id) => backend.finish(id, 'next', RESULT)],
+      [
+        'a finish in a batch',
+        (backend, id) => Promise.all([backend.finish(id, 'next', RESULT), backend.read(id)]),
+      ],
+      ['a release', (backend, id) => backend.release(id, 'next')],
+      [
+        'a new claim',
+        (backend, id) => backend.renew(id, 'next', 0).then(() => backend.claim(newClaim({ id }))),
+      ],
+    ])('deletes the parts with %s', async (_, end) => {
+      const backend = await database.start();
+      const { id } = await claimWithParts(backend, BRIEF);
+      expect(await parts()).toBe(1);
+      await end(backend, id);
+      expect(await parts()).toBe(0);
+    });
+
+    test('deletes the parts of expired records, also after a finish in a transaction', async () => {
+      const backend = await database.start();
+      await backend.renew((await claimWithParts(backend, BRIEF)).id, 'next', 0);
+      await finishInTransaction(backend, (await claimWithParts(backend, BRIEF)).id);
+      const live = await claimWithParts(backend);
+      await database.start({ cleanupIntervalMs: 20 });
+      await eventually(async () => expect(await count(records())).toBe(1));
+      expect(await parts()).toBe(1);
+      expect(await backend.read(live.id)).toMatchObject({ label: LONG_TEXT });
+    });
+
+    test('shows no text of a record that was deleted by hand', async () => {
+      const backend = await database.start();
+      const { id } = await claimWithParts(backend);
+      await database.query(`DELETE FROM ${records()}`);
+      await claimWithParts(backend, { id });
+      expect(await backend.read(id)).toMatchObject({ label: LONG_TEXT });
+    });
+
+    test.each(['append', 'finish'])('takes no predicate lock to %s', async (write) => {
+      const backend = await database.start();
+      const { id } = await claimWithParts(backend);
+      await backend.transactions.run('serializable', async (open) => {
+        const { rows } = await (open.tx as pg.PoolClient).query('SELECT pg_backend_pid() AS pid');
+        const counted =
+          write === 'append'
+            ? open.append(id, 'next', 'last', LONG_TEXT)
+            : open.finish(id, 'next', RESULT);
+        expect(await counted).toBe(true);
+        const locks = await database.query('SELECT mode FROM pg_locks WHERE pid = $1', [
+          rows[0].pid,
+        ]);
+        expect(locks).toContainEqual({ mode: 'RowExclusiveLock' });
+        expect(locks).not.toContainEqual({ mode: 'SIReadLock' });
+      });
+    });
+
+    test('commits nothing of a transaction that appends twice', async () => {
+      const backend = await database.start();
+      const { id } = await claimWithParts(backend);
+      const ran = backend.transactions.run(undefined, async (open) => {
+        await open.append(id, 'next', 'second', 'a');
+        await open.append(id, 'second', 'third', 'b');
+      });
+      await expect(ran).rejects.toThrow('idempotency_guard');
+      expect(await backend.read(id)).toMatchObject({ owner: 'next', label: LONG_TEXT });
     });
   });
 

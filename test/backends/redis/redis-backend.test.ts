@@ -58,6 +58,19 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('RedisBackend', () => {
     expect((await stat('cmdstat_evalsha:calls=')) - before).toBe(2);
   });
 
+  test('changes a long record in place, without reading its label', async () => {
+    const { server, backend, stat } = await open();
+    const { id, label } = newClaim();
+    const long = 'x'.repeat(300_000);
+    await backend.claim(newClaim({ id, owner: 'a', label: long }));
+    await server.command('CONFIG', 'RESETSTAT');
+    await backend.append(id, 'a', 'b', 60_000, label);
+    await backend.renew(id, 'b', 0);
+    await backend.takeOver(id, 'b', 'c', 60_000);
+    expect([await stat('cmdstat_get:calls='), await stat('cmdstat_set:calls=')]).toEqual([0, 0]);
+    expect(await backend.read(id)).toMatchObject({ owner: 'c', label: long + label });
+  });
+
   test('fails only the call whose key holds something else', async () => {
     const { server, backend, keyOf, finished } = await open();
     const [list, text, sound] = await many(3, () => finished());

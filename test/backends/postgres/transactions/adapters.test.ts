@@ -129,6 +129,16 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
       expect(await backend.read(id)).toMatchObject({ result: RESULT });
     });
 
+    test('commits with an append', async () => {
+      const { backend, transactions } = await open();
+      const claim = newClaim({ label: 'a' });
+      await backend.claim(claim);
+      await transactions.run(undefined, async (transaction) => {
+        expect(await transaction.append(claim.id, claim.owner, 'next', '\\x支払い')).toBe(true);
+      });
+      expect(await backend.read(claim.id)).toMatchObject({ owner: 'next', label: 'a\\x支払い' });
+    });
+
     test("fails with the server's reason, and without the result, when the save fails", async () => {
       const { library, transactions } = await open();
       const error = await transactions
