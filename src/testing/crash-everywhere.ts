@@ -77,9 +77,9 @@ class Trial {
       // The lease runs out, and then the time for which a call may still reach a provider.
       this.backend.advance(2 * POLICY.leaseMs + 1000);
       const record = await this.backend.read(id);
-      if (!record || record.result) return;
-      const found = withJournal(runtime, id, record);
-      const waitsFor = found.journal.waitsFor(record.ageMs);
+      if (record?.result) return;
+      const found = record && withJournal(runtime, id, record);
+      const waitsFor = found?.journal.steps.size ? found.journal.waitsFor(record!.ageMs) : 'retry';
       if (waitsFor === 'operator') return;
       for (const [name, method] of this.methods) recovery.methods.set(name, method);
       if (waitsFor === 'recovery') await recovery.resume(found as Lapsed);
