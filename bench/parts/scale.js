@@ -54,6 +54,11 @@ const JOBS = [
   ...documentJobs('Irregular JSON', 'rows of different shapes', 50_000, 'irregular'),
   ['Waiters on one key', 10_000, BACKENDS, scenario('waiters')],
   ['Transactions, 256 in flight', 10_000, ['postgres'], scenario('transactions')],
+  ['Steps of one call, 200 B each', 1000, BACKENDS, scenario('manySteps', 200)],
+  ['Steps of one call, 8 kB each', 1000, BACKENDS, scenario('manySteps', 8000)],
+  ['Calls of four steps, one at a time', 2000, BACKENDS, scenario('fourSteps', 1)],
+  ['Calls of four steps, 256 in flight', 20_000, BACKENDS, scenario('fourSteps', 256)],
+  ['Calls of four steps, resumed in the background', 10_000, BACKENDS, scenario('recoveries')],
   ['`listUnknown`, records', 1e6, BACKENDS, scenario('listUnknown')],
   ['Clean-up, records', 1e6, BACKENDS, scenario('cleanUp')],
 ];

@@ -36,9 +36,12 @@ export function moduleOf(metadata) {
   return Root;
 }
 
-export async function openService(backend = openBackend()) {
+export async function openService(backend = openBackend(), options = {}, providers = []) {
   const { IdempotencyModule, IdempotencyService } = load(OURS);
-  const root = moduleOf({ imports: [IdempotencyModule.forRoot({ backend })] });
+  const root = moduleOf({
+    imports: [IdempotencyModule.forRoot({ backend, ...options })],
+    providers,
+  });
   const { NestFactory } = load('@nestjs/core');
   const app = await NestFactory.createApplicationContext(root, { logger: ['error'] });
   return app.get(IdempotencyService);

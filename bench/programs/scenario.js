@@ -1,7 +1,7 @@
 import { strict as assert } from 'node:assert';
 import { spawnSync } from 'node:child_process';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
-import { inFlight } from '../workload.js';
+import { inFlight, order } from '../workload.js';
 import { load, openBackend, openPool, openRedis, openService, OURS } from './libraries.js';
 import { serve, setup, watch } from './serve.js';
 
@@ -46,7 +46,74 @@ const EMPTINESS = {
         .rows[0].max === null,
 };
 
+const inSteps = (key) => ({ scope: 'pay', key, steps: true });
+
+/** Counts its effects. While `isBroken`, it fails after its second step. */
+class Checkout {
+  effects = 0;
+  isBroken = false;
+
+  async place({ step }, cart) {
+    for (const name of ['order', 'charge', 'courier', 'receipt']) {
+      if (this.isBroken && name === 'courier') throw new Error('A bug.');
+      await step(name, () => ({ id: ++this.effects }));
+    }
+    return cart;
+  }
+}
+
+function openCheckout(backend, options) {
+  const { prototype } = Checkout;
+  const descriptor = Object.getOwnPropertyDescriptor(prototype, 'place');
+  if (!Reflect.getOwnMetadataKeys(prototype).length) {
+    load(OURS).Resumable('checkout')(prototype, 'place', descriptor);
+    Object.defineProperty(prototype, 'place', descriptor);
+  }
+  const checkout = new Checkout();
+  const providers = [{ provide: Checkout, useValue: checkout }];
+  return openService(backend, options, providers).then((service) => ({
+    service,
+    checkout,
+    pay: (key) => service.run(inSteps(key), (attempt) => checkout.place(attempt, CART)),
+  }));
+}
+
+const CART = order(200);
+
 const SCENARIOS = {
+  async manySteps(count, bytes) {
+    const service = await openService();
+    const result = 'x'.repeat(bytes);
+    const work = async ({ step }) => {
+      for (let at = 0; at < count; at++) assert.ok(await step(`item ${at}`, () => result));
+    };
+    await service.run(inSteps('warm-up'), ({ step }) => step('first', () => 1));
+    return watch(() => service.run(inSteps('k'), work));
+  },
+
+  async fourSteps(count, concurrency) {
+    const { checkout, pay } = await openCheckout();
+    const measured = await watch(() => inFlight(concurrency, count, pay));
+    assert.equal(checkout.effects, 4 * count);
+    return measured;
+  },
+
+  /** Timed from the start of the replica that has the fix. */
+  async recoveries(count) {
+    const backend = openBackend();
+    const broken = await openCheckout(backend, { recoveryIntervalMs: 3_600_000 });
+    broken.checkout.isBroken = true;
+    await inFlight(256, count, (key) => assert.rejects(broken.pay(key)));
+    const { service, checkout } = await openCheckout(backend, { recoveryIntervalMs: 1 });
+    let finished = 0;
+    service.on('ran', () => finished++);
+    const measured = await watch(async () => {
+      while (finished < count) await sleep(1);
+    });
+    assert.equal(checkout.effects, 2 * count);
+    return measured;
+  },
+
   store(calls) {
     const store = new (load(OURS).IdempotencyStore)(calls / 2);
     return watch(() => {
