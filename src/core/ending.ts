@@ -89,6 +89,7 @@ function endingInSteps(facts: Readonly<Facts>, steps: StepFacts, answer: Answer)
   const isFinal = isFinalInSteps(facts, steps, answer);
   if (steps.onlyAnswers) return isFinal && steps.methodEnded ? 'save' : 'keep';
   if (steps.progress === 'none') {
+    if (facts.doubt) return 'doubt';
     const isWithdrawn = facts.retryAllowed && answer.kind === 'rejection';
     return isFinal && !isWithdrawn ? 'save' : endingWithoutEffect(facts, answer);
   }

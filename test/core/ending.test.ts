@@ -115,3 +115,36 @@ describe('in every combination of facts', () => {
     expect(all.filter((each) => /^(save|commit)$/.test(each.ending) && each.objection)).toEqual([]);
   });
 });
+
+// prettier-ignore
+test.each([
+  // What happened              The steps                     2xx              4xx              429     5xx
+  ['not-started',               'none',                      'save             free             free    free'],
+  ['returned',                  'none',                      'save             save             free    free'],
+  ['declined',                  'none',                      'save             save             free    free'],
+  ['declined retryAllowed',     'none',                      'save             free             free    free'],
+  ['failed',                    'none',                      'save             save             free    free'],
+  ['not-started doubt',         'none',                      'doubt            doubt            doubt   doubt'],
+  ['not-started',               'settled',                   'steps            steps/unknown    steps   steps'],
+  ['returned',                  'settled',                   'save             save             steps   steps'],
+  ['returned',                  'partial',                   'save             steps/unknown    steps   steps'],
+  ['returned',                  'open',                      'steps/unknown    steps/unknown    steps   steps'],
+  ['returned preempted',        'settled',                   'steps            steps            steps   steps'],
+  ['returned preempted',        'settled methodEnded',       'method           method           method  method'],
+  ['returned failedAfterwards', 'settled methodEnded',       'method           method/unknown   method  method'],
+  ['declined retryAllowed',     'settled',                   'save             save             steps   steps'],
+  ['declined',                  'partial',                   'steps            steps/unknown    steps   steps'],
+  ['failed',                    'open',                      'steps            steps/unknown    steps   steps'],
+  ['returned',                  'none onlyAnswers methodEnded', 'save          save             keep    keep'],
+  ['not-started',               'none onlyAnswers',          'keep   keep/not-kept   keep/not-kept   keep/not-kept'],
+])('work in steps that is %s, with %s, ends as the table says', (words, stepWords, expected) => {
+  const [progress, ...flags] = stepWords.split(' ');
+  const steps = { progress, methodEnded: flags.includes('methodEnded'), onlyAnswers: flags.includes('onlyAnswers') };
+  const answers = [['success', 200], ['rejection', 400], ['rejection', 429], ['failure', 500]] as const;
+  const endings = answers.map(([kind, status]) => {
+    const [plain, answer] = situation(words, kind);
+    const given = [{ ...plain, steps } as Facts, { ...answer, status }] as const;
+    return [endingOf(...given), objectionTo(...given)].filter(Boolean).join('/');
+  });
+  expect(endings).toEqual(expected.split(/ +/));
+});

@@ -4,6 +4,7 @@ import { MemoryBackend } from 'nestjs-idempotency-keys';
 import { fingerprint } from '../../src/core/format/fingerprint.js';
 import { deriveKey, nameRecord } from '../../src/core/format/identity.js';
 import { encodeValue } from '../../src/core/format/stored-form.js';
+import { hangUp, RECORD, resumable, startSteps } from '../steps/app.js';
 import { PLATFORMS } from '../support/app.js';
 import { startShop } from '../support/shop.js';
 
@@ -38,6 +39,34 @@ test('stored values keep their text', () => {
   expect(encodeValue(everyType)).toBe(
     '{"text":["pay","é"],"numbers":[45,-0.5,{"$number":"NaN"},{"$bigint":"100000000000000000000"}],"flags":[true,false,null,{"$undefined":0}],"$$at":{"$date":1800000000000},"bytes":{"$bytes":"AP8="},"map":{"$map":[["a",{"$set":[2,1]}]]}}',
   );
+});
+
+test('the entries of steps, and the result of a resumable method, keep their text', async () => {
+  const checkout = resumable(async ({ step, note, recovering }) => {
+    await note(1);
+    await step('charge', () => ({ id: 7 }), { onUnknown: 'rerun' });
+    return recovering ? 'paid' : hangUp();
+  });
+  const { run, backend, service } = await startSteps({
+    providers: [{ provide: 'A', useValue: checkout }],
+  });
+  await run((attempt) => checkout.place(attempt, 'cart')).catch(() => undefined);
+  const [{ label, owner }] = (await backend.listLapsed(1)).records as [any];
+  const lines = label
+    .split('\n')
+    .slice(2)
+    .map((line) => Buffer.from(line, 'base64url').toString());
+  expect([owner[0], ...lines.map((line) => line.replace(/"atMs":\d+/, '"atMs":0'))]).toEqual([
+    's',
+    '{"type":"method","name":"checkout","attemptAt":0,"policy":{"ttlMs":86400000,"leaseMs":30000,"maxRunMs":3600000,"maxResponseBytes":8388608}}\n["cart"]',
+    '{"type":"note"}\n1',
+    '{"type":"step","name":"charge","state":"started","atMs":0,"remedy":"rerun"}',
+    '{"type":"step","name":"charge","state":"done"}\n{"id":7}',
+    '{"type":"stop","error":"The provider hung up.","needsOperator":false}',
+  ]);
+  await service.resume(RECORD);
+  const { id } = nameRecord({ ...RECORD, kind: 'service', operation: '', route: '' });
+  expect(String((await backend.read(id))!.result)).toBe('m"checkout"\nv"paid"');
 });
 
 describe.each(PLATFORMS)('on %s', (platform) => {

@@ -13,6 +13,7 @@ import { claimOrderSuite } from './claim-order-suite.js';
 import { endingSuite } from './ending-suite.js';
 import { enhancerSuite } from './enhancer-suite.js';
 import { around, globally, ORDER, recordOn, shopOn } from './payments.js';
+import { stepsSuite } from './steps-suite.js';
 
 function inputOf(context: ExecutionContext) {
   return context.getArgByIndex(context.getType() === 'rpc' ? 0 : 1);
@@ -20,6 +21,7 @@ function inputOf(context: ExecutionContext) {
 
 /** What must hold on every transport that keeps a value. */
 export function sharedSuite(wire: Wire) {
+  describe('in steps', () => stepsSuite(wire));
   const shop = shopOn(wire);
   const record = recordOn(wire);
 
