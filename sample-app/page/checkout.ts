@@ -1,5 +1,5 @@
 import { HTTPError } from 'ky';
-import type { Order, OrderRequest } from '../src/resources.js';
+import type { Courier, Order, OrderRequest } from '../src/resources.js';
 import type { Cart } from './cart.js';
 import { announce, byId, dollars, type Tone } from './dom.js';
 import type { Ledger } from './ledger.js';
@@ -12,7 +12,7 @@ const REFUSALS: Record<string, string> = {
   IDEMPOTENCY_PAYLOAD_MISMATCH:
     'This differs from what you first sent. Start a new order to buy it.',
 };
-const UNCONFIRMED = 'We are confirming your payment. Please do not order again.';
+const UNCONFIRMED = 'We are confirming your order. Please do not order again.';
 
 async function refusalOf(error: unknown): Promise<string | undefined> {
   if (!(error instanceof HTTPError)) return undefined;
@@ -29,6 +29,8 @@ function newKey(): string {
 /** One intent to pay. It has one key, however often it is sent. */
 export class Checkout {
   readonly key = newKey();
+  /** The page has no field for this: only a scenario changes it. */
+  courier: Courier = 'good';
   private readonly left = new AbortController();
   private taps = 0;
   private firstBody: OrderRequest | undefined;
@@ -55,7 +57,7 @@ export class Checkout {
   }
 
   pay({ loseFirstReply = false } = {}): Promise<void> {
-    const body = { ...this.cart.order, reference: this.key };
+    const body = { ...this.cart.order, courier: this.courier, reference: this.key };
     this.firstBody ??= body;
     return this.post(`Tap ${++this.taps}`, body, loseFirstReply);
   }

@@ -1,5 +1,5 @@
 import ky from 'ky';
-import type { Charge, UnknownPayment } from '../src/resources.js';
+import type { Charge, StuckCheckout } from '../src/resources.js';
 import { announce, badge, byId, dollars, element, row } from './dom.js';
 
 const SHOWN_EARLIER = 4;
@@ -20,12 +20,12 @@ function chargeRow(charge: Charge, _: number, charges: Charge[]): HTMLElement {
   );
 }
 
-/** The card processor's charges, and the payments that wait for an operator. */
+/** The card processor's charges, and the checkouts that wait for an operator. */
 export class Ledger {
   private reference = '';
   private charges: Charge[] = [];
   private refreshes = 0;
-  private shownUnknown = '[]';
+  private shownStuck = '[]';
 
   constructor(private readonly onResolved: (key: string) => void) {}
 
@@ -40,13 +40,13 @@ export class Ledger {
     const refresh = ++this.refreshes;
     const answers = await Promise.all([
       ky('charges').json<Charge[]>(),
-      ky('operator/payments').json<UnknownPayment[]>(),
+      ky('operator/checkouts').json<StuckCheckout[]>(),
     ]).catch(() => undefined);
     if (refresh !== this.refreshes) return;
     if (!answers) return announce('sum', 'bad', 'The ledger cannot be read. Is the app running?');
     this.charges = answers[0];
     this.showCharges();
-    this.showUnknown(answers[1]);
+    this.showStuck(answers[1]);
   }
 
   private showSum(charges: Charge[]): void {
@@ -69,20 +69,20 @@ export class Ledger {
         : 'Other orders';
   }
 
-  private showUnknown(payments: UnknownPayment[]): void {
+  private showStuck(checkouts: StuckCheckout[]): void {
     // Drawing the same list again would take the keyboard's focus from its button.
-    const shown = JSON.stringify(payments);
-    if (shown === this.shownUnknown) return;
-    this.shownUnknown = shown;
-    byId('operator').hidden = payments.length === 0;
-    const rows = payments.map(({ key, charge }) => {
-      const finding = charge
-        ? `The processor has charge ${charge.id}, ${dollars(charge.amountCents)}.`
-        : 'The processor has no charge for it.';
-      const action = charge ? 'Resolve as paid' : 'Free the key';
+    const shown = JSON.stringify(checkouts);
+    if (shown === this.shownStuck) return;
+    this.shownStuck = shown;
+    byId('operator').hidden = checkouts.length === 0;
+    const rows = checkouts.map(({ key, step, error = '', found }) => {
+      const finding = found
+        ? `You ask, and they have ${found.id}.`
+        : 'You ask, and they have nothing.';
+      const action = found ? 'Mark as done' : 'Run it again';
       return row(
         `Key ${key}`,
-        [finding],
+        [`The ${step} step is in doubt. ${error} ${finding}`],
         element('button', { onclick: () => void this.resolve(key) }, action),
       );
     });
@@ -90,8 +90,8 @@ export class Ledger {
   }
 
   private async resolve(key: string): Promise<void> {
-    // If it fails, the payment stays in the list.
-    const url = `operator/payments/${encodeURIComponent(key)}/resolve`;
+    // If it fails, the checkout stays in the list.
+    const url = `operator/checkouts/${encodeURIComponent(key)}/resolve`;
     const resolved = await ky.post(url).catch(() => undefined);
     await this.refresh();
     if (resolved) this.onResolved(key);

@@ -23,11 +23,9 @@ function lessonOf(scenario: Scenario | undefined): string {
   if (!scenario) {
     return protection.checked
       ? 'Pick a mishap, or tap Pay yourself. Then turn protection off and try it again.'
-      : 'The same handler now runs without @Idempotent(). Pick a mishap and watch the ledger.';
+      : 'The same work now runs without @Idempotent(). Pick a mishap and watch the ledger.';
   }
-  const { on, off, inTransaction = on } = scenario.lesson;
-  if (!protection.checked) return off;
-  return setup.transactional ? inTransaction : on;
+  return protection.checked ? scenario.lesson.on : scenario.lesson.off;
 }
 
 function explain(scenario?: Scenario): void {

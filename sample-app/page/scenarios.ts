@@ -6,8 +6,8 @@ export interface Scenario {
   title: string;
   card: Card;
   play(checkout: Checkout, cart: Cart): Promise<unknown>;
-  /** What happens with protection on, with it off, and in a transaction where that differs. */
-  lesson: { on: string; off: string; inTransaction?: string };
+  /** What happens with protection on, and with it off. */
+  lesson: { on: string; off: string };
 }
 
 const BETWEEN_TAPS_MS = 200;
@@ -58,8 +58,6 @@ export const SCENARIOS: Scenario[] = [
     lesson: {
       on: 'A decline is an answer too. The second tap gets the saved 402, and the bank is not asked again. Another card needs a new key.',
       off: 'Each tap asks the bank again, and is declined again.',
-      inTransaction:
-        'The decline rolls the transaction back and frees the key, so the second tap asks the bank again. Nothing is charged.',
     },
   },
   {
@@ -67,10 +65,20 @@ export const SCENARIOS: Scenario[] = [
     card: 'fails-after-charge',
     play: (checkout) => checkout.pay(),
     lesson: {
-      on: 'The processor charges the card, then fails. The server cannot know that, so it will not run this key again. Play the operator below and resolve the payment.',
+      on: 'The processor charges the card, then fails. The retry repeats that step with the same key, gets the first charge back and finishes the order. With no retry, the server would finish it in the background.',
       off: 'The processor charges the card, then fails. That looks like no charge, so every retry charges again.',
-      inTransaction:
-        'The processor charges the card, then fails, and the transaction rolls back. The retry hands the processor the same derived key and gets the first charge back, so no operator is needed.',
+    },
+  },
+  {
+    title: 'Silence the courier',
+    card: 'good',
+    play(checkout) {
+      checkout.courier = 'silent';
+      return checkout.pay();
+    },
+    lesson: {
+      on: 'The card is charged, but the courier does not answer. It takes no key, so a second call could send a second rider. Only this step needs a person: play the operator below.',
+      off: 'The card is charged, but the courier does not answer. Every retry starts over: another charge, and another rider.',
     },
   },
 ];

@@ -4,6 +4,7 @@ const LABELS: Record<string, [Tone, string]> = {
   201: ['good', 'Paid'],
   402: ['bad', 'Card declined'],
   502: ['bad', 'Processor failed'],
+  504: ['bad', 'Courier silent'],
   IDEMPOTENCY_IN_PROGRESS: ['waiting', 'Still running'],
   IDEMPOTENCY_OUTCOME_UNKNOWN: ['waiting', 'Outcome unknown'],
   IDEMPOTENCY_PAYLOAD_MISMATCH: ['bad', 'Different payload'],

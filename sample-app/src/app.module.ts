@@ -1,21 +1,29 @@
 import { Module, type DynamicModule } from '@nestjs/common';
 import { IdempotencyModule } from 'nestjs-idempotency-keys';
 import { CardProcessor } from './card-processor.js';
+import { CheckoutService } from './checkout.service.js';
+import { CourierFirm } from './courier-firm.js';
 import { OperatorController } from './operator.controller.js';
 import { OrderBook } from './order-book.js';
 import { OrdersController } from './orders.controller.js';
 import { PageController } from './page.controller.js';
+import { RECOVERY_INTERVAL_MS } from './settings.js';
 import { Storage } from './storage.js';
 
 @Module({
   controllers: [OrdersController, OperatorController, PageController],
-  providers: [CardProcessor],
+  providers: [CheckoutService, CardProcessor, CourierFirm],
 })
 export class AppModule {
   static on(storage: Storage): DynamicModule {
     return {
       module: AppModule,
-      imports: [IdempotencyModule.forRoot({ backend: storage.backend })],
+      imports: [
+        IdempotencyModule.forRoot({
+          backend: storage.backend,
+          recoveryIntervalMs: RECOVERY_INTERVAL_MS,
+        }),
+      ],
       providers: [
         { provide: Storage, useValue: storage },
         { provide: OrderBook, useValue: storage.orders },

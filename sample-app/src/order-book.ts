@@ -6,22 +6,21 @@ export abstract class OrderBook {
   abstract list(): Promise<Order[]>;
 }
 
-/** Named after its charge, so that an operator and a retry who race write the same order. */
 function orderFor({ id: chargeId, description, amountCents }: Charge): Order {
   return { id: chargeId.replace('ch_', 'ord_'), description, amountCents, chargeId };
 }
 
 export class MemoryOrderBook implements OrderBook {
-  private readonly orders: Order[] = [];
+  private readonly byCharge = new Map<string, Order>();
 
   async add(charge: Charge): Promise<Order> {
     const order = orderFor(charge);
-    this.orders.push(order);
+    this.byCharge.set(charge.id, order);
     return order;
   }
 
   async list(): Promise<Order[]> {
-    return this.orders;
+    return [...this.byCharge.values()];
   }
 }
 
@@ -41,8 +40,7 @@ export class PostgresOrderBook implements OrderBook {
   async add(charge: Charge, tx?: PoolClient): Promise<Order> {
     const order = orderFor(charge);
     await (tx ?? this.pool).query(
-      `INSERT INTO sample_orders (id, description, amount_cents, charge_id) VALUES ($1, $2, $3, $4)
-       ON CONFLICT (id) DO NOTHING`,
+      'INSERT INTO sample_orders (id, description, amount_cents, charge_id) VALUES ($1, $2, $3, $4)',
       [order.id, order.description, order.amountCents, order.chargeId],
     );
     return order;

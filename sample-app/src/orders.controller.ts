@@ -1,34 +1,39 @@
 import { Body, Controller, Get, Inject, Post } from '@nestjs/common';
 import { CurrentAttempt, Idempotent, type Attempt } from 'nestjs-idempotency-keys';
 import type { PoolClient } from 'pg';
-import { CardProcessor, type Payment } from './card-processor.js';
+import { CardProcessor } from './card-processor.js';
+import { CheckoutService, type Purchase } from './checkout.service.js';
+import { CourierFirm } from './courier-firm.js';
 import { MENU } from './menu.js';
 import { OrderBook } from './order-book.js';
-import { PaymentPipe } from './payment.pipe.js';
-import type { Charge, Dish, Order } from './resources.js';
-import { TRANSACTIONAL } from './settings.js';
+import { PurchasePipe } from './purchase.pipe.js';
+import type { Booking, Charge, Dish, Order } from './resources.js';
 
 @Controller()
 export class OrdersController {
   constructor(
+    @Inject(CheckoutService) private readonly checkout: CheckoutService,
     @Inject(CardProcessor) private readonly cards: CardProcessor,
     @Inject(OrderBook) private readonly orders: OrderBook,
+    @Inject(CourierFirm) private readonly couriers: CourierFirm,
   ) {}
 
   @Post('orders')
-  @Idempotent({ transaction: TRANSACTIONAL })
-  async placeOrder(
-    @Body(PaymentPipe) payment: Payment,
+  @Idempotent({ steps: true })
+  placeOrder(
+    @Body(PurchasePipe) purchase: Purchase,
     @CurrentAttempt() attempt: Attempt<PoolClient>,
   ): Promise<Order> {
-    const charge = await this.cards.charge(payment, attempt.deriveKey('charge'));
-    return this.orders.add(charge, TRANSACTIONAL ? attempt.tx : undefined);
+    return this.checkout.place(attempt, purchase);
   }
 
-  /** The same without protection, to show the double charge. */
+  /** The same work without protection, to show the double charge. */
   @Post('unprotected/orders')
-  async placeUnprotectedOrder(@Body(PaymentPipe) payment: Payment): Promise<Order> {
-    return this.orders.add(await this.cards.charge(payment));
+  async placeUnprotectedOrder(@Body(PurchasePipe) { payment, courier }: Purchase): Promise<Order> {
+    const charge = await this.cards.charge(payment);
+    const order = await this.orders.add(charge);
+    await this.couriers.book(order, courier);
+    return order;
   }
 
   @Get('menu')
@@ -44,5 +49,10 @@ export class OrdersController {
   @Get('charges')
   listCharges(): Charge[] {
     return this.cards.list();
+  }
+
+  @Get('bookings')
+  listBookings(): Booking[] {
+    return this.couriers.list();
   }
 }

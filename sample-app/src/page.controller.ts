@@ -2,7 +2,6 @@ import { fileURLToPath } from 'node:url';
 import { Controller, Get, Header, Inject } from '@nestjs/common';
 import { build } from 'esbuild';
 import type { Setup } from './resources.js';
-import { TRANSACTIONAL } from './settings.js';
 import { Storage } from './storage.js';
 
 @Controller()
@@ -24,6 +23,6 @@ export class PageController {
 
   @Get('setup')
   setup(): Setup {
-    return { backend: this.storage.name, transactional: TRANSACTIONAL };
+    return { backend: this.storage.name };
   }
 }

@@ -9,10 +9,14 @@ export interface Dish {
 export const CARDS = ['good', 'declined', 'fails-after-charge'] as const;
 export type Card = (typeof CARDS)[number];
 
+export const COURIERS = ['good', 'silent'] as const;
+export type Courier = (typeof COURIERS)[number];
+
 export interface OrderRequest {
   /** Quantities by dish id. */
   items: Record<string, number>;
   card?: Card;
+  courier?: Courier;
   /** Any text, to recognise the charge in the ledger. */
   reference?: string;
 }
@@ -31,13 +35,21 @@ export interface Order {
   chargeId: string;
 }
 
-export interface UnknownPayment {
+export interface Booking {
+  id: string;
+  orderId: string;
+}
+
+/** A checkout that waits for an operator. */
+export interface StuckCheckout {
   key: string;
-  /** What the card processor knows of it. */
-  charge: Charge | undefined;
+  /** The step that may or may not have had its effect. */
+  step: string;
+  error: string | undefined;
+  /** What the provider has of that step. */
+  found: Charge | Booking | undefined;
 }
 
 export interface Setup {
   backend: 'memory' | 'Redis' | 'PostgreSQL';
-  transactional: boolean;
 }

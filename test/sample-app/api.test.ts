@@ -1,6 +1,5 @@
 import { randomUUID } from 'node:crypto';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
-import { send } from '../support/client.js';
 import { startSampleApp, type SampleApp } from './sample-app.js';
 
 const RAMEN = { items: { ramen: 1 } };
@@ -9,8 +8,6 @@ describe("the sample app's API", () => {
   let app: SampleApp;
   beforeAll(async () => void (app = await startSampleApp()));
   afterAll(() => app?.stop());
-
-  const resolve = (key) => send(`${app.url}/operator/payments/${encodeURIComponent(key)}/resolve`);
 
   it.each([
     { items: { ramen: 2, tea: 1 } },
@@ -32,6 +29,7 @@ describe("the sample app's API", () => {
     [{ items: { ramen: 21 } }, 'quantity of ramen'],
     [{ items: { ramen: '', tea: 1 } }, 'quantity of ramen'],
     [{ ...RAMEN, card: 'gold' }, 'card must be one of'],
+    [{ ...RAMEN, courier: 'owl' }, 'courier must be one of'],
     [{ ...RAMEN, crad: 'declined' }, "no 'crad'"],
     [{ ...RAMEN, reference: 'x'.repeat(61) }, 'reference must be text'],
   ])('refuses %j, and takes the corrected order under the same key', async (body, message) => {
@@ -43,27 +41,10 @@ describe("the sample app's API", () => {
     expect(await app.get('/charges')).toHaveLength(before.length + 1);
   });
 
-  it('places one order for a failed payment, however many operators resolve it', async () => {
-    const key = 'order 7/a?';
-    const body = { ...RAMEN, card: 'fails-after-charge' };
-    expect((await app.order(key, body)).status).toBe(502);
-    expect((await app.order(key, body)).code).toBe('OUTCOME_UNKNOWN');
-    const charge = (await app.get('/charges')).at(-1);
-    expect(await app.get('/operator/payments')).toEqual([{ key, charge }]);
-
-    const answers = await Promise.all([resolve(key), resolve(key), resolve(key)]);
-    expect(answers.filter(({ status }) => status === 204)).toHaveLength(1);
-    const retry = await app.order(key, body);
-    expect(retry).toMatchObject({ status: 201, replayed: true });
-    const orders = await app.get('/orders');
-    expect(orders.filter(({ chargeId }) => chargeId === charge.id)).toEqual([retry.json]);
-    expect(await app.get('/operator/payments')).toEqual([]);
-  });
-
-  it('does not resolve a payment that has its answer', async () => {
+  it('does not resolve a checkout that has its answer', async () => {
     await app.order('paid', RAMEN);
     const orders = await app.get('/orders');
-    expect((await resolve('paid')).status).toBe(404);
+    expect((await app.resolve('paid')).status).toBe(404);
     expect(await app.get('/orders')).toEqual(orders);
   });
 
@@ -71,5 +52,8 @@ describe("the sample app's API", () => {
     const { port } = new URL(app.url);
     await expect(startSampleApp({ PORT: port })).rejects.toThrow('Set another PORT');
     await expect(startSampleApp({ PORT: 'http' })).rejects.toThrow('PORT must be a whole number');
+    await expect(startSampleApp({ RECOVERY_INTERVAL_MS: '0' })).rejects.toThrow(
+      'RECOVERY_INTERVAL_MS must be a whole number from 1',
+    );
   });
 });

@@ -1,5 +1,5 @@
-import { afterAll, afterEach, beforeAll, expect, it } from '@jest/globals';
-import { send } from '../support/client.js';
+import { afterAll, afterEach, beforeAll, describe, expect, it } from '@jest/globals';
+import pg from 'pg';
 import { describeWith } from '../support/describe-with.js';
 import { eventually } from '../support/eventually.js';
 import {
@@ -19,6 +19,8 @@ import { startSampleApp, type SampleApp } from './sample-app.js';
 
 const RAMEN = { items: { ramen: 1 } };
 const FAILING = { ...RAMEN, card: 'fails-after-charge' };
+const SILENT = { ...RAMEN, courier: 'silent' };
+const WITH_RECOVERY = { RECOVERY_INTERVAL_MS: '50' };
 const running: SampleApp[] = [];
 
 async function start(env) {
@@ -28,6 +30,69 @@ async function start(env) {
 }
 
 afterEach(() => Promise.all(running.splice(0).map((app) => app.stop())));
+
+/** Waits for the last step, and gives the one order, which has one charge and one booking. */
+async function onlyOrderOf(app: SampleApp) {
+  await eventually(async () => expect(await app.get('/bookings')).not.toEqual([]));
+  const orders = await app.get('/orders');
+  expect(orders).toHaveLength(1);
+  expect(await app.get('/charges')).toMatchObject([{ id: orders[0].chargeId }]);
+  expect(await app.get('/bookings')).toMatchObject([{ orderId: orders[0].id }]);
+  return orders[0];
+}
+
+function itFinishesCheckouts(backend: () => object) {
+  it('finishes an order with no retry at all after the processor fails', async () => {
+    const app = await start({ ...backend(), ...WITH_RECOVERY });
+    expect((await app.order('gone', FAILING)).status).toBe(502);
+    const order = await onlyOrderOf(app);
+    expect(await app.get('/operator/checkouts')).toEqual([]);
+
+    await eventually(async () =>
+      expect(await app.order('gone', FAILING)).toMatchObject({ status: 201, json: order }),
+    );
+    expect(await onlyOrderOf(app)).toEqual(order);
+  });
+
+  it("finishes an order on the customer's retry, and asks no operator", async () => {
+    const app = await start(backend());
+    expect((await app.order('retried', FAILING)).status).toBe(502);
+    expect([await app.get('/orders'), await app.get('/operator/checkouts')]).toEqual([[], []]);
+    expect((await app.resolve('retried')).status).toBe(404);
+    expect((await app.order('retried', { items: { ramen: 2 } })).code).toBe('PAYLOAD_MISMATCH');
+
+    const { status, json } = await app.order('retried', FAILING);
+    expect([status, json]).toEqual([201, await onlyOrderOf(app)]);
+  });
+
+  it("holds a silent courier's step until one of several operators settles it", async () => {
+    const app = await start(backend());
+    const key = 'order 7/a?';
+    expect((await app.order(key, SILENT)).status).toBe(504);
+    expect((await app.order(key, SILENT)).code).toBe('OUTCOME_UNKNOWN');
+    const [found] = await app.get('/bookings');
+    expect(await app.get('/operator/checkouts')).toEqual([
+      { key, step: 'courier', error: expect.stringContaining('did not answer'), found },
+    ]);
+
+    const answers = await Promise.all([app.resolve(key), app.resolve(key), app.resolve(key)]);
+    expect(answers.filter(({ status }) => status === 204)).toHaveLength(1);
+    expect(await app.get('/operator/checkouts')).toEqual([]);
+    const { status, json } = await app.order(key, SILENT);
+    expect([status, json]).toEqual([201, await onlyOrderOf(app)]);
+  });
+
+  it('replays a declined card, and takes another card only under a new key', async () => {
+    const app = await start(backend());
+    const declined = { ...RAMEN, card: 'declined' };
+    expect((await app.order('declined', declined)).status).toBe(402);
+    expect(await app.order('declined', declined)).toMatchObject({ status: 402, replayed: true });
+    expect((await app.order('declined', RAMEN)).code).toBe('PAYLOAD_MISMATCH');
+    expect((await app.order('another card', RAMEN)).json).toEqual(await onlyOrderOf(app));
+  });
+}
+
+describe('the sample app in memory', () => itFinishesCheckouts(() => ({})));
 
 it.each([
   ['REDIS_URL', 'redis'],
@@ -44,22 +109,27 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('the sample app with REDIS_URL', () =>
   beforeAll(async () => void (redis = await startRedis()));
   afterAll(() => redis?.stop());
 
-  it('replays across a crash, and frees a key whose charge the processor does not have', async () => {
+  itFinishesCheckouts(() => ({ REDIS_URL: redis.url }));
+
+  it('replays across a crash, and books again if the courier has no booking', async () => {
     const first = await start({ REDIS_URL: redis.url });
     expect(first.output()).toContain('records in Redis');
     const paid = await first.order('paid', RAMEN);
-    expect((await first.order('failed', FAILING)).status).toBe(502);
+    expect((await first.order('silent', SILENT)).status).toBe(504);
     await first.stop('SIGKILL');
 
-    const second = await start({ REDIS_URL: redis.url });
+    const second = await start({ REDIS_URL: redis.url, ...WITH_RECOVERY });
     expect(await second.order('paid', RAMEN)).toMatchObject({ text: paid.text, replayed: true });
-    expect((await second.order('failed', FAILING)).code).toBe('OUTCOME_UNKNOWN');
-    expect(await second.get('/charges')).toEqual([]);
+    const [stuck] = await second.get('/operator/checkouts');
+    expect([stuck.key, stuck.found, await second.get('/bookings')]).toEqual([
+      'silent',
+      undefined,
+      [],
+    ]);
 
-    expect(await second.get('/operator/payments')).toEqual([{ key: 'failed' }]);
-    expect((await send(`${second.url}/operator/payments/failed/resolve`)).status).toBe(204);
-    expect((await second.order('failed', RAMEN)).status).toBe(201);
-    expect(await second.get('/charges')).toHaveLength(1);
+    expect((await second.resolve('silent')).status).toBe(204);
+    await eventually(async () => expect(await second.get('/bookings')).toHaveLength(1));
+    expect(await second.get('/charges')).toEqual([]);
   });
 });
 
@@ -70,6 +140,8 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('the sample app with DATABASE_URL', () 
   afterEach(() => postgres.query('TRUNCATE sample_orders'));
 
   const rows = () => postgres.query('SELECT id, charge_id FROM sample_orders');
+
+  itFinishesCheckouts(() => ({ DATABASE_URL: postgres.url }));
 
   it('writes one row for many taps, and replays it after a crash', async () => {
     const first = await start({ DATABASE_URL: postgres.url });
@@ -84,50 +156,25 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('the sample app with DATABASE_URL', () 
     expect(await second.get('/orders')).toEqual([json]);
   });
 
-  it('gets the first charge back through its derived key, with no operator', async () => {
-    const app = await start({ DATABASE_URL: postgres.url });
-    expect((await app.order('failed', FAILING)).status).toBe(502);
-    expect(await rows()).toEqual([]);
-    expect((await app.order('failed', { items: { ramen: 2 } })).status).toBe(422);
-
-    const { json } = await app.order('failed', FAILING);
-    expect(await app.get('/charges')).toMatchObject([{ id: json.chargeId }]);
-    expect(await rows()).toEqual([{ id: json.id, charge_id: json.chargeId }]);
-    expect(await app.get('/operator/payments')).toEqual([]);
-  });
-
-  it('lets the operator place the order of a charge whose client never came back', async () => {
-    const app = await start({ DATABASE_URL: postgres.url });
-    expect((await app.order('left', FAILING)).status).toBe(502);
-    const [{ key, charge }] = await app.get('/operator/payments');
-    expect((await send(`${app.url}/operator/payments/${key}/resolve`)).status).toBe(204);
-
-    const { json, replayed } = await app.order('left', FAILING);
-    expect([replayed, await rows()]).toEqual([true, [{ id: json.id, charge_id: charge.id }]]);
-  });
-
-  it('lists no declined card, and takes another card only under a new key', async () => {
-    const app = await start({ DATABASE_URL: postgres.url });
-    expect((await app.order('declined', { ...RAMEN, card: 'declined' })).status).toBe(402);
-    expect(await app.get('/operator/payments')).toEqual([]);
-    expect((await app.order('declined', RAMEN)).code).toBe('PAYLOAD_MISMATCH');
-    expect((await app.order('another card', RAMEN)).status).toBe(201);
-    expect(await app.get('/charges')).toHaveLength(1);
-  });
-
-  it('keeps no order whose transaction did not commit', async () => {
-    const app = await start({ DATABASE_URL: postgres.url, CARD_DELAY_MS: '2000' });
-    const answer = app.order('cut', RAMEN);
-    await eventually(async () => {
-      const ended = await postgres.query(
-        `SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE state = 'idle in transaction'`,
-      );
-      expect(ended).toHaveLength(1);
-    });
-    expect((await answer).status).toBeGreaterThanOrEqual(500);
-    expect(await rows()).toEqual([]);
-
-    await eventually(async () => expect((await app.order('cut', RAMEN)).status).toBe(201));
-    expect([await rows(), await app.get('/charges')].map(({ length }) => length)).toEqual([1, 1]);
+  it("writes the order's row again by itself after its connection is cut", async () => {
+    const app = await start({ DATABASE_URL: postgres.url, ...WITH_RECOVERY });
+    const blocker = new pg.Client(postgres.url);
+    await blocker.connect();
+    try {
+      await blocker.query('BEGIN; LOCK sample_orders');
+      const answer = app.order('cut', RAMEN);
+      await eventually(async () => {
+        const ended = await postgres.query(
+          `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+           WHERE wait_event_type = 'Lock' AND query LIKE 'INSERT INTO sample_orders%'`,
+        );
+        expect(ended).toHaveLength(1);
+      });
+      expect((await answer).status).toBeGreaterThanOrEqual(500);
+    } finally {
+      await blocker.end();
+    }
+    const order = await onlyOrderOf(app);
+    expect(await rows()).toEqual([{ id: order.id, charge_id: order.chargeId }]);
   });
 });

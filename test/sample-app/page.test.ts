@@ -147,17 +147,35 @@ describeWith(CHROMIUM, 'apt-get install chromium')("the sample app's page", () =
     await expectCharges();
   });
 
-  it('holds a payment that failed after charging until the operator resolves it', async () => {
+  it('finishes an order that failed after charging, with no operator', async () => {
     await open();
     await button('Fail after charging').click();
-    await timelineIs('502 Processor failed', '409 Outcome unknown');
+    await timelineIs('502 Processor failed', '201 Paid');
+    await shows('message', 'Paid $14.00');
+    await expectCharges(1400);
+    expect(await page.locator('#operator').isVisible()).toBe(false);
+  });
+
+  it.each(['Fail after charging', 'Silence the courier'])(
+    "charges again on a retry after '%s' with protection off",
+    async (scenario) => {
+      await open({ protection: false });
+      await button(scenario).click();
+      await shows('ledger', 'Duplicate');
+    },
+  );
+
+  it('holds an order whose courier is silent until the operator settles that step', async () => {
+    await open();
+    await button('Silence the courier').click();
+    await timelineIs('504 Courier silent', '409 Outcome unknown');
     await shows('message', 'Please do not order again');
     await shows('unknown', await textOf('key'));
 
     await button('Add Gyoza').click();
-    await button('Resolve as paid').click();
+    await button('Mark as done').click();
     await shows('message', 'Paid $14.00');
-    expect((await outcomes()).at(-1)).toBe('201 Paid, Replay');
+    expect(await outcomes()).toContain('201 Paid');
     expect(await page.locator('#operator').isVisible()).toBe(false);
     await expectCharges(1400);
   });
@@ -175,9 +193,13 @@ describeWith(CHROMIUM, 'apt-get install chromium')("the sample app's page", () =
     await tabTo(button('Add Iced matcha'), 'Space');
     await tabTo(page.getByLabel('Card', { exact: true }), 'End');
     await tabTo(button('Pay $18.00'), 'Enter');
-    await tabTo(button('Resolve as paid'), 'Enter');
     await shows('message', 'Paid $18.00');
     await expectCharges(1800);
+
+    await tabTo(button('Silence the courier'), 'Enter');
+    await timelineIs('504 Courier silent', '409 Outcome unknown');
+    await tabTo(button('Mark as done'), 'Enter');
+    await shows('message', 'Paid $14.00');
 
     await tabTo(page.getByRole('switch'), 'Space');
     await tabTo(button('Double-tap Pay'), 'Enter');
@@ -186,7 +208,7 @@ describeWith(CHROMIUM, 'apt-get install chromium')("the sample app's page", () =
 
   it("fits a small phone, passes an accessibility audit, and shows others' text as text", async () => {
     const markup = '<img/src=x/onerror=alert(1)><b>WWWWWWWWWWWWWWWWWWWWWWWW</b>';
-    await app.order(markup, { items: { tea: 1 }, card: 'fails-after-charge', reference: markup });
+    await app.order(markup, { items: { tea: 1 }, courier: 'silent', reference: markup });
     await open({ width: 320 });
     await button('Lose the reply').click();
     await timelineIs('No reply', '201 Paid, Replay');
@@ -199,7 +221,7 @@ describeWith(CHROMIUM, 'apt-get install chromium')("the sample app's page", () =
     const { violations } = await page.evaluate<axe.AxeResults>('axe.run()');
     expect(violations.map(({ id, nodes }) => `${id}: ${nodes[0]!.html}`)).toEqual([]);
 
-    await button('Resolve as paid').click();
+    await button('Mark as done').click();
     await page.locator('#operator').waitFor({ state: 'hidden' });
   });
 });

@@ -8,7 +8,15 @@ export type SampleApp = Awaited<ReturnType<typeof startSampleApp>>;
 
 /** Starts the sample app as a process of its own, and waits until it prints its address. */
 export async function startSampleApp(env = {}, [program, ...args] = FROM_SOURCE, cwd = '.') {
-  const defaults = { PORT: '0', HOST: '', CARD_DELAY_MS: '0', REDIS_URL: '', DATABASE_URL: '' };
+  const defaults = {
+    PORT: '0',
+    HOST: '',
+    CARD_DELAY_MS: '0',
+    // The background stays out of a test that does not ask for it.
+    RECOVERY_INTERVAL_MS: '3600000',
+    REDIS_URL: '',
+    DATABASE_URL: '',
+  };
   // A group of its own, because `npm start` puts other processes in between.
   const child = spawn(program!, args, {
     cwd,
@@ -30,6 +38,7 @@ export async function startSampleApp(env = {}, [program, ...args] = FROM_SOURCE,
     output: () => output,
     get: async (path: string) => (await send(url + path, { method: 'GET' })).json,
     order: (key: string, body: unknown) => send(`${url}/orders`, { key, body }),
+    resolve: (key: string) => send(`${url}/operator/checkouts/${encodeURIComponent(key)}/resolve`),
     async stop(signal: NodeJS.Signals = 'SIGTERM') {
       if (child.exitCode === null && child.signalCode === null) process.kill(-child.pid!, signal);
       await closed;

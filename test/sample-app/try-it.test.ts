@@ -33,7 +33,11 @@ describeWith(findProgram('curl'), 'apt-get install curl')('npm start in a fresh 
     // These two steps are what `npm install` leaves behind.
     await symlink(resolve('node_modules'), join(folder, 'node_modules'));
     await run('npm', ['run', 'prepare'], { cwd: folder });
-    app = await startSampleApp({ CARD_DELAY_MS: '' }, ['npm', 'start'], folder);
+    app = await startSampleApp(
+      { CARD_DELAY_MS: '', RECOVERY_INTERVAL_MS: '' },
+      ['npm', 'start'],
+      folder,
+    );
   }, 300_000);
 
   afterAll(async () => {

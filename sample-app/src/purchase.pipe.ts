@@ -1,7 +1,7 @@
 import { BadRequestException, type PipeTransform } from '@nestjs/common';
-import type { Payment } from './card-processor.js';
+import type { Purchase } from './checkout.service.js';
 import { MENU } from './menu.js';
-import { CARDS, type Dish } from './resources.js';
+import { CARDS, COURIERS, type Dish } from './resources.js';
 
 const MAX_QUANTITY = 20;
 const MAX_REFERENCE_LENGTH = 60;
@@ -16,6 +16,18 @@ function fieldsOf(value: unknown): Record<string, unknown> {
 
 function isName(given: unknown, name: string): boolean {
   return typeof given === 'string' && given.trim().toLowerCase() === name;
+}
+
+/** The first choice is the default. */
+function choose<Choice extends string>(
+  field: string,
+  given: unknown,
+  choices: readonly Choice[],
+): Choice {
+  return (
+    choices.find((name) => isName(given ?? choices[0], name)) ??
+    refuse(`${field} must be one of ${choices.join(', ')}.`)
+  );
 }
 
 function lineOf([id, given]: [string, unknown]): { dish: Dish; quantity: number } {
@@ -35,25 +47,24 @@ function lineOf([id, given]: [string, unknown]): { dish: Dish; quantity: number 
 }
 
 /** Checks an order and prices it. A request that it rejects leaves its idempotency key free. */
-export class PaymentPipe implements PipeTransform<unknown, Payment> {
-  transform(body: unknown): Payment {
-    const { items, card, reference = null, ...others } = fieldsOf(body);
+export class PurchasePipe implements PipeTransform<unknown, Purchase> {
+  transform(body: unknown): Purchase {
+    const { items, card, courier, reference = null, ...others } = fieldsOf(body);
     const lines = Object.entries(fieldsOf(items))
       .map(lineOf)
       .filter(({ quantity }) => quantity > 0);
     if (lines.length === 0) refuse('Order at least one dish, as JSON: {"items":{"ramen":1}}.');
     const [other] = Object.keys(others);
-    if (other !== undefined) refuse(`An order has items, card and reference, but no '${other}'.`);
+    if (other !== undefined)
+      refuse(`An order has items, card, courier and reference, but no '${other}'.`);
     if (
       reference !== null &&
       (typeof reference !== 'string' || reference.length > MAX_REFERENCE_LENGTH)
     ) {
       refuse(`reference must be text of at most ${MAX_REFERENCE_LENGTH} characters.`);
     }
-    return {
-      card:
-        CARDS.find((name) => isName(card ?? 'good', name)) ??
-        refuse(`card must be one of ${CARDS.join(', ')}.`),
+    const payment = {
+      card: choose('card', card, CARDS),
       amountCents: lines.reduce((sum, { dish, quantity }) => sum + dish.priceCents * quantity, 0),
       description: lines
         .map(({ dish, quantity }) => `${quantity} × ${dish.name}`)
@@ -61,5 +72,6 @@ export class PaymentPipe implements PipeTransform<unknown, Payment> {
         .join(', '),
       reference: reference ?? undefined,
     };
+    return { payment, courier: choose('courier', courier, COURIERS) };
   }
 }
