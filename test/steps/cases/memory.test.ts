@@ -1,0 +1,4 @@
+import { everyStepCase } from './every-case.js';
+import { openMemorySite } from './memory-site.js';
+
+everyStepCase(openMemorySite);
