@@ -181,7 +181,7 @@ export class AttemptController implements AttemptSource {
     // Another retry has saved its answer first, and this caller is to get that one.
     if (this.grant.finished && this.signal.aborted) return { kind: 'wait' };
     const kind = objectionTo(facts, answer);
-    return kind && { kind, cause: this.error ?? this.steps?.error };
+    return kind && { kind, cause: this.error ?? this.steps?.error ?? this.steps?.obstacle };
   }
 
   private get isTooLate(): boolean {
@@ -340,13 +340,15 @@ export class AttemptController implements AttemptSource {
   private conclusion(ending: Conclusion['ending'], answer: Answer): Conclusion {
     const { steps, grant } = this;
     // A refusal that a step gave says less than the error that caused it.
-    const error = steps && this.facts.doubt ? steps.error : (this.error ?? steps?.error);
+    const thrown = steps && this.facts.doubt ? steps.error : (this.error ?? steps?.error);
+    const error = thrown ?? steps?.obstacle;
     let { result } = answer;
     let event: IdempotencyEventType = ending === 'doubt' ? 'unknown' : 'released';
     if (ending === 'not-kept') result = NOT_KEPT;
     if (ending === 'method') result = steps!.methodResult!;
     if (isResidue(ending)) {
-      this.writer.holdStop(briefly(error), steps?.needsOperator(this.facts) ?? false);
+      const kept = grant.journal.error === undefined ? error : thrown;
+      this.writer.holdStop(briefly(kept), steps?.needsOperator(this.facts) ?? false);
     }
     if (ending === 'steps') {
       event = grant.journal.waitsFor(grant.ageMs) === 'recovery' ? 'interrupted' : 'unknown';

@@ -53,6 +53,8 @@ describe('a resumable method', () => {
         () => 0,
       );
     }
+    const { resumable: saved } = (await service.inspect(RECORD))!;
+    expect(saved).toEqual({ name: 'checkout', args: [new Date(45), 45] });
     await service.resume(RECORD);
     expect(seen).toEqual(Array(3).fill([new Date(45), 45]));
   });
@@ -131,7 +133,7 @@ describe('a resumable method', () => {
     test('throws its final 4xx again', async () => {
       const shop = await finishedShop(() => Promise.reject(new HttpException('Too late', 410)));
       expect([await shop.pay(), await shop.pay(), shop.calls()]).toMatchObject([
-        { status: 410, json: { message: 'Too late' } },
+        { status: 410, json: { message: 'Too late' }, replayed: true },
         { status: 410, replayed: true },
         2,
       ]);

@@ -289,7 +289,7 @@ describe('the writes of steps', () => {
 
   test.each([true, false])('settle an unconfirmed commit (it happened: %s)', async (happened) => {
     const { run, backend } = await startSteps();
-    const transact = backend.transactions.run;
+    const transact = backend.transactions.run.bind(backend.transactions);
     jest
       .spyOn(backend.transactions, 'run')
       .mockImplementationOnce((level, body) =>

@@ -25,7 +25,7 @@ export interface RecordReport extends Identity {
   readonly state: 'in-progress' | 'unknown' | 'rolled-back' | 'finished' | 'not-kept';
   /** Tells `resolve` which state you saw. */
   readonly revision: string;
-  /** Known until the record finishes, as are the five fields after it. */
+  /** Known until the record finishes, as are the six fields after it. */
   readonly route?: string;
   readonly ageMs?: number;
   /** The message of the last error that left the record unfinished. */
@@ -34,6 +34,8 @@ export interface RecordReport extends Identity {
   readonly note?: unknown;
   /** The steps that have begun, in that order. */
   readonly steps?: readonly StepReport[];
+  /** The name of the `@Resumable()` method, and its arguments without the attempt. */
+  readonly resumable?: { readonly name: string; readonly args: unknown[] };
   /** Who has to act on a record that has lapsed: a person, the background, or its client. */
   readonly waitsFor?: 'operator' | 'recovery' | 'retry';
   /** The saved result of a finished record. */
@@ -100,7 +102,7 @@ function detailsOfResult(saved: StoredResult): Details {
 
 function detailsOfUnfinished(record: UnfinishedRecord, journal: Journal): Details {
   const { leaseHeld, ageMs } = record;
-  const { error, note } = journal;
+  const { error, note, method } = journal;
   const residue = residueOf(record.owner);
   const steps = Array.from(journal.steps.values(), (step) => reportOnStep(step, leaseHeld));
   const common = {
@@ -109,6 +111,9 @@ function detailsOfUnfinished(record: UnfinishedRecord, journal: Journal): Detail
     ...(error !== undefined && { error }),
     ...(note !== undefined && { note: decodeValue(note) }),
     ...(residue === 'steps' && { steps }),
+    ...(method && {
+      resumable: { name: method.name, args: decodeValue(method.text) as unknown[] },
+    }),
   };
   if (leaseHeld) return { ...common, state: 'in-progress' };
   if (residue === 'doubt') return { ...common, state: 'unknown', waitsFor: 'operator' };

@@ -2,6 +2,7 @@ import { AttemptController } from '../attempt-controller.js';
 import { FORMAT_VERSION, type UnfinishedRecord } from '../backend.js';
 import { Call } from '../call.js';
 import { clock, type Timer } from '../clock.js';
+import { endOfTurn } from '../end-of-turn.js';
 import { FAILURE } from '../ending.js';
 import { nameRecord, subjectOf } from '../format/identity.js';
 import { residueOf } from '../format/owner-token.js';
@@ -86,6 +87,8 @@ export class Recovery {
         if (!job) passedOver++;
         while (job && this.running.size >= MAX_AT_ONCE) {
           await new Promise<void>((resolve) => (this.onRoom = resolve));
+          // On the memory backend nothing else would give requests a turn.
+          await endOfTurn();
         }
         if (this.stopped) return;
         if (job) this.launch(job);

@@ -4,7 +4,7 @@ import { endOfTurn } from '../end-of-turn.js';
 import type { MethodResult } from '../format/result.js';
 import { show } from '../option-checks.js';
 import type { Refusal } from '../way-in.js';
-import { progressOf, unansweredDecline } from './progress.js';
+import { progressOf, unansweredDecline, type Progress } from './progress.js';
 import { ResumableMethod } from './resumable-method.js';
 import { checkStep, type StepOptions, type StepWork } from './step-options.js';
 import { SavedError, StepRun, Stop, type StepOwner } from './step-run.js';
@@ -13,14 +13,14 @@ const MAX_STEPS = 1000;
 
 /** The steps of one run of the work, as its controller sees them. */
 export class Steps {
-  /** The last error of a step that was not saved, or else why a step could not go on. */
+  /** The last error of a step that was not saved. */
   error: unknown;
   private readonly method: ResumableMethod;
   private readonly reached = new Set<string>();
   private readonly running = new Set<Promise<unknown>>();
   /** Once this is set, no further step starts. */
   private halt: Refusal | undefined;
-  private stops: Stop[] = [];
+  private readonly stops: Stop[] = [];
   private closed = false;
 
   constructor(private readonly owner: StepOwner) {
@@ -32,6 +32,11 @@ export class Steps {
       const atMs = stampMs - (lapsed?.lapsedMs ?? 0);
       owner.writer.hold({ type: 'step', name, state: 'in-doubt', atMs });
     }
+  }
+
+  /** Why a step could not go on, if one could not. */
+  get obstacle(): unknown {
+    return this.stops[0]?.cause;
   }
 
   /** False if only a new attempt, which reads the record, can tell where the steps stand. */
@@ -83,17 +88,15 @@ export class Steps {
   }
 
   factsFor({ work }: Readonly<Facts>): StepFacts {
-    const { reached, owner, method } = this;
-    const run = { reached, wasStopped: this.stops.length > 0, stepFailed: !!this.halt };
-    const progress = progressOf(owner.grant.journal, { ...run, workFailed: work === 'failed' });
+    const { method } = this;
+    const progress = this.progress(work === 'failed');
     return { progress, methodEnded: this.methodResult !== undefined, onlyAnswers: !!method.saved };
   }
 
   /** How the `@Resumable()` method ended, if that is final. */
   get methodResult(): MethodResult | undefined {
-    const { reached, method } = this;
-    const run = { reached, wasStopped: this.stops.length > 0, stepFailed: !!this.halt };
-    const progress = progressOf(this.owner.grant.journal, { ...run, workFailed: false });
+    const { method } = this;
+    const progress = this.progress(false);
     const isDeclined = method.result?.outcome.kind === 'error';
     const isFinal = progress !== 'open' && !(isDeclined && progress === 'partial');
     return isFinal ? method.result : undefined;
@@ -110,6 +113,12 @@ export class Steps {
     return saidNo && decline !== undefined && this.reached.has(decline.name);
   }
 
+  private progress(workFailed: boolean): Progress {
+    const { reached, stops, halt } = this;
+    const run = { reached, wasStopped: stops.length > 0, stepFailed: !!halt, workFailed };
+    return progressOf(this.owner.grant.journal, run);
+  }
+
   /** Gives the error that the work is to see. */
   private noteThrown(thrown: unknown): unknown {
     if (thrown instanceof SavedError) return thrown.error;
@@ -117,8 +126,6 @@ export class Steps {
     this.halt ??= stop ?? { kind: 'unknown', cause: thrown };
     if (!stop) return (this.error = thrown);
     this.stops.push(stop);
-    // The error that caused a doubt tells more than that there is one.
-    if (this.owner.grant.journal.error === undefined) this.error ??= stop.cause;
     return this.owner.grant.runtime.framework.exceptionFor(stop);
   }
 }

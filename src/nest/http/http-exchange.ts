@@ -203,6 +203,8 @@ export class HttpExchange extends Exchange<HttpRoute> {
     }
     const objection = await this.controller.end(answer);
     if (!this.route.handlerSends && state.work !== 'not-started') this.carrier[GATE] = CLOSED_GATE;
+    if (this.controller.grant.finished && this.controller.ending === 'save')
+      this.reply.markAsReplay();
     if (objection && this.reply.discard()) await this.sendInstead(exceptionFor(objection));
     else this.reply.release();
   }

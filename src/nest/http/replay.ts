@@ -51,7 +51,7 @@ export class Replay extends ResponseHold {
   protected onEnd(): void {
     const { status, headers: saved, body } = this.reply;
     const headers = this.baseline.with(saved, this.headers);
-    headers['Idempotent-Replayed'] = 'true';
+    this.markAsReplay(headers);
     this.replace(status, headers, body);
   }
 }

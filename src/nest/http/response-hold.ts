@@ -85,6 +85,11 @@ export abstract class ResponseHold {
     this.holding = false;
   }
 
+  /** Says in the held reply that the work did not run for this request. */
+  markAsReplay(headers = this.headers): void {
+    headers['Idempotent-Replayed'] = 'true';
+  }
+
   /** Forgets what was held, and lets the next reply through. False if this one has gone out. */
   discard(): boolean {
     if (!this.holding) return false;
