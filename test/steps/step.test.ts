@@ -9,7 +9,16 @@ import { racing } from '../support/app-enhancers.js';
 import { eventually } from '../support/eventually.js';
 import { latch, pausedWork } from '../support/latch.js';
 import { startShop } from '../support/shop.js';
-import { hangUp, LEASE_MS, RECORD, startSteps, thrower, UNKNOWN, type Work } from './app.js';
+import {
+  hangUp,
+  LEASE_MS,
+  RECORD,
+  resumable,
+  startSteps,
+  thrower,
+  UNKNOWN,
+  type Work,
+} from './app.js';
 
 const bug = new Error('A bug.');
 const http = (status: number) => new HttpException({ reason: 'no' }, status);
@@ -336,6 +345,24 @@ describe('work in steps', () => {
     await expect(run(work)).rejects.toThrow('hung up');
     await expect(run(() => 1, { steps: false, onUnknown: 'rerun' })).rejects.toMatchObject(UNKNOWN);
   });
+
+  test.each([false, true])(
+    'takes no other branch for an undo (resumable: %s)',
+    async (isResumable) => {
+      const { run, inspect } = await startSteps();
+      const [order, charge] = [pausedWork(), flaky()];
+      const branches: Work = ({ step }) =>
+        Promise.all([
+          step('stock', thrower(http(422))).finally(() => setImmediate(order.end)),
+          step('order', order.run).then(() => step('charge', charge)),
+        ]);
+      const checkout = resumable(branches);
+      const work: Work = isResumable ? (attempt) => checkout.place(attempt) : branches;
+      await expect(run(work)).rejects.toMatchObject(UNKNOWN);
+      await expect(run(work)).rejects.toMatchObject(UNKNOWN);
+      expect([charge.mock.calls.length, (await inspect()).waitsFor]).toEqual([1, 'operator']);
+    },
+  );
 
   test('that is begun by hand keeps its steps through release()', async () => {
     const { service } = await startSteps();

@@ -26,6 +26,8 @@ export interface StepEntry {
   readonly remedy?: Remedy | undefined;
   readonly status?: number | undefined;
   readonly error?: string | undefined;
+  /** It succeeded after the work had thrown, in a branch that nobody waited for. */
+  readonly isLate?: true | undefined;
   /** The result or the 4xx, as `encodeValue` writes it. */
   readonly text?: string | undefined;
 }

@@ -51,7 +51,9 @@ export function obstacleTo({ name, state }: StepEntry, journal: Journal): string
   }
   if (step.state === 'done') return 'The step has a result, on which later steps may have built.';
   if (step.state === 'not-kept' && state !== 'done') return 'The step did run. Give it a value.';
-  const isAnswered = steps.some((each) => hasSucceeded(each) && each.firstEntry > step.lastEntry);
+  const isAnswered = steps.some(
+    (each) => hasSucceeded(each) && !each.isLate && each.firstEntry > step.lastEntry,
+  );
   if (step.state !== 'declined' || !isAnswered) return undefined;
   return "A later step has run in answer to this step's error.";
 }

@@ -24,9 +24,15 @@ export interface Run {
 export function unansweredDecline(journal: Journal): Step | undefined {
   const steps = Array.from(journal.steps.values());
   const successes = steps.filter(hasSucceeded);
-  const lastSuccessBegan = Math.max(...successes.map((step) => step.firstEntry));
+  const [late, inTime] = [
+    successes.filter((it) => it.isLate),
+    successes.filter((it) => !it.isLate),
+  ];
+  const undoBegan = Math.max(...inTime.map((step) => step.firstEntry));
+  // A branch that went on after the error escaped is no undo, and no earlier undo covers it.
+  const isCovered = late.every((step) => step.lastEntry < undoBegan);
   const isUnanswered = ({ state, status, lastEntry }: Step): boolean =>
-    state === 'declined' && status !== 402 && lastEntry > lastSuccessBegan;
+    state === 'declined' && status !== 402 && !(lastEntry < undoBegan && isCovered);
   return successes.length > 0 ? steps.find(isUnanswered) : undefined;
 }
 

@@ -15,6 +15,7 @@ export class ResumableMethod {
   readonly saved: MethodResult | undefined;
   /** Set once the method has returned, or has thrown a 4xx that could be final. */
   result: MethodResult | undefined;
+  hasThrown = false;
   private state: 'not-called' | 'running' | 'ended' = 'not-called';
 
   constructor(private readonly owner: StepOwner) {
@@ -40,6 +41,7 @@ export class ResumableMethod {
       this.result = { kind: 'method', name, outcome };
       return outcome.kind === 'not-kept' ? value : outcome.copy();
     } catch (error) {
+      this.hasThrown = true;
       const decline = declineOf(error);
       if (decline && !isPassing(decline.status)) {
         this.result = { kind: 'method', name, outcome: { kind: 'error', text: decline.text } };

@@ -1,5 +1,6 @@
 import { TransactionEscaped } from '../backend.js';
 import { clock } from '../clock.js';
+import type { Facts } from '../ending.js';
 import { briefly } from '../events.js';
 import type { StepEntry, StepState } from '../format/entry.js';
 import { deriveKey } from '../format/identity.js';
@@ -23,6 +24,7 @@ export interface StepOwner {
   readonly grant: Grant;
   readonly writer: JournalWriter;
   readonly signal: AbortSignal;
+  readonly state: Readonly<Facts>;
   /** Whether the `allowRetry` option picks this error. */
   allowsRetry(error: unknown): boolean;
 }
@@ -52,6 +54,7 @@ export class StepRun {
     private readonly owner: StepOwner,
     private readonly name: string,
     private readonly options: StepOptions,
+    private readonly workHasThrown: () => boolean,
   ) {
     this.grant = owner.grant;
   }
@@ -163,9 +166,11 @@ export class StepRun {
   private encode(value: unknown): { entry: StepEntry; value: unknown } {
     const { runtime, journal, call } = this.grant;
     const result = resultOf('value', value, runtime.framework.hides);
-    if (result.kind === 'not-kept') return { entry: this.entry('not-kept'), value };
+    const isLate = this.workHasThrown() || undefined;
+    const notKept = this.entry('not-kept', { isLate });
+    if (result.kind === 'not-kept') return { entry: notKept, value };
     const fits = journal.hasRoomFor(result.text, call.policy.maxResponseBytes);
-    const entry = fits ? this.entry('done', { text: result.text }) : this.entry('not-kept');
+    const entry = fits ? this.entry('done', { isLate, text: result.text }) : notKept;
     return { entry, value: result.copy() };
   }
 

@@ -58,7 +58,7 @@ export class Steps {
     const { halt } = this;
     const running = halt
       ? Promise.reject(new Stop(halt.kind, halt.cause))
-      : new StepRun(this.owner, name, options).run(work);
+      : new StepRun(this.owner, name, options, () => this.workHasThrown).run(work);
     this.running.add(running);
     try {
       return await running;
@@ -111,6 +111,11 @@ export class Steps {
     const decline = unansweredDecline(journal);
     const saidNo = work === 'declined' || this.method.result?.outcome.kind === 'error';
     return saidNo && decline !== undefined && this.reached.has(decline.name);
+  }
+
+  private get workHasThrown(): boolean {
+    const { work } = this.owner.state;
+    return this.method.hasThrown || work === 'declined' || work === 'failed';
   }
 
   private progress(workFailed: boolean): Progress {
