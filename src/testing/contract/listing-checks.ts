@@ -1,31 +1,5 @@
-import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { assertMatches, atOnce, SLACK_MS, type Checks, type Probe, type Sample } from './probe.js';
-
-/** Walks every page, and asserts that of `samples` the lapsed ones appear once, and no others. */
-export async function assertListed(
-  { backend }: Probe,
-  samples: readonly Sample[],
-  limit = 100,
-  onListed?: (sample: Sample) => Promise<unknown>,
-): Promise<void> {
-  const awaited = new Set(samples.filter(({ state }) => state === 'lapsed'));
-  const askedAt = performance.now();
-  let cursor: string | undefined;
-  do {
-    const page = await backend.listLapsed(limit, cursor);
-    assert.ok(page.records.length <= limit, `A page has more than ${limit} records.`);
-    for (const record of page.records) {
-      const sample = samples.find(({ fingerprint }) => fingerprint === record.fingerprint);
-      if (!sample) continue;
-      assertMatches(record, sample, askedAt);
-      assert.ok(awaited.delete(sample), 'A record was listed twice, or has not lapsed.');
-      await onListed?.(sample);
-    }
-    cursor = page.cursor;
-  } while (cursor !== undefined);
-  assert.equal(awaited.size, 0, `${awaited.size} lapsed records were not listed.`);
-}
+import { assertMatches, atOnce, SLACK_MS, type Checks, type Sample } from './probe.js';
 
 export const LISTING_CHECKS: Checks = {
   async 'pages of any size list each record once'(probe) {
