@@ -4,7 +4,8 @@ import { Agent, request, type OutgoingHttpHeaders } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
-import type { AppSetup, Reply } from './protocol.js';
+import type { AppMessage, AppSetup, Reply } from './protocol.js';
+import type { Providers } from './providers.js';
 
 const REQUEST_LIMIT_MS = 60_000;
 
@@ -47,6 +48,7 @@ export class AppProcess {
   constructor(
     private readonly bundle: string,
     private readonly setup: AppSetup,
+    private readonly providers: Providers,
     private readonly onCrash: (error: Error) => void,
   ) {}
 
@@ -58,7 +60,14 @@ export class AppProcess {
       this.onCrash(new Error(`The ${this.setup.platform} app ended by itself: ${code ?? signal}.`));
     });
     return new Promise((resolve) => {
-      child.on('message', (message: { listening: string } | { holding: string }) => {
+      child.on('message', (message: AppMessage) => {
+        if ('call' in message) {
+          const { call, callNumber } = message;
+          // The callback takes the error of an answer to a process that was killed meanwhile.
+          return this.providers.serve(call, this, (effect) =>
+            child.send({ callNumber, effect }, () => undefined),
+          );
+        }
         if ('holding' in message) return void this.holding.add(message.holding);
         this.port = new URL(message.listening).port;
         resolve();

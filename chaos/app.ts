@@ -19,26 +19,35 @@ import {
   IdempotencyService,
   Idempotent,
   type Attempt,
+  type RecordReport,
 } from 'nestjs-idempotency-keys';
 import { openStore } from '../test/faults/stores.js';
+import { Checkouts, takeAnswer } from './checkout.js';
 import { insertRow, openLedgerFile } from './ledger.js';
 import {
+  checkoutReply,
   LEASE_MS,
+  RECOVERY_INTERVAL_MS,
   spell,
   STORE_TIMEOUT_MS,
   type AppSetup,
   type Inspection,
   type Mishap,
   type Order,
+  type ProviderAnswer,
+  type Reply,
   type Ruling,
   type UnknownPage,
 } from './protocol.js';
 import { SABOTAGES } from './sabotage.js';
 
 const setup = JSON.parse(process.argv[2]!) as AppSetup;
+const transaction = setup.work === 'transaction';
 const appendLine = openLedgerFile(setup.ledger);
 const letGo = new EventEmitter();
-process.on('message', (key: string) => letGo.emit(key));
+process.on('message', (message: string | ProviderAnswer) =>
+  typeof message === 'string' ? letGo.emit(message) : takeAnswer(message),
+);
 process.on('disconnect', () => process.exit(1));
 
 async function hold(key: string): Promise<void> {
@@ -49,7 +58,7 @@ async function hold(key: string): Promise<void> {
 @Controller()
 class Payments {
   @Post('payments')
-  @Idempotent({ transaction: setup.transaction })
+  @Idempotent({ transaction })
   async pay(
     @Body() { workMs, declined }: Order,
     @Headers('x-mishap') mishap: Mishap | undefined,
@@ -64,7 +73,7 @@ class Payments {
     }
 
     const effect = { key, id: randomUUID(), declined };
-    if (setup.transaction) await insertRow(attempt.tx, effect);
+    if (transaction) await insertRow(attempt.tx, effect);
     else appendLine(effect);
 
     if (mishap === 'hold') await hold(key);
@@ -79,6 +88,17 @@ class Payments {
 
 const ANONYMOUS = { kind: 'http', scope: '' } as const;
 
+/** The background saves the result of the method, which a later retry turns into this reply. */
+function replyFrom(result: NonNullable<RecordReport['result']>): Reply {
+  if ('value' in result) return checkoutReply(201, result.value);
+  if ('error' in result) {
+    const { status, body } = result.error as { status: number; body: unknown };
+    return checkoutReply(status, body);
+  }
+  const location = result.headers.location?.toString();
+  return { status: result.status, location, body: result.body.toString() };
+}
+
 @Controller()
 class Operations {
   constructor(@Inject(IdempotencyService) private readonly service: IdempotencyService) {}
@@ -89,10 +109,9 @@ class Operations {
       keys.map(async (key): Promise<Inspection> => {
         const report = await this.service.inspect({ ...ANONYMOUS, key });
         if (!report) return { state: 'absent' };
-        const { state, revision, result } = report;
-        if (!result || !('status' in result)) return { state, revision };
-        const location = result.headers.location?.toString();
-        return { state, saved: spell({ ...result, location, body: result.body.toString() }) };
+        const { state, revision, result, steps, waitsFor } = report;
+        if (result) return { state, saved: spell(replyFrom(result)) };
+        return { state, revision, ...(steps && { steps }), ...(waitsFor && { waitsFor }) };
       }),
     );
   }
@@ -123,9 +142,15 @@ if (setup.sabotage) SABOTAGES[setup.sabotage](backend);
 
 @Module({
   imports: [
-    IdempotencyModule.forRoot({ backend, leaseMs: LEASE_MS, storeTimeoutMs: STORE_TIMEOUT_MS }),
+    IdempotencyModule.forRoot({
+      backend,
+      leaseMs: LEASE_MS,
+      storeTimeoutMs: STORE_TIMEOUT_MS,
+      recoveryIntervalMs: RECOVERY_INTERVAL_MS,
+    }),
   ],
-  controllers: [Payments, Operations],
+  controllers: [setup.work === 'steps' ? Checkouts : Payments, Operations],
+  providers: [{ provide: 'setup', useValue: setup }],
 })
 class App {}
 

@@ -1,15 +1,20 @@
+import { judgeCheckout } from './audit-checkout.js';
 import type { Payment } from './clients.js';
-import { replyTo, spell, type Effect, type Inspection } from './protocol.js';
+import { replyTo, spell, type Effect, type Inspection, type Work } from './protocol.js';
 import { Tally } from './tally.js';
 
 export interface Evidence {
-  readonly transaction: boolean;
+  readonly work: Work;
   readonly payments: readonly Pick<Payment, 'key' | 'replies'>[];
   readonly effects: readonly Effect[];
   /** Each key's record when all was over. */
   readonly records: ReadonlyMap<string, Inspection>;
   /** The keys that `listUnknown` gave then. */
   readonly listed: ReadonlySet<string>;
+  /** The checkouts whose first step began its work. */
+  readonly begun: ReadonlySet<string>;
+  /** The checkouts whose late retry got no reply. */
+  readonly unanswered: ReadonlySet<string>;
 }
 
 export interface Findings {
@@ -20,39 +25,69 @@ export interface Findings {
   readonly examples: string[];
 }
 
+/** All that is known of one key. */
+export interface KeyEvidence extends Inspection {
+  readonly key: string;
+  readonly effects: readonly Effect[];
+  readonly replies: readonly string[];
+  readonly isListed: boolean;
+  readonly hasBegun: boolean;
+  readonly isUnanswered: boolean;
+}
+
+export interface Verdict {
+  readonly ending: string;
+  /** For each rule, whether the key broke it. */
+  readonly broken: Record<string, boolean>;
+}
+
 /** Holds the ledger, the replies and the records against each other, key by key. */
-export function audit({ transaction, payments, effects, records, listed }: Evidence): Findings {
+export function audit(evidence: Evidence): Findings {
+  const { work, payments, records, listed, begun, unanswered } = evidence;
   const findings: Findings = { endings: new Tally(), violations: new Tally(), examples: [] };
-  const charges = new Map<string, string[]>();
-  for (const effect of effects) {
-    charges.set(effect.key, [...(charges.get(effect.key) ?? []), spell(replyTo(effect))]);
+  const effectsByKey = new Map<string, Effect[]>();
+  for (const effect of evidence.effects) {
+    effectsByKey.set(effect.key, [...(effectsByKey.get(effect.key) ?? []), effect]);
   }
 
-  for (const { key, replies: replySet } of payments) {
-    const ran = charges.get(key) ?? [];
-    const replies = [...replySet];
-    const { state, saved } = records.get(key)!;
-    const broken = {
-      'ran twice': ran.length > 1,
-      'replies differ': replies.length > 1,
-      'reply describes no effect': replies.some((reply) => !ran.includes(reply)),
-      'saved reply describes no effect': state === 'finished' && !ran.includes(saved!),
-      'record lost': state === 'absent' && ran.length > 0,
-      'list of unknown keys is wrong': (state === 'unknown') !== listed.has(key),
-      'left unsettled': transaction
-        ? state !== 'finished' || replies.length === 0
-        : !['finished', 'absent', 'unknown'].includes(state),
+  for (const { key, replies } of payments) {
+    const known: KeyEvidence = {
+      key,
+      ...records.get(key)!,
+      effects: effectsByKey.get(key) ?? [],
+      replies: [...replies],
+      isListed: listed.has(key),
+      hasBegun: begun.has(key),
+      isUnanswered: unanswered.has(key),
     };
+    const { ending, broken } =
+      work === 'steps' ? judgeCheckout(known) : judgePayment(known, work === 'transaction');
     for (const [rule, isBroken] of Object.entries(broken)) {
       if (!isBroken) continue;
-      if (!findings.violations.has(rule)) {
-        findings.examples.push(`${rule}: ${JSON.stringify({ key, state, saved, ran, replies })}`);
-      }
+      if (!findings.violations.has(rule))
+        findings.examples.push(`${rule}: ${JSON.stringify(known)}`);
       findings.violations.add(rule);
     }
-    findings.endings.add(endingOf(state, ran.length > 0));
+    findings.endings.add(ending);
   }
   return findings;
+}
+
+function judgePayment(known: KeyEvidence, transaction: boolean): Verdict {
+  const { state, saved, replies, isListed } = known;
+  const ran = known.effects.map((effect) => spell(replyTo(effect)));
+  const broken = {
+    'ran twice': ran.length > 1,
+    'replies differ': replies.length > 1,
+    'reply describes no effect': replies.some((reply) => !ran.includes(reply)),
+    'saved reply describes no effect': state === 'finished' && !ran.includes(saved!),
+    'record lost': state === 'absent' && ran.length > 0,
+    'list of unknown keys is wrong': (state === 'unknown') !== isListed,
+    'left unsettled': transaction
+      ? state !== 'finished' || replies.length === 0
+      : !['finished', 'absent', 'unknown'].includes(state),
+  };
+  return { ending: endingOf(state, ran.length > 0), broken };
 }
 
 function endingOf(state: Inspection['state'], charged: boolean): string {

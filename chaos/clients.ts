@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { AppProcess } from './app-process.js';
 import { Dice } from './dice.js';
 import { LEASE_MS, spell, type Mishap, type Order } from './protocol.js';
-import type { Settings } from './settings.js';
+import { MODES, type Settings } from './settings.js';
 import { Tally } from './tally.js';
 
 const MAX_CLIENTS = 96;
@@ -14,6 +14,8 @@ const PATIENCE_MS = 700;
 const MAX_RETRIES = 10;
 /** New keys keep coming while faults are due, up to this many more than were asked for. */
 const MAX_EXTRA_KEYS = 1_000_000;
+/** Of the abandoned checkouts that got their reply, one in this many is sent again at the end. */
+const LATE_SAMPLE = 20;
 
 /** Replies that say nothing of the result, and that the run gives cause for. */
 const REFUSALS = new Set([
@@ -36,6 +38,8 @@ export class Clients {
   readonly payments: Payment[] = [];
   readonly outcomes = new Tally();
   private readonly inFlight = new Set<Promise<void>>();
+  /** The checkouts whose clients sent one request and no more. */
+  readonly abandoned = new Set<string>();
   private keysSent = 0;
 
   constructor(
@@ -65,6 +69,27 @@ export class Clients {
     await Promise.all(this.inFlight);
   }
 
+  /**
+   * Sends finished checkouts again: all that have no reply yet, and a sample of the other abandoned
+   * ones. Resolves to the keys that got no reply this time.
+   */
+  async retryLate(finished: readonly Payment[]): Promise<Set<string>> {
+    const isSampled = (key: string): boolean =>
+      this.abandoned.has(key) && new Dice(this.settings.seed, `late ${key}`).oneIn(LATE_SAMPLE);
+    const due = finished.filter(({ key, replies }) => replies.size === 0 || isSampled(key));
+    const unanswered = new Set<string>();
+    const client = async (_: unknown, firstApp: number): Promise<void> => {
+      for (let payment = due.pop(); payment; payment = due.pop()) {
+        const late = { ...payment, replies: new Set<string>() };
+        await this.retry(late, firstApp, MAX_RETRIES);
+        if (late.replies.size === 0) unanswered.add(payment.key);
+        for (const reply of late.replies) payment.replies.add(reply);
+      }
+    };
+    await Promise.all(Array.from({ length: MAX_CLIENTS }, client));
+    return unanswered;
+  }
+
   open(key: string, order: Order): Payment {
     const payment = { key, order, replies: new Set<string>() };
     this.payments.push(payment);
@@ -74,14 +99,16 @@ export class Clients {
   /** Never rejects. */
   send(payment: Payment, app: AppProcess, mishap?: Mishap, hangUp?: AbortSignal): Promise<void> {
     const headers = { 'idempotency-key': payment.key, ...(mishap && { 'x-mishap': mishap }) };
+    const { server, work } = MODES[this.settings.mode];
+    const hasTransactions = server === 'postgres' && work !== 'plain';
     const sending = app
-      .post('/payments', payment.order, headers, hangUp)
+      .post(work === 'steps' ? '/checkouts' : '/payments', payment.order, headers, hangUp)
       .then(
         (reply) => {
           const code = /"code":"(\w+)"/.exec(reply.body)?.[1];
           const outcome = `${reply.status} ${code ?? (reply.replayed ? 'replayed' : 'first')}`;
           // In a transaction, the handler's own INSERT fails when its connection is cut.
-          const insertFailed = this.settings.mode === 'transaction' && outcome === '500 first';
+          const insertFailed = hasTransactions && outcome === '500 first';
           this.outcomes.add(insertFailed ? '500 from the INSERT' : outcome);
           if (!REFUSALS.has(outcome) && !insertFailed) payment.replies.add(spell(reply));
         },
@@ -104,27 +131,35 @@ export class Clients {
     this.signal.throwIfAborted();
     const dice = new Dice(this.settings.seed, key);
     const workMs = dice.oneIn(500) ? 2 * LEASE_MS : dice.between(0, 10);
-    const untilAnswered = this.settings.mode === 'transaction';
+    const { work } = MODES[this.settings.mode];
+    const untilAnswered = work === 'transaction';
+    const inSteps = work === 'steps';
     // A transaction is rolled back by any error, so there a declined card would leave no row.
-    const payment = this.open(key, { workMs, declined: dice.oneIn(20) && !untilAnswered });
+    const declined = dice.oneIn(20) && !untilAnswered;
+    const payment = this.open(key, { workMs, declined, ...(inSteps && { flaky: true }) });
 
     const first = dice.between(0, 2);
     const mishap = dice.oneIn(50) ? 'busy' : dice.oneIn(200) ? 'error' : undefined;
     const hangUp = dice.oneIn(50) ? AbortSignal.timeout(dice.between(1, 20)) : undefined;
     const taps = [this.send(payment, this.appAt(first), mishap, hangUp)];
+    if (inSteps && dice.oneIn(3)) {
+      this.abandoned.add(key);
+      return patiently(taps[0]!);
+    }
     for (let more = dice.between(0, 2); more > 0; more--) {
       taps.push(this.send(payment, this.appAt(first + dice.between(0, 2))));
     }
     await patiently(Promise.all(taps));
 
-    const retries = untilAnswered ? Infinity : dice.oneIn(10) ? 0 : MAX_RETRIES;
+    const retries = untilAnswered ? Infinity : !inSteps && dice.oneIn(10) ? 0 : MAX_RETRIES;
     await this.retry(payment, first + 1, retries);
     await patiently(this.send(payment, this.appAt(first + 2)));
     // A much later repeat finds out whether a record outlived the faults since.
     if (dice.oneIn(4)) {
       const earlier = this.payments[dice.between(0, this.payments.length - 1)]!;
-      // Not a key of a handover, whose steps it would upset.
-      if (earlier.key.startsWith('key-')) await patiently(this.send(earlier, this.appAt(first)));
+      // Not a key of a handover, whose steps it would upset, nor one that is left to the background.
+      const mayRepeat = earlier.key.startsWith('key-') && !this.abandoned.has(earlier.key);
+      if (mayRepeat) await patiently(this.send(earlier, this.appAt(first)));
     }
   }
 

@@ -7,12 +7,16 @@ import { handOver } from './handover.js';
 import { LEASE_MS } from './protocol.js';
 import { MODES, type Settings } from './settings.js';
 import type { Stage } from './stage.js';
+import { handOverSteps } from './step-handover.js';
 import { Tally } from './tally.js';
 
 const APP_FAULTS = ['kill -9', 'kill -9', 'kill -9', 'kill -9', 'pause'] as const;
 const BACKEND_FAULTS = ['cut', 'hang', 'refusal', 'lost answer', 'backend crash'] as const;
 
-/** Some faults end before a timeout or a lease does, and most after. */
+/**
+ * Some faults end before a timeout or a lease does, and most after. A pause must stay under two
+ * leases, past which an owner can repeat the effect of a `lookup` step.
+ */
 const FAULT_MS = [200, 1.5 * LEASE_MS] as const;
 /** The two faults of a round start this far apart at most, in either order. */
 const OFFSET_MS = 300;
@@ -41,8 +45,7 @@ export class Faults {
     for (let cycle = 0; cycle < cycles; cycle++) {
       const dice = new Dice(seed, `cycle ${cycle}`);
       const apps = dice.shuffle(this.stage.apps) as [AppProcess, AppProcess, AppProcess];
-      await handOver(`handover-${cycle}`, apps, this.clients, mode === 'transaction');
-      this.made.add('handover');
+      await this.handOver(`handover-${cycle}`, apps);
 
       const appFaults = dice.shuffle(APP_FAULTS);
       for (const [round, backendFault] of dice.shuffle(BACKEND_FAULTS).entries()) {
@@ -55,11 +58,23 @@ export class Faults {
           this.hitApp(appFaults[round]!, app, new Dice(seed, `app ${cycle} ${round}`)),
           this.hitBackend(backendFault, new Dice(seed, `backend ${cycle} ${round}`)),
         ]);
-        this.signal.throwIfAborted();
-        if (!app.isUp) await app.start();
+        await this.restartApps();
       }
       onCycle(cycle + 1, cycles);
     }
+  }
+
+  private async handOver(name: string, apps: [AppProcess, AppProcess, AppProcess]): Promise<void> {
+    const { work } = MODES[this.settings.mode];
+    if (work === 'steps') await handOverSteps(name, apps[0], this.stage, this.clients);
+    else await handOver(name, apps, this.clients, work === 'transaction');
+    this.made.add('handover');
+    await this.restartApps();
+  }
+
+  private async restartApps(): Promise<void> {
+    this.signal.throwIfAborted();
+    await Promise.all(this.stage.apps.filter((app) => !app.isUp).map((app) => app.start()));
   }
 
   private async hitApp(

@@ -5,7 +5,7 @@ import { Desk } from './operator.js';
 import type { Mishap } from './protocol.js';
 
 const KEYS = 4;
-const STEP_LIMIT_MS = 60_000;
+export const STEP_LIMIT_MS = 60_000;
 
 /**
  * The moment that the owner check exists for, which chance seldom brings about: a paused owner

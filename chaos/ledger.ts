@@ -26,14 +26,14 @@ export function createLedgerFile(path: string): Ledger {
   };
 }
 
-export function insertRow(tx: ClientBase, { key, id, declined }: Effect): Promise<unknown> {
-  return tx.query('INSERT INTO charges VALUES ($1, $2, $3)', [key, id, declined]);
+export function insertRow(tx: ClientBase, { key, id, declined, step }: Effect): Promise<unknown> {
+  return tx.query('INSERT INTO effects VALUES ($1, $2, $3, $4)', [key, id, declined, step]);
 }
 
 /** The table has no unique constraint, so only the module keeps a second row out. */
 export async function createLedgerTable(
   query: (sql: string) => Promise<Effect[]>,
 ): Promise<Ledger> {
-  await query('CREATE TABLE charges (key text, id text, declined boolean)');
-  return () => query('SELECT key, id, declined FROM charges');
+  await query('CREATE TABLE effects (key text, id text, declined boolean, step text)');
+  return () => query('SELECT key, id, declined, step FROM effects');
 }

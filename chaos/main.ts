@@ -18,6 +18,10 @@ function print(report: Report, seconds: number): void {
     requests: `${count(requests)} (${report.requests.toString()})`,
     faults: report.faults,
     effects: count(report.effects),
+    ...(report.steps && {
+      abandoned: `${count(report.steps.abandoned)} after one request`,
+      doubts: report.steps.doubts,
+    }),
     resolved: `${count(report.settledByOperator)} by the operator`,
     endings: report.endings,
     violations: report.violations,

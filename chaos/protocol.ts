@@ -6,12 +6,16 @@ import type { Sabotage } from './sabotage.js';
 /** Both are far below the defaults, so that a fault of a second outlasts them. */
 export const LEASE_MS = 800;
 export const STORE_TIMEOUT_MS = 500;
+export const RECOVERY_INTERVAL_MS = 250;
+
+/** What the handler does: one charge, one row in a transaction, or a checkout in steps. */
+export type Work = 'plain' | 'transaction' | 'steps';
 
 export interface AppSetup {
   readonly platform: 'express' | 'fastify';
   readonly store: Store;
   readonly ledger: string;
-  readonly transaction: boolean;
+  readonly work: Work;
   readonly sabotage: Sabotage | undefined;
 }
 
@@ -19,6 +23,8 @@ export interface Order {
   readonly workMs: number;
   /** The charge is tried and the card is refused, which is a result like any other. */
   readonly declined: boolean;
+  /** Each attempt at a checkout may throw at random. */
+  readonly flaky?: boolean;
 }
 
 /**
@@ -30,12 +36,31 @@ export interface Order {
  */
 export type Mishap = 'busy' | 'error' | 'hold' | 'hold-busy';
 
-/** One charge: a line of the ledger, or a row of the table. No two share an id. */
+export type StepName = 'order' | 'charge' | 'courier' | 'receipt' | 'undo';
+
+/** A line of the ledger, a row of the table or an act of a provider. No two share an id. */
 export interface Effect {
   readonly key: string;
   readonly id: string;
   readonly declined: boolean;
+  /** Set in a checkout. */
+  readonly step?: StepName;
 }
+
+/** `key` names the checkout, and `stepKey` is the key that the module gave to the step. */
+export type ProviderCall =
+  | { action: 'begin'; key: string }
+  | { action: 'act'; key: string; step: StepName; stepKey: string; declined: boolean }
+  | { action: 'look up'; stepKey: string };
+
+export interface ProviderAnswer {
+  readonly callNumber: number;
+  readonly effect: Effect | undefined;
+}
+
+/** What an app process tells the run. */
+export type AppMessage =
+  { listening: string } | { holding: string } | { callNumber: number; call: ProviderCall };
 
 export interface Reply {
   readonly status: number;
@@ -49,12 +74,17 @@ export function replyTo({ key, id, declined }: Effect): Reply {
   return { status: declined ? 402 : 201, location: `/charges/${id}`, body };
 }
 
+/** The reply to a checkout, which has no `Location`. */
+export function checkoutReply(status: number, body: unknown): Reply {
+  return { status, location: undefined, body: JSON.stringify(body) };
+}
+
 /** Equal replies give equal text. */
 export function spell({ status, location, body }: Reply): string {
   return `${status} ${location} ${body}`;
 }
 
-export interface Inspection {
+export interface Inspection extends Pick<RecordReport, 'steps' | 'waitsFor'> {
   readonly state: RecordReport['state'] | 'absent';
   readonly revision?: string | undefined;
   /** The saved reply, spelled. */

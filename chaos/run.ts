@@ -5,8 +5,8 @@ import { audit, type Evidence, type Findings } from './audit.js';
 import { Clients } from './clients.js';
 import { Faults } from './faults.js';
 import { Desk, settleUnknown } from './operator.js';
-import { LEASE_MS, type Inspection } from './protocol.js';
-import { timeLimitMs, type Settings } from './settings.js';
+import { LEASE_MS, type Inspection, type Work } from './protocol.js';
+import { MODES, timeLimitMs, type Settings } from './settings.js';
 import { buildStage, type Stage } from './stage.js';
 import type { Tally } from './tally.js';
 
@@ -18,6 +18,8 @@ export interface Report extends Findings {
   readonly requests: Tally;
   readonly faults: Tally;
   readonly settledByOperator: number;
+  /** Set for checkouts in steps. */
+  readonly steps: { readonly abandoned: number; readonly doubts: Tally } | undefined;
 }
 
 /** One run of one mode. However it ends, it leaves no process and no file behind. */
@@ -55,14 +57,14 @@ async function play(
 ): Promise<Report> {
   await Promise.all(stage.apps.map((app) => app.start()));
   log(`${stage.apps.length} app processes are up, on ${stage.server.url}`);
-  const transaction = settings.mode === 'transaction';
+  const { work } = MODES[settings.mode];
   const clients = new Clients(stage.apps, settings, signal);
   const faults = new Faults(stage, clients, settings, signal);
 
   let faultsAreOver = false;
   const faultsAreDue = (): boolean => !faultsAreOver && !signal.aborted;
   const [settledByOperator] = await Promise.all([
-    transaction ? 0 : settleUnknown(stage.apps, stage.ledger, settings.seed, faultsAreDue),
+    work === 'plain' ? settleUnknown(stage.apps, stage.ledger, settings.seed, faultsAreDue) : 0,
     clients.run(faultsAreDue),
     faults
       .run((done, total) => log(`cycle ${done} of ${total}, ${clients.payments.length} keys`))
@@ -72,25 +74,32 @@ async function play(
 
   const { payments } = clients;
   const keys = payments.map(({ key }) => key);
-  const finalState = await readFinalState(new Desk(stage.apps[1]!), keys);
+  const finalState = await readFinalState(new Desk(stage.apps[1]!), keys, work);
+  // Only now, so that no retry finishes what the background should have.
+  const finished = payments.filter(({ key }) => finalState.records.get(key)!.state === 'finished');
+  const unanswered = work === 'steps' ? await clients.retryLate(finished) : new Set<string>();
+  const { begun, doubts } = stage.providers;
   const effects = await stage.ledger();
   return {
-    ...audit({ transaction, payments, effects, ...finalState }),
+    ...audit({ work, payments, effects, begun, unanswered, ...finalState }),
     keys: keys.length,
     effects: effects.length,
     requests: clients.outcomes,
     faults: faults.made,
     settledByOperator,
+    steps: work === 'steps' ? { abandoned: clients.abandoned.size, doubts } : undefined,
   };
 }
 
 /**
- * Leases of dead owners still run out, and saves that an outage held up still land. So the keys
- * that have not ended are read again, until the records and the list agree or the tries are spent.
+ * Leases of dead owners still run out, saves that an outage held up still land, and the background
+ * still finishes checkouts. So the keys that have not ended are read again, until the records and
+ * the list agree or the tries are spent.
  */
 async function readFinalState(
   desk: Desk,
   keys: string[],
+  work: Work,
 ): Promise<Pick<Evidence, 'records' | 'listed'>> {
   const records = new Map<string, Inspection>();
   let listed = new Set<string>();
@@ -105,6 +114,7 @@ async function readFinalState(
     listed = new Set((await eventually(() => desk.listUnknown())).map(({ key }) => key));
     open = keys.filter((key) => {
       const { state } = records.get(key)!;
+      if (work === 'steps' && state === 'unknown') return true;
       return state === 'in-progress' || (state === 'unknown') !== listed.has(key);
     });
     if (open.length === 0) break;

@@ -4,23 +4,36 @@ import { SABOTAGES, type Sabotage } from './sabotage.js';
 
 /** Each mode's full size. A cycle of faults has four kills. */
 export const MODES = {
-  redis: { keys: 100_000, keysPerCycle: 10_000 },
-  postgres: { keys: 100_000, keysPerCycle: 10_000 },
-  transaction: { keys: 20_000, keysPerCycle: 1500 },
+  redis: { server: 'redis', work: 'plain', keys: 100_000, keysPerCycle: 10_000 },
+  postgres: { server: 'postgres', work: 'plain', keys: 100_000, keysPerCycle: 10_000 },
+  transaction: { server: 'postgres', work: 'transaction', keys: 20_000, keysPerCycle: 1500 },
+  'steps-redis': { server: 'redis', work: 'steps', keys: 100_000, keysPerCycle: 10_000 },
+  'steps-postgres': { server: 'postgres', work: 'steps', keys: 100_000, keysPerCycle: 10_000 },
+} as const;
+
+type Mode = keyof typeof MODES;
+
+const EVERY_MODE = Object.keys(MODES) as Mode[];
+
+/** What `--mode` takes, and the modes that each name stands for. */
+const MODE_NAMES: Record<string, Mode[]> = {
+  ...Object.fromEntries(EVERY_MODE.map((mode) => [mode, [mode]])),
+  steps: EVERY_MODE.filter((mode) => MODES[mode].work === 'steps'),
 };
 
 /** The run holds every key's replies in memory. */
 const MAX_KEYS = 1_000_000;
 
 export interface Settings {
-  readonly mode: keyof typeof MODES;
+  readonly mode: Mode;
   readonly keys: number;
   readonly seed: number;
   readonly sabotage: Sabotage | undefined;
 }
 
 export const USAGE = `Usage: npm run chaos -- [options]
-  --mode <name>      ${Object.keys(MODES).join(', ')}. Default: each in turn.
+  --mode <name>      ${EVERY_MODE.join(', ')}, or steps for the last two.
+                     Default: each in turn.
   --keys <number>    The least number of keys. Default: ${MODES.redis.keys}, or ${MODES.transaction.keys} in transactions.
   --seed <number>    Repeats the keys and faults of an earlier run. Default: a random one.
   --sabotage <name>  ${Object.keys(SABOTAGES).join(', ')}. Takes that part out of the backend.
@@ -55,10 +68,7 @@ export function parseRuns(args: string[]): Settings[] | 'help' {
   });
   if (values.help) return 'help';
   const { mode, keys, seed = String(randomInt(2 ** 32)), sabotage } = values;
-  const modes =
-    mode === undefined
-      ? (Object.keys(MODES) as Settings['mode'][])
-      : [nameIn(MODES, '--mode', mode)];
+  const modes = mode === undefined ? EVERY_MODE : MODE_NAMES[nameIn(MODE_NAMES, '--mode', mode)]!;
   return modes.map((each) => ({
     mode: each,
     keys: wholeNumber('--keys', keys ?? String(MODES[each].keys), 1, MAX_KEYS),

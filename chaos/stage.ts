@@ -6,7 +6,9 @@ import { startRedis } from '../test/support/redis-server.js';
 import { startProxy, type TcpProxy } from '../test/support/tcp-proxy.js';
 import { AppProcess, bundleApp } from './app-process.js';
 import { createLedgerFile, createLedgerTable, type Ledger } from './ledger.js';
-import type { Settings } from './settings.js';
+import type { Effect } from './protocol.js';
+import { Providers } from './providers.js';
+import { MODES, type Settings } from './settings.js';
 
 const REPLICAS = [
   { platform: 'express', redisDriver: 'ioredis' },
@@ -19,6 +21,7 @@ export interface Stage {
   readonly server: { url: string; kill(): Promise<void>; start(): Promise<void> };
   readonly proxies: readonly TcpProxy[];
   readonly apps: readonly AppProcess[];
+  readonly providers: Providers;
   readonly ledger: Ledger;
 }
 
@@ -33,30 +36,32 @@ export async function buildStage(
   const bundle = join(folder, 'app.mjs');
   await bundleApp(bundle);
 
-  const server =
-    mode === 'redis'
-      ? await startRedis({ config: ['appendfsync always'] })
-      : await startPostgres({ config: ['fsync=on'] });
+  const { work } = MODES[mode];
+  const onRedis = MODES[mode].server === 'redis';
+  const server = onRedis
+    ? await startRedis({ config: ['appendfsync always'] })
+    : await startPostgres({ config: ['fsync=on'] });
   teardown.push(() => server.stop());
 
-  const transaction = mode === 'transaction';
   const ledgerFile = join(folder, 'ledger');
-  const ledger =
-    transaction && 'query' in server
+  const written =
+    work !== 'plain' && 'query' in server
       ? await createLedgerTable(server.query)
       : createLedgerFile(ledgerFile);
+  const providers = new Providers();
+  const ledger = async (): Promise<Effect[]> => (await written()).concat(providers.effects);
 
   const proxies: TcpProxy[] = [];
   const apps: AppProcess[] = [];
   for (const { platform, redisDriver } of REPLICAS) {
     const proxy = await startProxy(server.port);
     const url = server.url.replace(`:${server.port}`, `:${proxy.port}`);
-    const store = { driver: mode === 'redis' ? redisDriver : 'pg', url, space: 'chaos' } as const;
-    const setup = { platform, store, ledger: ledgerFile, transaction, sabotage };
-    const app = new AppProcess(bundle, setup, onCrash);
+    const store = { driver: onRedis ? redisDriver : 'pg', url, space: 'chaos' } as const;
+    const setup = { platform, store, ledger: ledgerFile, work, sabotage };
+    const app = new AppProcess(bundle, setup, providers, onCrash);
     proxies.push(proxy);
     apps.push(app);
     teardown.push(() => app.kill().then(() => proxy.close()));
   }
-  return { server, proxies, apps, ledger };
+  return { server, proxies, apps, providers, ledger };
 }

@@ -15,11 +15,13 @@ function findings({
   transaction = false,
 }) {
   return audit({
-    transaction,
+    work: transaction ? 'transaction' : 'plain',
     payments: [{ key: 'k', replies: new Set(replies.map(reply)) }],
     effects: ran.map(effect),
     records: new Map([['k', { state, saved: reply(saved) }]]),
     listed: new Set(listed ? ['k'] : []),
+    begun: new Set(),
+    unanswered: new Set(),
   });
 }
 

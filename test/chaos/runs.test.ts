@@ -33,6 +33,13 @@ async function expectPass(mode: string) {
   return output;
 }
 
+async function expectWholeCheckouts(mode: string) {
+  const output = await expectPass(mode);
+  for (const name of ['abandoned', 'declined and undone', 'lookup found it', 'repeat dropped']) {
+    expect(figure(output, name)).toBeGreaterThan(0);
+  }
+}
+
 async function expectCaught(mode: string, sabotage: string) {
   const { code, output } = await shortRun(mode, '--sabotage', sabotage);
   expect(output).toMatch(/violations .*ran twice: \d/);
@@ -45,6 +52,14 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('a short chaos run on Redis', () => {
   test('fails without the owner check', () => expectCaught('redis', 'owner-check'), TIMEOUT_MS);
 
   test('fails without the atomic claim', () => expectCaught('redis', 'atomic-claim'), TIMEOUT_MS);
+
+  test('finishes every checkout in steps', () => expectWholeCheckouts('steps-redis'), TIMEOUT_MS);
+
+  test(
+    'fails in steps without the owner check',
+    () => expectCaught('steps-redis', 'owner-check'),
+    TIMEOUT_MS,
+  );
 
   test(
     'leaves no process and no file when it is interrupted',
@@ -85,6 +100,18 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a short chaos run on PostgreSQL', () =
   test(
     'fails in transactions without the owner check',
     () => expectCaught('transaction', 'owner-check'),
+    TIMEOUT_MS,
+  );
+
+  test(
+    'finishes every checkout in steps',
+    () => expectWholeCheckouts('steps-postgres'),
+    TIMEOUT_MS,
+  );
+
+  test(
+    'fails in steps without the durable start',
+    () => expectCaught('steps-postgres', 'durable-start'),
     TIMEOUT_MS,
   );
 });

@@ -8,6 +8,15 @@ test('with no flags, every mode runs at its full size', () => {
     { mode: 'redis', keys: 100_000, sabotage: undefined },
     { mode: 'postgres', keys: 100_000, sabotage: undefined },
     { mode: 'transaction', keys: 20_000, sabotage: undefined },
+    { mode: 'steps-redis', keys: 100_000, sabotage: undefined },
+    { mode: 'steps-postgres', keys: 100_000, sabotage: undefined },
+  ]);
+});
+
+test('--mode steps runs the checkout on both backends', () => {
+  expect(parseRuns(['--mode', 'steps'])).toMatchObject([
+    { mode: 'steps-redis' },
+    { mode: 'steps-postgres' },
   ]);
 });
 
@@ -18,13 +27,16 @@ test('flags are read as people type them', () => {
 });
 
 test.each([
-  ['--mode=mysql', '--mode must be one of redis, postgres, transaction, but is "mysql".'],
+  [
+    '--mode=mysql',
+    '--mode must be one of redis, postgres, transaction, steps-redis, steps-postgres, steps, but is "mysql".',
+  ],
   ['--mode=constructor', '--mode must be one of'],
   ['--keys=0', '--keys must be a whole number from 1 to 1000000, but is "0".'],
   ['--keys=1000001', '--keys must be a whole number'],
   ['--keys=1,5', '--keys must be a whole number'],
   ['--seed=', '--seed must be a whole number'],
-  ['--sabotage=lease', '--sabotage must be one of owner-check, atomic-claim'],
+  ['--sabotage=lease', '--sabotage must be one of owner-check, atomic-claim, durable-start'],
   ['--kyes=5', "Unknown option '--kyes'"],
 ])('%s is refused', (flag, message) => {
   expect(() => parseRuns([flag])).toThrow(message);
