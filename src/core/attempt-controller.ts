@@ -55,6 +55,7 @@ export class AttemptController implements AttemptSource {
   private entry: Promise<unknown> | undefined;
   private error: unknown;
   private ended = false;
+  private isSaved = false;
   private onEnding: ((ending: Ending) => void) | undefined;
   /** `close` takes the result to commit, or nothing to roll back. `closed` confirms a commit. */
   private transaction: { close(result?: Buffer): void; closed: Promise<void> } | undefined;
@@ -180,6 +181,8 @@ export class AttemptController implements AttemptSource {
 
     // Another retry has saved its answer first, and this caller is to get that one.
     if (this.grant.finished && this.signal.aborted) return { kind: 'wait' };
+    // The answer may name a result that was never stored, and then the saved one will not.
+    if (this.ending === 'save' && !this.isSaved && this.steps?.maySkip) return { kind: 'wait' };
     const kind = objectionTo(facts, answer);
     return kind && { kind, cause: this.error ?? this.steps?.error ?? this.steps?.obstacle };
   }
@@ -353,7 +356,9 @@ export class AttemptController implements AttemptSource {
     if (ending === 'steps') {
       event = grant.journal.waitsFor(grant.ageMs) === 'recovery' ? 'interrupted' : 'unknown';
     }
-    return { ending, result, writer: this.entries, event, error, onLost: () => this.loseResult() };
+    const onSaved = (): void => void (this.isSaved = true);
+    const onLost = (): void => this.loseResult();
+    return { ending, result, writer: this.entries, event, error, onSaved, onLost };
   }
 
   private loseResult(): void {

@@ -267,6 +267,21 @@ describe('the writes of steps', () => {
     expect((await inspect()).steps!.map(({ state }) => state)).toEqual(Array(4).fill('done'));
   });
 
+  test.each<[string, () => Promise<boolean>]>([
+    ['fails', hangUp],
+    ['is refused', () => Promise.resolve(false)],
+  ])('hold back a result that a retry could skip when its save %s', async (_name, finish) => {
+    const { run, backend } = await startSteps();
+    jest.spyOn(backend, 'finish').mockImplementationOnce(finish).mockImplementationOnce(finish);
+    const [skipping, rerunning] = (['skip', 'rerun'] as const).map(
+      (onUnknown): Work =>
+        ({ step }) =>
+          step('receipt', () => 'mail_1', { onUnknown }),
+    );
+    await expect(run(skipping!)).rejects.toMatchObject({ code: 'IDEMPOTENCY_IN_PROGRESS' });
+    expect(await run(rerunning!, { key: 'other' })).toBe('mail_1');
+  });
+
   test('give a step back whose start lands after the 503', async () => {
     const { run, backend, inspect } = await startSteps({ options: { storeTimeoutMs: 20 } });
     const [append, outage] = [backend.append.bind(backend), latch()];

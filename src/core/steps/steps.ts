@@ -44,6 +44,12 @@ export class Steps {
     return this.stops.every(({ kind }) => kind === 'unknown');
   }
 
+  /** True if an attempt that finds a step's result missing would go on without it. */
+  get maySkip(): boolean {
+    const steps = Array.from(this.owner.grant.journal.steps.values());
+    return steps.some(({ remedy }) => remedy === 'skip');
+  }
+
   async step(name: string, work: StepWork, options: StepOptions = {}): Promise<unknown> {
     const { runtime, journal } = this.owner.grant;
     checkStep(this.reached, name, work, options);
