@@ -342,7 +342,7 @@ export class AttemptController implements AttemptSource {
 
   private conclusion(ending: Conclusion['ending'], answer: Answer): Conclusion {
     const { steps, grant } = this;
-    // A refusal that a step gave says less than the error that caused it.
+    // In steps, a doubt means that the work threw a refusal, which says less than what caused it.
     const thrown = steps && this.facts.doubt ? steps.error : (this.error ?? steps?.error);
     const error = thrown ?? steps?.obstacle;
     let { result } = answer;
@@ -350,6 +350,7 @@ export class AttemptController implements AttemptSource {
     if (ending === 'not-kept') result = NOT_KEPT;
     if (ending === 'method') result = steps!.methodResult!;
     if (isResidue(ending)) {
+      // An error on the record says more than that its step is in doubt, and so stays.
       const kept = grant.journal.error === undefined ? error : thrown;
       this.writer.holdStop(briefly(kept), steps?.needsOperator(this.facts) ?? false);
     }

@@ -51,7 +51,7 @@ export const NO_ANSWER: Answer = { kind: 'none', result: NOT_KEPT, byWork: true 
 export type Ending =
   'undecided' | 'commit' | 'save' | 'not-kept' | 'method' | 'keep' | 'free' | Residue;
 
-/** The one place that decides how a call ended, for every way in. */
+/** Decides how a call ended, for every way in. `progressOf` sums up its steps for this. */
 export function endingOf(facts: Readonly<Facts>, answer: Answer): Ending {
   if (facts.steps) return endingInSteps(facts, facts.steps, answer);
   const { work, inTransaction, doubt, retryAllowed, preempted, failedAfterwards } = facts;
@@ -109,7 +109,7 @@ function isFinalInSteps(facts: Readonly<Facts>, { progress }: StepFacts, answer:
 function objectionInSteps(facts: Readonly<Facts>, steps: StepFacts, answer: Answer): Objection {
   const isError = answer.kind === 'rejection' || answer.kind === 'failure';
   if (steps.onlyAnswers && !steps.methodEnded) return isError ? 'not-kept' : undefined;
-  if (steps.progress === 'none' && !steps.onlyAnswers) return undefined;
+  if (steps.progress === 'none') return undefined;
   if (isFinalInSteps(facts, steps, answer)) return undefined;
   if (answer.kind === 'rejection') return isPassing(answer.status) ? undefined : 'unknown';
   // The work has caught the error of a step, and tells of a success that is none.

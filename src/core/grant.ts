@@ -21,8 +21,6 @@ export class Grant {
   heldUntil: number;
   /** What earlier attempts left behind. A new record has none. */
   readonly inherited: Residue | undefined;
-  /** Set if the call owns nothing, and only turns a method's saved result into an answer. */
-  finished: { readonly revision: Revision; readonly result: MethodResult } | undefined;
   readonly askedAt = clock.now();
   private entries: Journal | undefined;
 
@@ -31,6 +29,8 @@ export class Grant {
     readonly call: Call,
     readonly id: string,
     readonly lapsed?: UnfinishedRecord,
+    /** In place of `lapsed`: the right to replace a method's saved result with the call's answer. */
+    readonly finished?: { readonly revision: Revision; readonly result: MethodResult },
   ) {
     this.inherited = lapsed && residueOf(lapsed.owner);
     const { steps, transaction, leaseMs } = call.policy;

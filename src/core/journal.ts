@@ -7,6 +7,8 @@ export interface Step extends StepEntry {
   /** When it first started, not counting starts that are known to have had no effect. */
   readonly firstStartMs: number;
   readonly lastStartMs: number;
+  /** How often it has started since an operator last settled it. */
+  readonly starts: number;
   /** The positions of its first and its last entry, which tell whether it followed another step. */
   readonly firstEntry: number;
   readonly lastEntry: number;
@@ -103,6 +105,7 @@ export class Journal {
       error: entry.state === 'in-doubt' ? (entry.error ?? before?.error) : entry.error,
       firstStartMs: isFirstStart ? (entry.atMs ?? 0) : before.firstStartMs,
       lastStartMs: entry.state === 'started' ? entry.atMs! : (before?.lastStartMs ?? 0),
+      starts: entry.byOperator ? 0 : (before?.starts ?? 0) + Number(entry.state === 'started'),
       firstEntry: before?.firstEntry ?? this.length,
       lastEntry: this.length,
     };

@@ -4,7 +4,7 @@ import type { Grant } from './grant.js';
 import type { JournalWriter } from './journal-writer.js';
 import { isolationOf } from './policy.js';
 
-/** Half of what a record may have, so that notes leave room for steps. */
+/** Bounds a record whose work sets notes without end. */
 const MAX_ENTRIES = 10_000;
 
 /** Rejects only for a mistake in the call. An outage must not fail work for the sake of a note. */

@@ -20,6 +20,8 @@ export interface Policy {
   transaction: boolean | { isolation?: IsolationLevel };
   /** Says that every effect is inside an `attempt.step()`, so that work can be resumed. Default: `false`. */
   steps: boolean;
+  /** Names a route, so that the background can find its `allowRetry`. It is not an option. */
+  origin?: string | undefined;
 }
 
 /** The settings that hold for a whole module. */

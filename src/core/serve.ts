@@ -68,7 +68,7 @@ async function meet(failedClaim: Grant, record?: StoredRecord, via?: Alias): Pro
       if (result.kind !== 'method') return { kind: 'replay', result };
       if (!call.policy.steps) return { kind: 'not-kept' };
       const finished = { revision: { owner: record.owner, finished: true }, result };
-      return Object.assign(new Grant(runtime, call, id), { finished });
+      return new Grant(runtime, call, id, undefined, finished);
     }
     if (!record.leaseHeld) {
       const grant = new Grant(runtime, call, id, record);

@@ -40,7 +40,7 @@ interface RequestSettings {
 export interface RouteSettings extends Policy, RequestSettings {}
 
 export interface IdempotencyModuleOptions extends Optional<
-  Omit<Policy, 'transaction' | 'steps'> & RequestSettings & Limits
+  Omit<Policy, 'transaction' | 'steps' | 'origin'> & RequestSettings & Limits
 > {
   /** Where records live. Default: memory, which production refuses unless it is named here. */
   backend?: IdempotencyBackend | undefined;
@@ -49,9 +49,9 @@ export interface IdempotencyModuleOptions extends Optional<
 /** The module's options, or `ttlMs` alone. */
 export type Configuration = number | IdempotencyModuleOptions;
 
-export type IdempotentOptions = Optional<RouteSettings>;
+export type IdempotentOptions = Optional<Omit<RouteSettings, 'origin'>>;
 
-export interface IdempotentCall extends Optional<Policy> {
+export interface IdempotentCall extends Optional<Omit<Policy, 'origin'>> {
   /** Names the operation, so that two consumers of one message id never share a record. */
   scope: string;
   key: Name;

@@ -113,7 +113,8 @@ export class RouteRegistry implements OnModuleInit {
     const { config, adapterHost, context } = this;
     const { runtime, routeSettings } = context;
     const options = [...classOptionsOf(prototype.constructor), ...handler.options];
-    const settings = options.reduce<RouteSettings>(override, routeSettings);
+    const settings = options.reduce<RouteSettings>(override, { ...routeSettings, origin: title });
+    if (settings.steps) context.recovery.addRoute(title, settings.allowRetry);
     context.checkPolicy(title, settings);
     const definition = { title, prototype, handler, method, settings, runtime };
     const route = await transport.prepare({ ...definition, config, adapterHost });

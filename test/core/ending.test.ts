@@ -135,8 +135,8 @@ test.each([
   ['declined retryAllowed',     'settled',                   'save             save             steps   steps'],
   ['declined',                  'partial',                   'steps            steps/unknown    steps   steps'],
   ['failed',                    'open',                      'steps            steps/unknown    steps   steps'],
-  ['returned',                  'none onlyAnswers methodEnded', 'save          save             keep    keep'],
-  ['not-started',               'none onlyAnswers',          'keep   keep/not-kept   keep/not-kept   keep/not-kept'],
+  ['returned',                  'settled onlyAnswers methodEnded', 'save          save             keep    keep'],
+  ['not-started',               'settled onlyAnswers',       'keep   keep/not-kept   keep/not-kept   keep/not-kept'],
 ])('work in steps that is %s, with %s, ends as the table says', (words, stepWords, expected) => {
   const [progress, ...flags] = stepWords.split(' ');
   const steps = { progress, methodEnded: flags.includes('methodEnded'), onlyAnswers: flags.includes('onlyAnswers') };

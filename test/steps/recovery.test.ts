@@ -158,6 +158,71 @@ describe('a resumable method', () => {
     });
   });
 
+  test('holds the record open although the handler does not wait for it', async () => {
+    const { run } = await startSteps();
+    const [between, ship] = [pausedWork(), jest.fn()];
+    const checkout = resumable(async ({ step }) => {
+      await step('charge', () => 1);
+      await between.run();
+      await step('ship', ship);
+    });
+    const running = run((it) => (void checkout.place(it), between.started.then(() => 'accepted')));
+    void between.started.then(() => setImmediate(() => setImmediate(between.end)));
+    expect([await running, ship.mock.calls.length]).toEqual(['accepted', 1]);
+  });
+
+  test.each([
+    ['a success', () => 'pending'],
+    ['a 4xx', () => Promise.reject(new HttpException('Bad', 400))],
+  ])('whose unexpected error the handler turns into %s is still resumed', async (_name, handle) => {
+    const { run, listed } = await startSteps();
+    const checkout = resumable(interrupted);
+    await expect(run((it) => (checkout.place(it) as any).catch(handle))).rejects.toMatchObject(
+      UNKNOWN,
+    );
+    expect(await listed()).toMatchObject([{ waitsFor: 'recovery' }]);
+  });
+
+  test("keeps its result when a filter answers the handler's bug with a 4xx", async () => {
+    const checkout = resumable(({ step }) => step('order', () => 'o1'));
+    const filter = {
+      catch: (error, host) =>
+        host
+          .getArgByIndex(1)
+          .status(error.status ?? 404)
+          .send(error.response),
+    };
+    const shop = await startShop({
+      route: { steps: true },
+      configure: (app) => app.useGlobalFilters(filter),
+      handler: async ({ attempt, run }) => [
+        await checkout.place(attempt),
+        run > 2 || (await hangUp()),
+      ],
+    });
+    expect([await shop.pay(), await shop.pay(), await shop.pay()]).toMatchObject([
+      { code: 'OUTCOME_UNKNOWN' },
+      { code: 'OUTCOME_UNKNOWN' },
+      { json: ['o1', true] },
+    ]);
+  });
+
+  test("is resumed under its route's allowRetry", async () => {
+    const charge = jest.fn(async () => charge.mock.calls.length > 3 || hangUp());
+    const checkout = resumable(({ step }) => step('charge', charge));
+    const shop = await startShop({
+      options: { recoveryIntervalMs: INTERVAL_MS },
+      route: { steps: true, allowRetry: (error: any) => error.message.includes('hung up') },
+      handler: ({ attempt }) => checkout.place(attempt),
+      ...providing(checkout),
+    });
+    await shop.pay();
+    const record = { kind: 'http', scope: '', key: 'k1' } as const;
+    await eventually(async () =>
+      expect((await shop.service.inspect(record))!.state).toBe('finished'),
+    );
+  });
+
   test('that has returned finishes its record although the handler then fails', async () => {
     const { run, listed } = await startSteps();
     const method = jest.fn<Work>(({ step }) => step('order', () => 'o1'));

@@ -182,7 +182,9 @@ describe('a step', () => {
     ['is not data', { close: () => undefined }],
     ['would exceed maxResponseBytes with the others', 'x'.repeat(600)],
   ])('whose result %s runs once, and stops a later attempt', async (_name, value) => {
-    const { run, inspect, service } = await startSteps({ options: { maxResponseBytes: 1000 } });
+    const { run, inspect, service, logged } = await startSteps({
+      options: { maxResponseBytes: 1000 },
+    });
     const [second, after] = [jest.fn(() => value), flaky(bug)];
     const work: Work = async ({ step }) => {
       await step('first', () => 'x'.repeat(600));
@@ -191,6 +193,7 @@ describe('a step', () => {
     };
     await expect(run(work)).rejects.toBe(bug);
     await expect(run(work)).rejects.toMatchObject(UNKNOWN);
+    expect(logged[0]).toMatch('The result of the step "second"');
     const record = await inspect();
     await expect(service.resolve(record, { step: 'second', free: true })).rejects.toThrow(
       'did run',
@@ -220,6 +223,30 @@ describe('a step', () => {
     await expect(run(inTransaction, { steps: false })).rejects.toThrow('`steps: true`');
     await expect(run(work, { transaction: true })).rejects.toThrow('both steps and transaction');
     expect(work).not.toHaveBeenCalled();
+  });
+
+  test('may be inside another', async () => {
+    const { run } = await startSteps();
+    const charge = flaky(bug, http(402));
+    const work: Work = async ({ step }) => {
+      await step('order', () => step('row', () => 1));
+      await step('charge', charge, { onUnknown: 'rerun' });
+    };
+    await expect(run(work)).rejects.toBe(bug);
+    await expect(run(work)).rejects.toMatchObject({ status: 402 });
+  });
+
+  test('that has failed 5,000 times waits for an operator, who can let it go on', async () => {
+    const charge = flaky(...Array(5000).fill(bug));
+    const shop = await startShop({
+      route: { steps: true },
+      ...globally({ intercept: (_, next) => next.handle().pipe(retry(5000)) }),
+      handler: ({ attempt }) => attempt.step('charge', charge, { onUnknown: 'rerun' }),
+    });
+    expect((await shop.pay()).code).toBe('OUTCOME_UNKNOWN');
+    const [record] = (await shop.service.listUnknown()).records;
+    await shop.service.resolve(record!, { step: 'charge', free: true });
+    expect((await shop.pay()).text).toBe('5001');
   });
 
   test('may be one of 1,000, and no more', async () => {

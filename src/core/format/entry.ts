@@ -28,6 +28,7 @@ export interface StepEntry {
   readonly error?: string | undefined;
   /** It succeeded after the work had thrown, in a branch that nobody waited for. */
   readonly isLate?: true | undefined;
+  readonly byOperator?: true | undefined;
   /** The result or the 4xx, as `encodeValue` writes it. */
   readonly text?: string | undefined;
 }
@@ -38,7 +39,7 @@ export interface MethodEntry {
   readonly name: string;
   /** The position of the attempt among the arguments. */
   readonly attemptAt: number;
-  readonly policy: Pick<Policy, 'ttlMs' | 'leaseMs' | 'maxRunMs' | 'maxResponseBytes'>;
+  readonly policy: Pick<Policy, 'ttlMs' | 'leaseMs' | 'maxRunMs' | 'maxResponseBytes' | 'origin'>;
   readonly text: string;
 }
 

@@ -12,21 +12,27 @@ import {
 /** What comes back when a value of type `T` has been stored: its data, without classes or methods. */
 export type StoredForm<T> = unknown extends T
   ? T
-  : T extends Date
-    ? Date
-    : T extends Uint8Array
-      ? Buffer
-      : T extends { toJSON(...args: never[]): infer Json }
-        ? StoredForm<Json>
-        : T extends ReadonlyMap<infer Key, infer Value>
-          ? Map<StoredForm<Key>, StoredForm<Value>>
-          : T extends ReadonlySet<infer Member>
-            ? Set<StoredForm<Member>>
-            : T extends readonly unknown[]
-              ? { [Index in keyof T]: StoredForm<T[Index]> }
-              : T extends object
-                ? { [Key in keyof T as DataKey<Key, T[Key]>]: StoredForm<T[Key]> }
-                : T;
+  : T extends bigint | Json
+    ? T
+    : T extends Date
+      ? Date
+      : T extends Uint8Array
+        ? Buffer
+        : T extends { toJSON(...args: never[]): infer Data }
+          ? StoredForm<Data>
+          : T extends ReadonlyMap<infer Key, infer Value>
+            ? Map<StoredForm<Key>, StoredForm<Value>>
+            : T extends ReadonlySet<infer Member>
+              ? Set<StoredForm<Member>>
+              : T extends readonly unknown[]
+                ? { [Index in keyof T]: StoredForm<T[Index]> }
+                : T extends object
+                  ? { [Key in keyof T as DataKey<Key, T[Key]>]: StoredForm<T[Key]> }
+                  : T;
+
+/** Comes back as it is. Without this case, a brand would be lost and a recursive type never end. */
+type Json =
+  string | number | boolean | null | readonly Json[] | { readonly [key: string]: Json | undefined };
 
 /** The key, unless its value is a method. */
 type DataKey<Key, T> = unknown extends T ? Key : [T] extends [Function] ? never : Key;

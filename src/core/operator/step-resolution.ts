@@ -67,7 +67,7 @@ export async function writeStep(
 ): Promise<boolean> {
   const { backend, keyring, limits } = runtime;
   const [ours, heir] = [newOwnerToken('steps'), newOwnerToken('steps')];
-  const line = encodeEntry(entry, id, keyring);
+  const line = encodeEntry({ ...entry, byOperator: true }, id, keyring);
   return (
     (await runtime.inTime(backend.takeOver(id, owner, ours, limits.storeTimeoutMs))) &&
     runtime.inTime(backend.append(id, ours, heir, 0, line))

@@ -16,8 +16,10 @@ export interface Run {
   readonly wasStopped: boolean;
   /** A step threw an error that is not saved. */
   readonly stepFailed: boolean;
-  /** The work threw something other than a 4xx. */
+  /** The work, or its `@Resumable()` method, threw something other than a final 4xx. */
   readonly workFailed: boolean;
+  /** The work returned, so if it has failed, it has caught its method's error. */
+  readonly workReturned: boolean;
 }
 
 /** A step's 4xx that stands beside another's success, with no undo after it. A 402 may. */
@@ -36,14 +38,25 @@ export function unansweredDecline(journal: Journal): Step | undefined {
   return successes.length > 0 ? steps.find(isUnanswered) : undefined;
 }
 
+/** A step inside another's work is not reached again once that one is saved. */
+function encloses(outer: Step, inner: Step): boolean {
+  return isSaved(outer) && outer.firstEntry < inner.firstEntry && inner.lastEntry < outer.lastEntry;
+}
+
 export function progressOf(journal: Journal, run: Run): Progress {
   const steps = Array.from(journal.steps.values());
   if (steps.length === 0) return 'none';
   const isInDoubt = (step: Step): boolean => step.state === 'in-doubt' && step.remedy !== 'skip';
   if (run.wasStopped || steps.some(isInDoubt)) return 'open';
-  if (steps.some((step) => isSaved(step) && !run.reached.has(step.name))) return 'partial';
-  if (!steps.some(hasSucceeded)) return 'settled';
   // A filter may give a 4xx to any error, and only a step's own 4xx shows that it was no bug.
-  const isUnexplained = run.workFailed && !steps.some(({ state }) => state === 'declined');
-  return run.stepFailed || isUnexplained || unansweredDecline(journal) ? 'partial' : 'settled';
+  const isExplained = !run.stepFailed && steps.some(({ state }) => state === 'declined');
+  if (run.workFailed && run.workReturned && !isExplained) return 'open';
+
+  const reached = steps.filter(({ name }) => run.reached.has(name));
+  const wasMissed = (step: Step): boolean =>
+    !run.reached.has(step.name) && !reached.some((outer) => encloses(outer, step));
+  if (steps.some((step) => isSaved(step) && wasMissed(step))) return 'partial';
+  if (!steps.some(hasSucceeded)) return 'settled';
+  const hasFailed = run.stepFailed || (run.workFailed && !isExplained);
+  return hasFailed || unansweredDecline(journal) ? 'partial' : 'settled';
 }

@@ -34,6 +34,8 @@ export type Resumption = 'finished' | 'changed' | { readonly error: unknown };
 export class Recovery {
   /** The app's `@Resumable()` methods, by name. */
   readonly methods = new Map<string, (args: unknown[]) => unknown>();
+  /** By `origin`, since a function cannot be stored with a record. */
+  private readonly allowRetries = new Map<string | undefined, Policy['allowRetry']>();
   private readonly running = new Set<object>();
   private onRoom: (() => void) | undefined;
   private cursor: string | undefined;
@@ -44,6 +46,13 @@ export class Recovery {
     private readonly runtime: Runtime,
     private readonly policy: Policy,
   ) {}
+
+  addRoute(origin: string, allowRetry: Policy['allowRetry']): void {
+    // Two classes may have one name, and then both must agree that nothing has happened.
+    const other = this.allowRetries.get(origin);
+    const both: typeof allowRetry = (error) => other!(error) && allowRetry(error);
+    this.allowRetries.set(origin, other ? both : allowRetry);
+  }
 
   /** An app without such a method never looks. */
   start(): void {
@@ -131,7 +140,9 @@ export class Recovery {
   }
 
   private async takeOver({ id, record, journal }: Lapsed): Promise<Grant | undefined> {
-    const policy = { ...this.policy, ...journal.method!.policy, steps: true };
+    const stored = journal.method!.policy;
+    const allowRetry = this.allowRetries.get(stored.origin) ?? this.policy.allowRetry;
+    const policy = { ...this.policy, ...stored, allowRetry, steps: true };
     const call = new Call(subjectOf(record.label), policy, record.fingerprint);
     // Read again, because the record may have waited for its place, and its age must be current.
     const current = await this.runtime.read(id);

@@ -71,11 +71,11 @@ export class ResumableMethod {
     if (journal.method?.name === name && journal.steps.size > 0) {
       return decodeValue(journal.method.text) as unknown[];
     }
-    const { ttlMs, leaseMs, maxRunMs, maxResponseBytes } = call.policy;
+    const { ttlMs, leaseMs, maxRunMs, maxResponseBytes, origin } = call.policy;
     try {
       const { text, copy } = encodeAndCopy(args, runtime.framework.hides);
       if (!journal.hasRoomFor(text, maxResponseBytes)) throw new Error('exceeds maxResponseBytes');
-      const policy = { ttlMs, leaseMs, maxRunMs, maxResponseBytes };
+      const policy = { ttlMs, leaseMs, maxRunMs, maxResponseBytes, origin };
       writer.hold({ type: 'method', name, attemptAt, policy, text });
       return copy() as unknown[];
     } catch (cause) {

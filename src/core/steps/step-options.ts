@@ -16,7 +16,11 @@ export interface StepContext<Tx = unknown> {
   readonly allowRetry: () => void;
 }
 
-export interface StepOptions {
+/** What a lookup gives for a step whose work gives `T`. */
+type Found<T> = ([T] extends [void] ? unknown : T | StoredForm<T>) | null | undefined;
+type Eventually<T> = T | PromiseLike<T> | { forEach(next: (last: T) => void): PromiseLike<void> };
+
+export interface StepOptions<Result = unknown> {
   /** Commits the step's writes and its result together, so that it is never in doubt. */
   transaction?: Policy['transaction'] | undefined;
   /** Whether a step in doubt stops the call, runs again or is passed over. Default: `'refuse'`. */
@@ -24,7 +28,7 @@ export interface StepOptions {
   /** For how long after its first start `'rerun'` holds, since providers forget keys. Default: 23 hours. */
   rerunForMs?: number | undefined;
   /** Asks the provider for the result of a step in doubt. Gives `undefined` or `null` if it has none. */
-  lookup?: ((step: Pick<StepContext, 'key' | 'signal'>) => unknown) | undefined;
+  lookup?: ((step: Pick<StepContext, 'key' | 'signal'>) => Eventually<Found<Result>>) | undefined;
 }
 
 /** What a promise or an Observable ends with. */
@@ -37,13 +41,13 @@ export interface StepFunction<Tx = unknown> {
   <T>(
     name: string,
     work: (step: StepContext<Tx>) => T,
-    options: StepOptions & { onUnknown: 'skip' },
-  ): Promise<StoredForm<Settled<T>> | undefined>;
+    options?: StepOptions<NoInfer<Settled<T>>> & { onUnknown?: 'refuse' | 'rerun' | undefined },
+  ): Promise<StoredForm<Settled<T>>>;
   <T>(
     name: string,
     work: (step: StepContext<Tx>) => T,
-    options?: StepOptions,
-  ): Promise<StoredForm<Settled<T>>>;
+    options: StepOptions<NoInfer<Settled<T>>>,
+  ): Promise<StoredForm<Settled<T>> | undefined>;
 }
 
 export type StepWork = (step: StepContext) => unknown;

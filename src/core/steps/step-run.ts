@@ -17,7 +17,7 @@ import { DEFAULT_RERUN_FOR_MS, remedyOf, stepContext } from './step-options.js';
 import type { StepOptions, StepWork } from './step-options.js';
 
 /** Bounds a record on which a step fails for ever. */
-const MAX_ENTRIES = 20_000;
+const MAX_STARTS = 5000;
 
 /** What a step needs of its attempt. */
 export interface StepOwner {
@@ -106,7 +106,8 @@ export class StepRun {
   /** Resolves once the start is durable, and only while this attempt is sure to own the record. */
   private async start(): Promise<void> {
     const { grant, owner } = this;
-    if (grant.journal.length >= MAX_ENTRIES) throw this.stop('has been tried too often', true);
+    const { starts = 0 } = grant.journal.steps.get(this.name) ?? {};
+    if (starts >= MAX_STARTS) throw this.stop(`has failed ${MAX_STARTS} times`, true);
     const start = this.entry('started', { atMs: grant.stampMs, remedy: remedyOf(this.options) });
     let stop: Stop;
     try {
@@ -128,6 +129,7 @@ export class StepRun {
     );
   }
 
+  /** Runs the work and appends its result in one transaction. Throws what the work throws. */
   private async transact(work: StepWork): Promise<unknown> {
     const { runtime, journal } = this.grant;
     let stage = 'opening' as 'opening' | 'working' | 'committing';
@@ -153,8 +155,9 @@ export class StepRun {
       await runtime.inTime(closed);
     } catch (error) {
       confirm(false);
-      this.hadNoEffect = !(error instanceof TransactionEscaped);
-      if (stage === 'working' || !this.hadNoEffect) throw error;
+      // The transaction was rolled back, unless `fail` finds that the work ended it itself.
+      this.hadNoEffect = true;
+      if (stage === 'working' || error instanceof TransactionEscaped) throw error;
       // No entry: the commit may have saved the result, and the start alone means "run it again".
       throw new Stop(stage === 'opening' ? 'interrupted' : 'not-committed', error);
     }
@@ -167,11 +170,20 @@ export class StepRun {
     const { runtime, journal, call } = this.grant;
     const result = resultOf('value', value, runtime.framework.hides);
     const isLate = this.workHasThrown() || undefined;
-    const notKept = this.entry('not-kept', { isLate });
-    if (result.kind === 'not-kept') return { entry: notKept, value };
-    const fits = journal.hasRoomFor(result.text, call.policy.maxResponseBytes);
-    const entry = fits ? this.entry('done', { isLate, text: result.text }) : notKept;
-    return { entry, value: result.copy() };
+    const copy = result.kind === 'not-kept' ? value : result.copy();
+    if (
+      result.kind !== 'not-kept' &&
+      journal.hasRoomFor(result.text, call.policy.maxResponseBytes)
+    ) {
+      return { entry: this.entry('done', { isLate, text: result.text }), value: copy };
+    }
+    // Said now, because otherwise it would show only after a crash.
+    if (this.options.onUnknown !== 'skip') {
+      runtime.events.warn(
+        `The result of the step ${JSON.stringify(this.name)} is not plain data or exceeds maxResponseBytes, so a later attempt would stop there. Return only the data that you need, such as a query's rows.`,
+      );
+    }
+    return { entry: this.entry('not-kept', { isLate }), value: copy };
   }
 
   private save(returned: unknown): unknown {

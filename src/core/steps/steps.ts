@@ -21,6 +21,7 @@ export class Steps {
   /** Once this is set, no further step starts. */
   private halt: Refusal | undefined;
   private readonly stops: Stop[] = [];
+  private methodEnd: Promise<unknown> | undefined;
   private closed = false;
 
   constructor(private readonly owner: StepOwner) {
@@ -77,32 +78,36 @@ export class Steps {
 
   /** Calls a `@Resumable()` method, and waits for all steps that it has begun. */
   resumable(call: MethodCall): Promise<unknown> {
-    return this.method.call(call, this.reached.size > 0, () => this.settled());
+    const called = this.method.call(call, this.reached.size > 0, () => this.settled());
+    this.methodEnd = Promise.allSettled([this.methodEnd, called]);
+    return called;
   }
 
   /** Resolves when no step is running, and the code that waited for one has begun no other. */
-  async settled(): Promise<void> {
+  private async settled(): Promise<void> {
     while (this.running.size > 0) {
       await Promise.allSettled(this.running);
       await endOfTurn();
     }
   }
 
+  /** Waits for the method and the steps, also if the work has not. */
   async close(): Promise<void> {
+    await this.methodEnd;
     await this.settled();
     this.closed = true;
   }
 
   factsFor({ work }: Readonly<Facts>): StepFacts {
     const { method } = this;
-    const progress = this.progress(work === 'failed');
+    const progress = this.progress(work);
     return { progress, methodEnded: this.methodResult !== undefined, onlyAnswers: !!method.saved };
   }
 
   /** How the `@Resumable()` method ended, if that is final. */
   get methodResult(): MethodResult | undefined {
     const { method } = this;
-    const progress = this.progress(false);
+    const progress = this.progress('running');
     const isDeclined = method.result?.outcome.kind === 'error';
     const isFinal = progress !== 'open' && !(isDeclined && progress === 'partial');
     return isFinal ? method.result : undefined;
@@ -124,9 +129,14 @@ export class Steps {
     return this.method.hasThrown || work === 'declined' || work === 'failed';
   }
 
-  private progress(workFailed: boolean): Progress {
-    const { reached, stops, halt } = this;
-    const run = { reached, wasStopped: stops.length > 0, stepFailed: !!halt, workFailed };
+  private progress(work: Facts['work']): Progress {
+    const { reached, stops, halt, method } = this;
+    const workFailed = work === 'failed' || (method.hasThrown && !method.result);
+    // The record has no steps any more, but a method that returned has had its effects.
+    if (method.saved)
+      return workFailed && method.saved.outcome.kind === 'value' ? 'partial' : 'settled';
+    const [wasStopped, stepFailed] = [stops.length > 0, halt !== undefined];
+    const run = { reached, wasStopped, stepFailed, workFailed, workReturned: work === 'returned' };
     return progressOf(this.owner.grant.journal, run);
   }
 
