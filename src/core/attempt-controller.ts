@@ -55,7 +55,7 @@ export class AttemptController implements AttemptSource {
   private entry: Promise<unknown> | undefined;
   private error: unknown;
   private ended = false;
-  private isSaved = false;
+  private save: 'unconfirmed' | 'confirmed' | 'refused' = 'unconfirmed';
   private onEnding: ((ending: Ending) => void) | undefined;
   /** `close` takes the result to commit, or nothing to roll back. `closed` confirms a commit. */
   private transaction: { close(result?: Buffer): void; closed: Promise<void> } | undefined;
@@ -179,12 +179,16 @@ export class AttemptController implements AttemptSource {
       answer = await this.conclude(facts.work === 'returned' ? answer : NO_ANSWER);
     } else void this.workSettled().then(() => this.conclude(answer));
 
-    // Another retry has saved its answer first, and this caller is to get that one.
-    if (this.grant.finished && this.signal.aborted) return { kind: 'wait' };
-    // The answer may name a result that was never stored, and then the saved one will not.
-    if (this.ending === 'save' && !this.isSaved && this.steps?.maySkip) return { kind: 'wait' };
+    if (this.steps && this.mayBeOverruled(this.steps, answer)) return { kind: 'wait' };
     const kind = objectionTo(facts, answer);
     return kind && { kind, cause: this.error ?? this.steps?.error ?? this.steps?.obstacle };
+  }
+
+  /** Whether another attempt may end differently from an answer in steps that is not saved. */
+  private mayBeOverruled(steps: Steps, answer: Answer): boolean {
+    if (this.ending !== 'save' || this.save === 'confirmed' || this.facts.preempted) return false;
+    // It could skip a step whose result this answer names, or go on to charge after this 4xx.
+    return this.save === 'refused' || steps.maySkip || answer.kind === 'rejection';
   }
 
   private get isTooLate(): boolean {
@@ -357,13 +361,14 @@ export class AttemptController implements AttemptSource {
     if (ending === 'steps') {
       event = grant.journal.waitsFor(grant.ageMs) === 'recovery' ? 'interrupted' : 'unknown';
     }
-    const onSaved = (): void => void (this.isSaved = true);
-    const onLost = (): void => this.loseResult();
-    return { ending, result, writer: this.entries, event, error, onSaved, onLost };
+    const onSave = (counted: boolean): void => this.noteSave(counted);
+    return { ending, result, writer: this.entries, event, error, onSave };
   }
 
-  private loseResult(): void {
-    if (this.grant.finished) return (this.abort ??= new AbortController()).abort();
+  private noteSave(counted: boolean): void {
+    this.save = counted ? 'confirmed' : 'refused';
+    // Where the record was finished already, another retry has only saved its answer first.
+    if (counted || this.grant.finished) return;
     this.loseLease();
     this.emit('saveFailed', 'The record expired, or was taken over or resolved.');
   }

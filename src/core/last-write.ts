@@ -15,10 +15,8 @@ export interface Conclusion {
   /** The event for an ending that leaves the record unfinished, and its cause. */
   readonly event: IdempotencyEventType;
   readonly error: unknown;
-  /** Called once the backend has confirmed that it has the result. */
-  readonly onSaved: () => void;
-  /** Called if the result was refused, because the record is no longer the attempt's. */
-  readonly onLost: () => void;
+  /** Hears whether the result counted. It does not if the record is no longer the attempt's. */
+  readonly onSave: (counted: boolean) => void;
 }
 
 /**
@@ -56,8 +54,7 @@ export function writeEnding(grant: Grant, conclusion: Conclusion): Promise<void>
       events.emit(finished ? 'replayed' : 'ran', call);
       return runtime.persist(call, 'saveFailed', finish, (counted) => {
         settle();
-        if (counted) conclusion.onSaved();
-        else conclusion.onLost();
+        conclusion.onSave(counted);
       });
     }
     case 'free': {

@@ -406,6 +406,24 @@ describe('work in steps', () => {
     },
   );
 
+  test('holds back a 4xx that is not saved, since a later attempt could go on', async () => {
+    const { run, backend } = await startSteps();
+    jest.spyOn(backend, 'finish').mockImplementationOnce(hangUp);
+    const work: Work = ({ step }) => step('order', () => 1).then(thrower(http(400)));
+    await expect(run(work)).rejects.toMatchObject({ code: 'IDEMPOTENCY_IN_PROGRESS' });
+    await eventually(() => expect(run(work)).rejects.toMatchObject({ status: 400 }));
+  });
+
+  test('holds back the result of an owner that has lost its record', async () => {
+    const { run, backend } = await startSteps();
+    const paused = pausedWork();
+    const first = run(({ step }) => step('order', () => 1).then(paused.run));
+    await paused.started;
+    await eventually(() => (backend.advance(LEASE_MS), run(() => 'second')));
+    paused.end();
+    await expect(first).rejects.toMatchObject({ code: 'IDEMPOTENCY_IN_PROGRESS' });
+  });
+
   test('that is begun by hand keeps its steps through release()', async () => {
     const { service } = await startSteps();
     const begin = async () => ((await service.begin({ ...RECORD, ...route })) as any).attempt;
