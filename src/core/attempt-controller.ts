@@ -245,7 +245,8 @@ export class AttemptController implements AttemptSource {
     }
   }
 
-  private kindOf(error: unknown): ErrorKind {
+  /** In steps, a 4xx that says "not now" is no decline. */
+  kindOf(error: unknown): ErrorKind {
     const status = this.steps && this.grant.runtime.framework.declineOf(error)?.status;
     return isPassing(status) ? 'failure' : this.way.kindOf(error);
   }

@@ -45,12 +45,29 @@ export interface Caller {
   readonly digest?: string | undefined;
   /** What format 1 put into the fingerprint for the same purpose. */
   readonly credentials?: string | undefined;
+  /** Only a session carries a sign-in over to the next request. */
+  readonly hasSession?: boolean;
 }
 
-export function find({ holders }: CallerSource, name: string): unknown {
-  let found: unknown;
-  for (const holder of holders) found ??= (holder as Record<string, unknown>)[name];
-  return found;
+/** What platforms and session libraries leave on a request, often behind a getter. */
+interface Attached {
+  session?: unknown;
+  sessionID?: unknown;
+  auth?: unknown;
+  res?: { locals?: unknown } | undefined;
+  socket?: Partial<TLSSocket> | undefined;
+}
+
+function attachedTo(holders: readonly Attached[]): Attached {
+  let session, sessionID, auth, res, socket;
+  for (const holder of holders) {
+    session ??= holder.session;
+    sessionID ??= holder.sessionID;
+    auth ??= holder.auth;
+    res ??= holder.res;
+    socket ??= holder.socket;
+  }
+  return { session, sessionID, auth, res, socket };
 }
 
 /** An object may hold a connection beside its data. Its text and numbers still tell it apart. */
@@ -90,12 +107,11 @@ function idsIn(holders: readonly unknown[], onlyTenants: boolean, depth = 0): st
 }
 
 /** The cookie that presents the session stands for all of them. */
-function cookiesOf(source: CallerSource, session: unknown): string[] {
-  if (!source.headers.cookie) return [];
-  const cookies = source.headers.cookie.split(';').map((pair) => pair.trim());
+function cookiesOf(header: string, { session, sessionID }: Attached): string[] {
+  const cookies = header.split(';').map((pair) => pair.trim());
   // As @fastify/session signs it, or as express-session holds it.
   const { encryptedSessionId, id } = Object(session) as Record<string, unknown>;
-  const sent = encryptedSessionId ?? id ?? find(source, 'sessionID');
+  const sent = encryptedSessionId ?? id ?? sessionID;
   const forms = typeof sent === 'string' && sent ? [sent, encodeURIComponent(sent)] : [];
   const presenting = cookies.filter((pair) => forms.some((form) => pair.includes(form)));
   if (presenting.length > 0) return presenting;
@@ -116,24 +132,24 @@ const distinct = (marks: string[]): string[] => Array.from(new Set(marks)).sort(
 /** When in doubt a thing counts: a refusal is safe, and a replay to a stranger is not. */
 export function defaultCaller(source: CallerSource, keyHeader: string): Caller {
   const { user, headers, holders } = source;
-  const session = find(source, 'session');
+  const attached = attachedTo(holders);
+  const { session, auth, res, socket } = attached;
+  const hasSession = Boolean(session);
   const [scope, idField] = scopeOf(user, session) ?? [];
-  const { locals } = Object(find(source, 'res')) as { locals?: unknown };
-  // In an object of its own, because a request may have its user and session behind getters.
-  const marks = idsIn([...holders, locals, { session }], scope !== undefined);
-  marks.push(...idsIn([{ user, auth: find(source, 'auth') }, headers], true));
-  if (scope !== undefined) return { scope, digest: fingerprint([idField, distinct(marks)]) };
+  const marks = idsIn([...holders, res?.locals, session && { session }], scope !== undefined);
+  marks.push(...idsIn([(user || auth) && { user, auth }, headers], true));
+  if (scope !== undefined)
+    return { scope, hasSession, digest: fingerprint([idField, distinct(marks)]) };
 
   const credentials = credentialsOf(source);
-  const socket = find(source, 'socket') as Partial<TLSSocket> | undefined;
   const certificate = socket?.getPeerX509Certificate?.()?.fingerprint256;
-  for (const mark of [credentials, certificate, ...cookiesOf(source, session)]) {
-    if (mark !== undefined) marks.push(mark);
-  }
+  if (credentials !== undefined) marks.push(credentials);
+  if (certificate !== undefined) marks.push(certificate);
+  if (headers.cookie) marks.push(...cookiesOf(headers.cookie, attached));
   for (const name in headers) {
     if (!isCredential(name) || name === keyHeader.trim().toLowerCase()) continue;
     marks.push(`${name}: ${String(headers[name])}`);
   }
   const digest = marks.length > 0 ? fingerprint(distinct(marks)) : undefined;
-  return { scope: '', credentials, digest };
+  return { scope: '', hasSession, credentials, digest };
 }

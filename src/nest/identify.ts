@@ -4,7 +4,7 @@ import { bindToCaller } from '../core/format/caller-binding.js';
 import { fingerprint } from '../core/format/fingerprint.js';
 import { nameFrom } from '../core/format/identity.js';
 import { show } from '../core/option-checks.js';
-import { defaultCaller, find, type Caller } from './caller.js';
+import { defaultCaller, type Caller } from './caller.js';
 import { IdempotencyKeyMissingException } from './exceptions.js';
 import { keyFrom, keyFromHeader } from './key.js';
 import type { Arrival, Exchange } from './transport.js';
@@ -29,12 +29,14 @@ export class Identifier {
     const { route, context, placement, onlyReads } = this.exchange;
     const { settings } = route;
     const arrival = this.exchange.arrival();
-    const key = (this.key = onlyReads ? undefined : await this.keyOf(arrival));
+    // Most routes have no function to wait for, and each `await` shows in the benchmark.
+    const given = onlyReads ? undefined : settings.key && (await settings.key(context));
+    const key = (this.key = onlyReads ? undefined : this.keyOf(arrival, given));
     if (key === undefined && !settings.transaction && !settings.steps) {
       if (placement.interceptors > 0) this.caller = await this.callerIfAny();
       return undefined;
     }
-    this.caller = await this.callerOf(arrival);
+    this.caller = this.callerOf(arrival, settings.scope && (await settings.scope(context)));
 
     const { kind, operation, route: where, address, version } = arrival;
     // A call without a key still needs its transaction or steps, and gets a key that nobody can repeat.
@@ -57,22 +59,24 @@ export class Identifier {
   }
 
   async whatChanged(): Promise<'idempotency key' | 'caller' | undefined> {
-    const key = await this.keyOf(this.exchange.arrival()).catch(() => null);
-    if (key !== this.key) return 'idempotency key';
+    const { route, context } = this.exchange;
+    try {
+      const given = await route.settings.key?.(context);
+      if (this.keyOf(this.exchange.arrival(), given) !== this.key) return 'idempotency key';
+    } catch {
+      return 'idempotency key';
+    }
     return isSame(await this.callerIfAny(), this.caller) ? undefined : 'caller';
   }
 
   /** The call as its retry will arrive, if the work has signed the caller in or out. */
   retryOf(): Call | undefined {
     const { settings, runtime, title } = this.exchange.route;
-    if (settings.scope || this.key === undefined) return undefined;
+    if (!this.caller?.hasSession || this.key === undefined) return undefined;
     try {
-      const source = this.exchange.arrival().caller;
-      // Only a session carries a sign-in over to the next request.
-      if (!find(source, 'session')) return undefined;
-      const caller = defaultCaller(source, settings.header);
+      const caller = defaultCaller(this.exchange.arrival().caller, settings.header);
       // A caller whom nothing marks could be anyone, and gets no alias to a guest's record.
-      const isAnyone = caller.digest === undefined && caller.scope === this.caller!.scope;
+      const isAnyone = caller.digest === undefined && caller.scope === this.caller.scope;
       return isAnyone || isSame(caller, this.caller) ? undefined : this.callAs(caller);
     } catch (error) {
       runtime.events.warnOf(`${title} left its caller without a scope`, error);
@@ -80,12 +84,12 @@ export class Identifier {
     }
   }
 
-  /** `undefined` if the call has no key and needs none. */
-  private async keyOf({ caller, keyInPayload }: Arrival): Promise<string | undefined> {
+  /** `given` is what the `key` option gave. `undefined` if the call has no key and needs none. */
+  private keyOf({ caller, keyInPayload }: Arrival, given: unknown): string | undefined {
     const { settings, keyField } = this.exchange.route;
     const header = settings.header.trim();
     const key = settings.key
-      ? keyFrom(await settings.key(this.exchange.context))
+      ? keyFrom(given)
       : (keyFrom(keyInPayload) ?? keyFromHeader(caller.headers[header.toLowerCase()]));
     if (key !== undefined || !settings.required) return key;
 
@@ -97,11 +101,10 @@ export class Identifier {
     );
   }
 
-  /** Whose key it is, by the `scope` option or else by what authenticated the request. */
-  private async callerOf(arrival: Arrival): Promise<Caller> {
+  /** Whose key it is, by what the `scope` option `returned` or else by the request. */
+  private callerOf(arrival: Arrival, returned: unknown): Caller {
     const { settings, title } = this.exchange.route;
     if (!settings.scope) return defaultCaller(arrival.caller, settings.header);
-    const returned = await settings.scope(this.exchange.context);
     const scope = nameFrom(returned);
     if (scope?.trim()) return { scope };
     throw new TypeError(
@@ -110,7 +113,12 @@ export class Identifier {
   }
 
   /** A call without a key needs no caller, so its `scope` function may well find none. */
-  private callerIfAny(): Promise<Caller | undefined> {
-    return this.callerOf(this.exchange.arrival()).catch(() => undefined);
+  private async callerIfAny(): Promise<Caller | undefined> {
+    const { route, context } = this.exchange;
+    try {
+      return this.callerOf(this.exchange.arrival(), await route.settings.scope?.(context));
+    } catch {
+      return undefined;
+    }
   }
 }

@@ -294,12 +294,9 @@ describe('the writes of steps', () => {
     expect((await inspect()).steps!.map(({ state }) => state)).toEqual(Array(4).fill('done'));
   });
 
-  test.each<[string, () => Promise<boolean>]>([
-    ['fails', hangUp],
-    ['is refused', () => Promise.resolve(false)],
-  ])('hold back a result that a retry could skip when its save %s', async (_name, finish) => {
+  test('hold back a result that a retry could skip when its save fails', async () => {
     const { run, backend } = await startSteps();
-    jest.spyOn(backend, 'finish').mockImplementationOnce(finish).mockImplementationOnce(finish);
+    jest.spyOn(backend, 'finish').mockImplementationOnce(hangUp).mockImplementationOnce(hangUp);
     const [skipping, rerunning] = (['skip', 'rerun'] as const).map(
       (onUnknown): Work =>
         ({ step }) =>

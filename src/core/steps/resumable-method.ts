@@ -4,6 +4,7 @@ import { resultOf, type MethodResult } from '../format/result.js';
 import { decodeValue, encodeAndCopy } from '../format/stored-form.js';
 import { isPassing } from '../framework.js';
 import { show } from '../option-checks.js';
+import type { ErrorKind } from '../way-in.js';
 import type { StepOwner } from './step-run.js';
 
 const ONE_METHOD =
@@ -15,7 +16,8 @@ export class ResumableMethod {
   readonly saved: MethodResult | undefined;
   /** Set once the method has returned, or has thrown a 4xx that could be final. */
   result: MethodResult | undefined;
-  hasThrown = false;
+  /** Set once the method has thrown. */
+  thrown: ErrorKind | undefined;
   private state: 'not-called' | 'running' | 'ended' = 'not-called';
 
   constructor(private readonly owner: StepOwner) {
@@ -41,7 +43,7 @@ export class ResumableMethod {
       this.result = { kind: 'method', name, outcome };
       return outcome.kind === 'not-kept' ? value : outcome.copy();
     } catch (error) {
-      this.hasThrown = true;
+      this.thrown = this.owner.kindOf(error);
       const decline = declineOf(error);
       if (decline && !isPassing(decline.status)) {
         this.result = { kind: 'method', name, outcome: { kind: 'error', text: decline.text } };

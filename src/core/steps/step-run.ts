@@ -12,7 +12,7 @@ import { isSaved, type Step } from '../journal.js';
 import type { JournalWriter } from '../journal-writer.js';
 import { show } from '../option-checks.js';
 import { isolationOf } from '../policy.js';
-import type { Refusal } from '../way-in.js';
+import type { ErrorKind, Refusal } from '../way-in.js';
 import { DEFAULT_RERUN_FOR_MS, remedyOf, stepContext } from './step-options.js';
 import type { StepOptions, StepWork } from './step-options.js';
 
@@ -25,6 +25,7 @@ export interface StepOwner {
   readonly writer: JournalWriter;
   readonly signal: AbortSignal;
   readonly state: Readonly<Facts>;
+  kindOf(error: unknown): ErrorKind;
   /** Whether the `allowRetry` option picks this error. */
   allowsRetry(error: unknown): boolean;
 }

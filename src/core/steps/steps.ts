@@ -126,12 +126,12 @@ export class Steps {
 
   private get workHasThrown(): boolean {
     const { work } = this.owner.state;
-    return this.method.hasThrown || work === 'declined' || work === 'failed';
+    return this.method.thrown !== undefined || work === 'declined' || work === 'failed';
   }
 
   private progress(work: Facts['work']): Progress {
     const { reached, stops, halt, method } = this;
-    const workFailed = work === 'failed' || (method.hasThrown && !method.result);
+    const workFailed = work === 'failed' || (method.thrown ?? 'decline') !== 'decline';
     // The record has no steps any more, but a method that returned has had its effects.
     if (method.saved)
       return workFailed && method.saved.outcome.kind === 'value' ? 'partial' : 'settled';

@@ -21,7 +21,8 @@ export function sameHeader(one: unknown, other: unknown): boolean {
 }
 
 function cookiesIn(headers: OutgoingHttpHeaders | ReplyHeaders): string[] {
-  return [headers['set-cookie'] ?? []].flat();
+  const cookies = headers['set-cookie'] ?? [];
+  return Array.isArray(cookies) ? cookies : [cookies];
 }
 
 function nameOf(cookie: string): string {
@@ -68,6 +69,7 @@ export class HeaderBaseline {
     for (const name in before) {
       if (after[name] === undefined && !UNSTORED_HEADERS.has(name)) changes[name] = null;
     }
+    if (keptCookies.length === 0) return changes;
     const cookies = cookiesIn(after).filter(
       (cookie) =>
         keptCookies.some((name) => name.trim() === nameOf(cookie)) &&

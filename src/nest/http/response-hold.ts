@@ -29,7 +29,11 @@ function shadow(name: string, flag: 'begun' | 'ended'): PropertyDescriptor {
   };
 }
 
-const [WRITE_HEAD, WRITE, END] = (['writeHead', 'write', 'end'] as const).map(holdingWriter);
+const HOLDING_WRITERS: Writers = {
+  writeHead: holdingWriter('writeHead'),
+  write: holdingWriter('write'),
+  end: holdingWriter('end'),
+};
 const HEADERS_SENT = shadow('headersSent', 'begun');
 const WRITABLE_ENDED = shadow('writableEnded', 'ended');
 
@@ -58,10 +62,11 @@ export abstract class ResponseHold {
   private onFinish: Callback | undefined;
 
   constructor(readonly response: ServerResponse) {
-    const { writeHead, write, end } = response as unknown as Writers;
+    const held = response as unknown as Writers & { [HOLD]: ResponseHold };
+    const { writeHead, write, end } = held;
     this.writers = { writeHead, write, end };
-    (response as HeldResponse)[HOLD] = this;
-    Object.assign(response, { writeHead: WRITE_HEAD, write: WRITE, end: END });
+    held[HOLD] = this;
+    ({ writeHead: held.writeHead, write: held.write, end: held.end } = HOLDING_WRITERS);
   }
 
   /** The app has ended the reply. Nothing leaves until `release` or `replace`. */
