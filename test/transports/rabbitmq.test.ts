@@ -157,6 +157,27 @@ describeWith(HAS_RABBITMQ, INSTALL_RABBITMQ)('a message over RabbitMQ', () => {
     expect(runs()).toBe(2);
   });
 
+  it.each(['first', 'last'])(
+    'requeues an event in steps that fails, with its ack %s',
+    async (when) => {
+      const effects: string[] = [];
+      const { emit, events, runs, settled, deadLetters } = await consumer(
+        async (context, { step }) => {
+          if (when === 'first') acknowledge(context);
+          await step('charge', () => effects.push('charge'));
+          if (runs() === 1) throw new Error('A bug.');
+          await step('mail', () => effects.push('mail'));
+          if (when === 'last') acknowledge(context);
+        },
+        { route: { steps: true } },
+      );
+      emit();
+      await eventually(() => expect(events).toEqual(['unknown', 'ran']));
+      await settled();
+      expect([effects, await deadLetters()]).toEqual([['charge', 'mail'], 0]);
+    },
+  );
+
   it.each([false, true])('settles a duplicate event once, with noAck: %s', async (noAck) => {
     const { emit, settled, events } = await consumer(noAck ? () => undefined : acknowledge, {
       noAck,

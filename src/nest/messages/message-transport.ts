@@ -5,6 +5,7 @@ import { TooLate, type AttemptController } from '../../core/attempt-controller.j
 import { FAILURE, type Answer } from '../../core/ending.js';
 import type { KeptResult } from '../../core/format/result.js';
 import { encodeAndCopy } from '../../core/format/stored-form.js';
+import type { Refusal } from '../../core/way-in.js';
 import { type IdempotencyException } from '../exceptions.js';
 import { exceptionFor } from '../refusals.js';
 import type { Carrier } from '../guarded-handler.js';
@@ -69,7 +70,7 @@ class MessageExchange extends ValueExchange<MessageRoute> {
 
   override capture(controller: AttemptController): void {
     super.capture(controller);
-    if (controller.state.inTransaction) this.delivery?.awaitCommit();
+    if (controller.state.inTransaction || this.route.settings.steps) this.delivery?.holdAcks();
   }
 
   /** An event's `RpcException` is none: a saved error counts as done, and nobody would see it. */
@@ -81,8 +82,7 @@ class MessageExchange extends ValueExchange<MessageRoute> {
 
   /** A message whose handler could not start must come again. */
   override entered(entry: Promise<unknown>): void {
-    const giveBack = (): void => this.delivery?.answered(exceptionFor({ kind: 'wait' }));
-    entry.catch((error: unknown) => error instanceof TooLate && giveBack());
+    entry.catch((error: unknown) => error instanceof TooLate && this.giveBack('wait'));
   }
 
   override replay(result: KeptResult): Emission {
@@ -95,7 +95,8 @@ class MessageExchange extends ValueExchange<MessageRoute> {
     const state = this.controller?.state;
     this.refused =
       !state || state.work === 'not-started' || state.inTransaction || this.route.settings.steps;
-    if (this.refused) this.delivery?.answered(refusal);
+    const isDone = refusal.code === 'IDEMPOTENCY_RESPONSE_NOT_KEPT';
+    if (this.refused) this.delivery?.answered(isDone ? undefined : refusal);
     const { retryAfterSeconds } = refusal;
     const retry = retryAfterSeconds && { retryAfterSeconds };
     return new this.route.nest.RpcException({ ...(refusal.getResponse() as object), ...retry });
@@ -104,11 +105,13 @@ class MessageExchange extends ValueExchange<MessageRoute> {
   protected override async end(given: Answer): Promise<IdempotencyException | undefined> {
     const answer = this.delivery?.isGivenBack ? { ...FAILURE, byWork: true } : given;
     const objection = await super.end(answer);
-    const { inTransaction, preempted } = this.controller.state;
+    const { state, ending } = this.controller;
+    const isCutShort = this.route.settings.steps && ending !== 'save' && ending !== 'free';
     // The handler of a transaction that a timeout has doomed may yet acknowledge its message.
-    if (inTransaction && preempted)
-      this.delivery?.answered(exceptionFor({ kind: 'not-committed' }));
-    else if (!objection && !this.refused) this.delivery?.ran(answer.kind === 'failure');
+    if (state.inTransaction && state.preempted) this.giveBack('not-committed');
+    else if (objection || this.refused) return objection;
+    else if (isCutShort) this.giveBack('interrupted');
+    else this.delivery?.ran(answer.kind === 'failure');
     return objection;
   }
 
@@ -138,6 +141,10 @@ class MessageExchange extends ValueExchange<MessageRoute> {
       throw new Error('The serializer could treat the stored value differently.');
     }
     return { kind: 'error' in emission ? 'error' : 'value', text, emission };
+  }
+
+  private giveBack(kind: Refusal['kind']): void {
+    this.delivery?.answered(exceptionFor({ kind }));
   }
 
   protected restore(kind: Kept['kind'], data: unknown): Emission {

@@ -46,7 +46,7 @@ function watchChannel(channel: Channel): void {
 /** Settles a message that never reaches the handler, which would otherwise have done it. */
 export class Delivery {
   settled: Verb | undefined;
-  /** Set while acknowledgements wait for a commit. */
+  /** Set while acknowledgements wait for the end of the attempt. */
   held: (() => void)[] | undefined;
 
   constructor(
@@ -61,8 +61,8 @@ export class Delivery {
     );
   }
 
-  /** An acknowledgement before the commit would lose the message if the commit failed. */
-  awaitCommit(): void {
+  /** An early acknowledgement would lose the message if the commit or a step then failed. */
+  holdAcks(): void {
     this.held = [];
   }
 

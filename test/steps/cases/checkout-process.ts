@@ -3,7 +3,7 @@ import { EventEmitter, once } from 'node:events';
 import { openStore } from '../../faults/stores.js';
 import { startCheckoutApp } from './checkout-app.js';
 
-const inbox = new EventEmitter();
+const inbox = new EventEmitter().setMaxListeners(0);
 process.on('message', ({ topic, content }) => inbox.emit(topic, content));
 process.on('disconnect', () => process.exit(1));
 

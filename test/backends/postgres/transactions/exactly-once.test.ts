@@ -5,6 +5,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from '@jest/globals';
 import { HttpException, RequestTimeoutException } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { IdempotencyModule, IdempotencyService } from 'nestjs-idempotency-keys';
+import { PostgresBackend } from 'nestjs-idempotency-keys/postgres';
 import pg from 'pg';
 import { from, race } from 'rxjs';
 import { describeWith } from '../../../support/describe-with.js';
@@ -55,6 +58,58 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
   async function listedKeys(shop: Shop) {
     return (await shop.service.listUnknown()).records.map((record) => record.key);
   }
+
+  describe.each(Object.keys(LIBRARIES))('of a step, on %s', (name) => {
+    async function open() {
+      const pool = new pg.Pool({ connectionString: server.url });
+      const library = await LIBRARIES[name]!(pool);
+      const backend = new PostgresBackend({ pool, adapter: library.adapter });
+      const imports = [IdempotencyModule.forRoot({ backend })];
+      const app = await NestFactory.createApplicationContext(
+        { module: class Root {}, imports },
+        { logger: false },
+      );
+      opened.push({ close: () => pool.end() }, { close: async () => library.close?.() }, app);
+      const run = (work) =>
+        app.get(IdempotencyService).run({ scope: 'steps', key, steps: true }, work);
+      return { library, run };
+    }
+
+    test.each([true, SERIALIZABLE])(
+      'rolls back on a throw, and commits once (%j)',
+      async (transaction) => {
+        const { library, run } = await open();
+        let attempts = 0;
+        const work = async ({ step }) => {
+          attempts++;
+          const insert = async ({ tx }) => {
+            const id = await library.insert(tx, key);
+            return attempts > 1 ? id : Promise.reject(new Error('In the step.'));
+          };
+          const id = await step('order', insert, { transaction });
+          return attempts > 2 ? id : Promise.reject(new Error('After the step.'));
+        };
+        await expect(run(work)).rejects.toThrow('In the step.');
+        await expect(run(work)).rejects.toThrow('After the step.');
+        expect([await run(work)]).toEqual(await rowsOf(key));
+      },
+    );
+
+    test('commits at most one row if the step sends COMMIT itself', async () => {
+      const { library, run } = await open();
+      const escape = async ({ tx }) => {
+        await library.insert(tx, key);
+        await library.execute(tx, 'COMMIT').catch(() => undefined);
+        await library.insert(tx, key);
+      };
+      for (const _ of [1, 2, 3]) {
+        await expect(
+          run(({ step }) => step('order', escape, { transaction: true })),
+        ).rejects.toThrow();
+      }
+      expect((await rowsOf(key)).length).toBeLessThanOrEqual(1);
+    });
+  });
 
   /** Retries until answered. There must be one row, which that reply and the next describe. */
   async function expectOneOrder(shop: Shop, orderKey = key) {
