@@ -55,9 +55,13 @@ export class Journal {
     return journal;
   }
 
+  get allSteps(): Step[] {
+    return Array.from(this.steps.values());
+  }
+
   /** The step that was cut off with no remedy, if any. Its owner may yet come back with the result. */
   get strandedStep(): Step | undefined {
-    return Array.from(this.steps.values()).find((step) => step.state === 'started' && !step.remedy);
+    return this.allSteps.find((step) => step.state === 'started' && !step.remedy);
   }
 
   /** Who has to act, if no attempt is running and the record has this age. */

@@ -5,6 +5,7 @@ import { Events, messageOf, type IdempotencyEventType } from './events.js';
 import { Keyring } from './format/keyring.js';
 import { decodeResult, encodeResult, type Result, type StoredResult } from './format/result.js';
 import type { Framework } from './framework.js';
+import type { Journal } from './journal.js';
 import type { Limits, Policy } from './policy.js';
 import { RetryQueue, withFewCopies } from './retry-queue.js';
 
@@ -23,6 +24,10 @@ export function checkVersion({ version }: StoredRecord): void {
   throw new UnreadableRecord(
     `It has format ${version}, and this release reads up to ${FORMAT_VERSION}. Upgrade nestjs-idempotency-keys.`,
   );
+}
+
+export function checkJournal({ damage }: Journal): void {
+  if (damage) throw new UnreadableRecord(damage.message, { cause: damage });
 }
 
 /** What all calls on one backend share, from start-up to shutdown. */

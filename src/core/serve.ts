@@ -6,7 +6,7 @@ import { clock } from './clock.js';
 import { mismatchOf } from './format/caller-binding.js';
 import type { Alias, KeptResult } from './format/result.js';
 import { Grant } from './grant.js';
-import { checkVersion, UnreadableRecord, type Runtime } from './runtime.js';
+import { checkJournal, checkVersion, UnreadableRecord, type Runtime } from './runtime.js';
 import { REFUSAL_EVENTS, type Refusal, type WayIn } from './way-in.js';
 
 /** `undefined` if the record went while the call looked at it. The key is then claimed anew. */
@@ -44,9 +44,9 @@ function mayRunAgain(grant: Grant): boolean {
   const { steps, onUnknown } = grant.call.policy;
   if (grant.inherited === 'doubt') return !steps && onUnknown === 'rerun';
   if (grant.inherited !== 'steps') return true;
-  const { damage, strandedStep } = grant.journal;
-  if (damage) throw new UnreadableRecord(damage.message, { cause: damage });
-  return grant.journal.steps.size === 0 || (steps && !strandedStep);
+  const { journal } = grant;
+  checkJournal(journal);
+  return journal.steps.size === 0 || (steps && !journal.strandedStep);
 }
 
 /** What a call gets from the record that was in the way of its claim, or that an alias led to. */

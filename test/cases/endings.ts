@@ -170,7 +170,7 @@ export function endingCases(open: OpenShop) {
     });
   });
 
-  test.each([200, 202, 400, 429])(
+  test.each([200, 202, 400, 408, 429, 500, 503])(
     'a %i from a timeout in middleware is not taken for the reply of the handler',
     async (status) => {
       const work = pausedWork();
@@ -178,7 +178,8 @@ export function endingCases(open: OpenShop) {
       expect((await shop.pay()).status).toBe(status);
       expect((await shop.pay()).code).toBe('IN_PROGRESS');
       work.end();
-      expect([(await settled(shop)).code, shop.runs]).toEqual(['RESPONSE_NOT_KEPT', 1]);
+      const { status: retried, code } = await settled(shop);
+      expect([retried, code, shop.runs]).toEqual([410, 'RESPONSE_NOT_KEPT', 1]);
     },
   );
 

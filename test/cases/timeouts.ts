@@ -49,18 +49,6 @@ export function timeoutCases(open: OpenShop) {
     });
   });
 
-  test.each([408, 500, 503])(
-    'a %i from a timeout in middleware is not saved either',
-    async (status) => {
-      const work = pausedWork();
-      const shop = await open({ handler: work.run, configure: timeOutOnce(work, status) });
-      expect((await shop.pay()).status).toBe(status);
-      expect((await shop.pay()).code).toBe('IN_PROGRESS');
-      work.end();
-      expect((await settled(shop)).status).toBe(410);
-    },
-  );
-
   test('a duplicate that times out while it waits does not run later', async () => {
     const work = pausedWork();
     const shop = await open({

@@ -146,8 +146,7 @@ export class MemoryBackend implements IdempotencyBackend {
     const now = this.now();
     const entry = this.live(id, now);
     if (!isOwnedBy(entry, from)) return entry?.owner === to;
-    entry.content.label += text;
-    this.bytes += text.length;
+    this.grow(entry, text);
     return lease(entry, to, now + ms);
   }
 
@@ -213,8 +212,7 @@ export class MemoryBackend implements IdempotencyBackend {
   protected handOver(id: string, from: string, to: string, text: string): boolean {
     const entry = this.live(id, this.now());
     if (!isOwnedBy(entry, from)) return false;
-    entry.content.label += text;
-    this.bytes += text.length;
+    this.grow(entry, text);
     return lease(entry, to, entry.content.leaseEndsAt);
   }
 
@@ -225,6 +223,11 @@ export class MemoryBackend implements IdempotencyBackend {
   private live(id: string, now: number): Entry | undefined {
     const entry = this.entries.get(id);
     return entry && now < entry.expiresAt ? entry : undefined;
+  }
+
+  private grow(entry: UnfinishedEntry, text: string): void {
+    entry.content.label += text;
+    this.bytes += text.length;
   }
 
   private settle(entry: Entry, expiresAt: number, result?: Buffer): true {

@@ -2,7 +2,7 @@ import { nameFrom, nameRecord, subjectOf } from '../format/identity.js';
 import type { CallerKind, Identity } from '../format/identity.js';
 import { newOwnerToken, residueOf } from '../format/owner-token.js';
 import { checkOptions, oneOf, show, wholeNumber, type OptionCheck } from '../option-checks.js';
-import { checkVersion, UnreadableRecord, type Runtime } from '../runtime.js';
+import { checkJournal, checkVersion, type Runtime } from '../runtime.js';
 import type { Recovery } from '../steps/recovery.js';
 import { reportOn, revisionOf, withJournal, type Found, type RecordReport } from './report.js';
 import { RESOLVE, resultOf, type RecordResolution } from './resolution.js';
@@ -141,7 +141,7 @@ export class Operator {
     const { id, record, journal } = found;
     if (record.result) return undefined;
     if (record.leaseHeld) return RUNNING;
-    if (journal.damage) throw new UnreadableRecord(journal.damage.message);
+    checkJournal(journal);
     const name = journal.steps.size > 0 ? journal.method?.name : undefined;
     if (name === undefined || !this.recovery.methods.has(name)) {
       throw new TypeError(

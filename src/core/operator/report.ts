@@ -67,7 +67,7 @@ function stateOf({ state, remedy }: Step, isRunning: boolean): StepReport['state
 /** Each retry of work in steps changes the owner, so there the steps themselves are compared. */
 export function revisionOf({ record, journal }: Found): string {
   if (journal.steps.size === 0) return `${record.owner}.${record.result ? 1 : 0}`;
-  const steps = Array.from(journal.steps.values(), (step) => {
+  const steps = journal.allSteps.map((step) => {
     const state = stateOf(step, false);
     // When a step last ran matters only if that run may have had an effect.
     return [step.name, state, state === 'not-run' ? 0 : step.lastStartMs];
@@ -104,7 +104,7 @@ function detailsOfUnfinished(record: UnfinishedRecord, journal: Journal): Detail
   const { leaseHeld, ageMs } = record;
   const { error, note, method } = journal;
   const residue = residueOf(record.owner);
-  const steps = Array.from(journal.steps.values(), (step) => reportOnStep(step, leaseHeld));
+  const steps = journal.allSteps.map((step) => reportOnStep(step, leaseHeld));
   const common = {
     route: subjectOf(record.label).route,
     ageMs,

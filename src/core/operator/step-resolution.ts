@@ -4,7 +4,7 @@ import { newOwnerToken } from '../format/owner-token.js';
 import { isPassing } from '../framework.js';
 import { hasSucceeded, type Journal } from '../journal.js';
 import { show } from '../option-checks.js';
-import { UnreadableRecord, type Runtime } from '../runtime.js';
+import { checkJournal, type Runtime } from '../runtime.js';
 import { checkName } from '../steps/step-options.js';
 import { encodeGiven, RESOLVE } from './resolution.js';
 
@@ -42,8 +42,8 @@ export function entryFor(resolution: StepResolution): StepEntry {
 
 /** Says why the step cannot be given another outcome, if it cannot. */
 export function obstacleTo({ name, state }: StepEntry, journal: Journal): string | undefined {
-  if (journal.damage) throw new UnreadableRecord(journal.damage.message);
-  const steps = Array.from(journal.steps.values());
+  checkJournal(journal);
+  const steps = journal.allSteps;
   const step = journal.steps.get(name);
   if (!step) {
     const names = steps.map((each) => show(each.name)).join(', ') || 'none';

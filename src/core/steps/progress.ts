@@ -24,7 +24,7 @@ export interface Run {
 
 /** A step's 4xx that stands beside another's success, with no undo after it. A 402 may. */
 export function unansweredDecline(journal: Journal): Step | undefined {
-  const steps = Array.from(journal.steps.values());
+  const steps = journal.allSteps;
   const successes = steps.filter(hasSucceeded);
   const [late, inTime] = [
     successes.filter((it) => it.isLate),
@@ -44,7 +44,7 @@ function encloses(outer: Step, inner: Step): boolean {
 }
 
 export function progressOf(journal: Journal, run: Run): Progress {
-  const steps = Array.from(journal.steps.values());
+  const steps = journal.allSteps;
   if (steps.length === 0) return 'none';
   const isInDoubt = (step: Step): boolean => step.state === 'in-doubt' && step.remedy !== 'skip';
   if (run.wasStopped || steps.some(isInDoubt)) return 'open';

@@ -70,8 +70,11 @@ export function checkName(where: string, name: unknown): void {
   );
 }
 
-/** Checks the arguments of `attempt.step()`, and adds the name to those that the run has `used`. */
-export function checkStep(used: Set<string>, ...[name, work, options]: unknown[]): void {
+/**
+ * Checks the arguments of `attempt.step()`, and adds the name to those that the run has `used`.
+ * Gives the words with which an error about this step begins.
+ */
+export function checkStep(used: Set<string>, ...[name, work, options]: unknown[]): string {
   checkName('attempt.step()', name);
   const where = `The step ${show(name)}`;
   if (typeof work !== 'function') {
@@ -82,6 +85,7 @@ export function checkStep(used: Set<string>, ...[name, work, options]: unknown[]
     throw new Error(`${where} is used twice. In a loop, put the item's id into the name.`);
   }
   used.add(name as string);
+  return where;
 }
 
 export function remedyOf({ transaction, lookup, onUnknown }: StepOptions): Remedy | undefined {

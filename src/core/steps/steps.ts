@@ -2,7 +2,6 @@ import type { MethodCall } from '../attempt.js';
 import type { Facts, StepFacts } from '../ending.js';
 import { endOfTurn } from '../end-of-turn.js';
 import type { MethodResult } from '../format/result.js';
-import { show } from '../option-checks.js';
 import type { Refusal } from '../way-in.js';
 import { progressOf, unansweredDecline, type Progress } from './progress.js';
 import { ResumableMethod } from './resumable-method.js';
@@ -47,14 +46,12 @@ export class Steps {
 
   /** True if an attempt that finds a step's result missing would go on without it. */
   get maySkip(): boolean {
-    const steps = Array.from(this.owner.grant.journal.steps.values());
-    return steps.some(({ remedy }) => remedy === 'skip');
+    return this.owner.grant.journal.allSteps.some(({ remedy }) => remedy === 'skip');
   }
 
   async step(name: string, work: StepWork, options: StepOptions = {}): Promise<unknown> {
     const { runtime, journal } = this.owner.grant;
-    checkStep(this.reached, name, work, options);
-    const where = `The step ${show(name)}`;
+    const where = checkStep(this.reached, name, work, options);
     if (this.closed) throw new Error(`${where} came after the end of its call. Await every step.`);
     this.method.checkInside(where);
     if (journal.steps.size >= MAX_STEPS && !journal.steps.has(name)) {
@@ -106,19 +103,19 @@ export class Steps {
 
   /** How the `@Resumable()` method ended, if that is final. */
   get methodResult(): MethodResult | undefined {
-    const { method } = this;
+    const { result } = this.method;
+    if (!result) return undefined;
     const progress = this.progress('running');
-    const isDeclined = method.result?.outcome.kind === 'error';
+    const isDeclined = result.outcome.kind === 'error';
     const isFinal = progress !== 'open' && !(isDeclined && progress === 'partial');
-    return isFinal ? method.result : undefined;
+    return isFinal ? result : undefined;
   }
 
   /** Whether running the work again, as it is now, would end the same way. */
   needsOperator({ work }: Readonly<Facts>): boolean {
     const { journal } = this.owner.grant;
     if (this.stops.some((stop) => stop.needsOperator)) return true;
-    const steps = Array.from(journal.steps.values());
-    if (steps.some(({ state, remedy }) => state === 'in-doubt' && !remedy)) return true;
+    if (journal.allSteps.some(({ state, remedy }) => state === 'in-doubt' && !remedy)) return true;
     const decline = unansweredDecline(journal);
     const saidNo = work === 'declined' || this.method.result?.outcome.kind === 'error';
     return saidNo && decline !== undefined && this.reached.has(decline.name);
