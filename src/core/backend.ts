@@ -62,10 +62,12 @@ export interface LapsedPage {
 }
 
 export interface BackendContext {
-  /** Whether `NODE_ENV` is `production`. */
+  /** Set unless `NODE_ENV` is unset or names a developer's machine, and in any cluster worker. */
   readonly production: boolean;
   readonly storeTimeoutMs: number;
   readonly warn: (message: string) => void;
+  /** Tells the app that the store has lost records or has begun to. `reason` names the remedy too. */
+  readonly reportDataLoss: (reason: string) => void;
 }
 
 export type IsolationLevel = 'read committed' | 'repeatable read' | 'serializable';

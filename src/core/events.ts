@@ -18,7 +18,17 @@ const LOG_LINES = {
   saveFailed: 'The result was not saved',
   storeUnavailable: 'The backend is unavailable',
   recordUnreadable: 'A record cannot be read',
+  dropped: 'An event was dropped without running',
+  dataLost: 'The store has lost records, so their work can run again',
 };
+
+/** Something is gone for good, which is more than a warning. */
+const ERRORS: readonly IdempotencyEventType[] = ['dropped', 'dataLost'];
+
+export interface Log {
+  warn(message: string): void;
+  error(message: string): void;
+}
 
 export type IdempotencyEventType = keyof typeof LOG_LINES;
 
@@ -55,7 +65,9 @@ export class Events {
   private readonly listeners = new Set<{ type: string; listener: Listener }>();
   private outageLoggedAt = -Infinity;
 
-  constructor(readonly warn: (message: string) => void) {}
+  constructor(private readonly logger: Log) {}
+
+  readonly warn = (message: string): void => this.logger.warn(message);
 
   on(type: IdempotencyEventType | '*', listener: Listener): () => void {
     const given = { type: type ?? null, listener: listener ?? null };
@@ -65,7 +77,12 @@ export class Events {
     return () => void this.listeners.delete(entry);
   }
 
-  emit(type: IdempotencyEventType, { subject, startedAt }: Call, cause?: unknown): void {
+  emit(
+    type: IdempotencyEventType,
+    call: Pick<Call, 'subject' | 'startedAt'>,
+    cause?: unknown,
+  ): void {
+    const { subject, startedAt } = call;
     const reason = cause === undefined ? undefined : messageOf(cause);
     this.log(type, subject, reason);
     if (this.listeners.size === 0) return;
@@ -98,6 +115,7 @@ export class Events {
       this.outageLoggedAt = clock.now();
     }
     // As JSON, so that a client's key cannot forge a log line.
-    this.warn(`${line}: ${JSON.stringify({ ...subject, reason })}`);
+    const text = `${line}: ${JSON.stringify({ ...subject, reason })}`;
+    this.logger[ERRORS.includes(type) ? 'error' : 'warn'](text);
   }
 }

@@ -1,7 +1,7 @@
 import { FORMAT_VERSION, type IdempotencyBackend, type StoredRecord } from './backend.js';
 import type { Call } from './call.js';
 import { clock, sleep, within } from './clock.js';
-import { Events, messageOf, type IdempotencyEventType } from './events.js';
+import { Events, messageOf, type IdempotencyEventType, type Log } from './events.js';
 import { Keyring } from './format/keyring.js';
 import { decodeResult, encodeResult, type Result, type StoredResult } from './format/result.js';
 import type { Framework } from './framework.js';
@@ -12,6 +12,8 @@ import { RetryQueue, withFewCopies } from './retry-queue.js';
 /** Soon enough that a person does not notice, and 40 reads a second for each contested key. */
 const POLL_MS = 25;
 const DRAIN_POLL_MS = 10;
+/** The subject of an event that is about no one record. */
+const THE_STORE = { kind: 'service', operation: '', scope: '', key: '', route: '' } as const;
 
 export class UnreadableRecord extends Error {
   constructor(why: string, options?: ErrorOptions) {
@@ -38,6 +40,8 @@ export class Runtime {
   /** The grants whose last write the backend has not yet answered. Shutdown waits for them. */
   readonly unsettled = new Set<object>();
   stopped = false;
+  /** What the backend last reported as lost, if anything. */
+  dataLoss: string | undefined;
   private readonly polls = new Map<string, Promise<StoredRecord | undefined>>();
   private drainEndsAt: number | undefined;
 
@@ -45,10 +49,15 @@ export class Runtime {
     readonly backend: IdempotencyBackend,
     readonly limits: Limits,
     readonly framework: Framework,
-    warn: (message: string) => void,
+    log: Log,
   ) {
-    this.events = new Events(warn);
+    this.events = new Events(log);
     this.keyring = new Keyring(limits.encryptionKeys);
+  }
+
+  reportDataLoss(reason: string): void {
+    this.dataLoss = reason;
+    this.events.emit('dataLost', { subject: THE_STORE, startedAt: clock.now() }, reason);
   }
 
   checkTransactions(where: string): void {

@@ -32,9 +32,7 @@ export class IdempotencyContext {
     if (!options.backend && this.production) throw new Error(NO_BACKEND);
     if (!options.backend) this.logger.log(IN_MEMORY);
     const { backend = new MemoryBackend() } = options;
-    this.runtime = new Runtime(backend, limits, nestFramework(hides), (line) =>
-      this.logger.warn(line),
-    );
+    this.runtime = new Runtime(backend, limits, nestFramework(hides), this.logger);
     this.recovery = new Recovery(this.runtime, this.policy);
   }
 
@@ -57,7 +55,12 @@ export class IdempotencyContext {
   async onModuleInit(): Promise<void> {
     const { backend, limits, events } = this.runtime;
     const { storeTimeoutMs } = limits;
-    await backend.start?.({ production: this.production, storeTimeoutMs, warn: events.warn });
+    await backend.start?.({
+      production: this.production,
+      storeTimeoutMs,
+      warn: events.warn,
+      reportDataLoss: (reason) => this.runtime.reportDataLoss(reason),
+    });
   }
 
   beforeApplicationShutdown(): Promise<void> {

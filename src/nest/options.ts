@@ -35,6 +35,8 @@ interface RequestSettings {
   header: string;
   /** The names of cookies that are stored and replayed. Default: none. */
   replayCookies: readonly string[];
+  /** Names who consumes an event, so that two services never take each other's for duplicates. */
+  consumer: string | undefined;
 }
 
 export interface RouteSettings extends Policy, RequestSettings {}
@@ -67,6 +69,7 @@ export const DEFAULT_SETTINGS: RouteSettings = {
   key: undefined,
   payload: undefined,
   replayCookies: [],
+  consumer: undefined,
 };
 
 /** The settings of `base`, each replaced by the one in `options` unless that is `undefined`. */
@@ -111,6 +114,10 @@ const REQUEST_CHECKS = {
   replayCookies: {
     expected: "an array of cookie names, such as ['guest']",
     accepts: (value) => Array.isArray(value) && value.every(isToken),
+  },
+  consumer: {
+    expected: "the name of the service or handler, such as 'billing'",
+    accepts: (value) => typeof value === 'string',
   },
 } satisfies ChecksOf<RequestSettings>;
 

@@ -54,7 +54,7 @@ class Trial {
     this.wasRun = true;
     const framework = nestFramework(await loadHiddenFields());
     const start = (backend: IdempotencyBackend): Runtime =>
-      new Runtime(backend, LIMITS, framework, () => undefined);
+      new Runtime(backend, LIMITS, framework, { warn: () => undefined, error: () => undefined });
     const [mortal, survivor] = [start(this.mortal()), start(this.backend)];
     const way = new ServiceCall((attempt) => work(this.noting(attempt)), framework.hides);
     const send = (runtime: Runtime): Promise<unknown> => serve(runtime, this.call(), way);
