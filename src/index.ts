@@ -1,7 +1,7 @@
 export { MemoryBackend, type MemoryBackendOptions } from './backends/memory/memory-backend.js';
 export { runCommands } from './cli/run-commands.js';
 export type * from './core/backend.js';
-export { TransactionEscaped } from './core/backend.js';
+export { NothingWritten, TransactionEscaped } from './core/backend.js';
 export type { IdempotencyEvent, IdempotencyEventType } from './core/events.js';
 export { IdempotencyProcessor } from './core/idempotency-processor.js';
 export { IdempotencyStore } from './core/idempotency-store.js';

@@ -230,7 +230,7 @@ export class AttemptController implements AttemptSource {
     if (this.isTooLate) throw new TooLate();
     facts.work = 'running';
     try {
-      const value = await work(this.attempt);
+      const value = await this.grant.runtime.unsettled.runWork(work, this.attempt);
       facts.work = 'returned';
       return value;
     } catch (error) {

@@ -70,6 +70,12 @@ export interface BackendContext {
   readonly reportDataLoss: (reason: string) => void;
 }
 
+/**
+ * A backend rejects with this when it is sure that the call has changed nothing and never will: it
+ * was not sent, or the server refused it. After any other error, a claim is watched for a late landing.
+ */
+export class NothingWritten extends Error {}
+
 export type IsolationLevel = 'read committed' | 'repeatable read' | 'serializable';
 
 /**

@@ -1,16 +1,13 @@
 import { FORMAT_VERSION } from './backend.js';
 import type { Claim, Revision, StoredRecord, UnfinishedRecord } from './backend.js';
 import type { Call } from './call.js';
-import { clock, Timeout } from './clock.js';
+import { clock } from './clock.js';
 import { newOwnerToken, residueOf, type Residue } from './format/owner-token.js';
 import type { MethodResult } from './format/result.js';
 import { Journal } from './journal.js';
 import type { Runtime } from './runtime.js';
 
-/** A claim whose connection broke may still be on its way, so a miss is checked again. */
-const RECHECKS_MS = [250, 1000, 4000, 16_000];
-/** Bounds memory in a long outage. Past it, a claim that did land shows as unknown. */
-const MAX_QUEUED = 100_000;
+const isAbsent = (record: StoredRecord | undefined): boolean => !record;
 
 /** A call's ownership of a record: of a new one by a claim, or of a `lapsed` one by a takeover. */
 export class Grant {
@@ -71,43 +68,14 @@ export class Grant {
 
   /** Resolves to the record that is in the way, if there is one. */
   claim(): Promise<StoredRecord | undefined> {
-    return this.ask(this.runtime.backend.claim(this.asClaim()), (record) => !record);
+    const { claims, backend } = this.runtime;
+    return claims.send(this, () => backend.claim(this.asClaim()), isAbsent);
   }
 
   takeOver(): Promise<boolean> {
-    const { runtime, id, lapsed, owner } = this;
+    const { id, lapsed, owner } = this;
+    const { claims, backend } = this.runtime;
     const { leaseMs } = this.call.policy;
-    return this.ask(runtime.backend.takeOver(id, lapsed!.owner, owner, leaseMs), Boolean);
-  }
-
-  /**
-   * A claim or takeover that failed or timed out may yet land, so it is given back at once. That
-   * write may arrive first and find nothing, so another follows a late answer.
-   */
-  private ask<T>(answer: Promise<T>, isGranted: (answer: T) => boolean): Promise<T> {
-    return this.runtime.inTime(answer).catch((error: unknown) => {
-      this.giveBack(RECHECKS_MS);
-      answer.then(
-        (late) => isGranted(late) && this.giveBack([]),
-        () => error instanceof Timeout && this.giveBack(RECHECKS_MS),
-      );
-      throw error;
-    });
-  }
-
-  private giveBack(rechecksMs: readonly number[]): void {
-    const { runtime, id, owner, inherited } = this;
-    const { backend, retries, limits } = runtime;
-    const isGuess = rechecksMs.length > 0;
-    if (isGuess && (backend.inProcess || retries.size >= MAX_QUEUED)) return;
-    const write = (): Promise<boolean> =>
-      inherited
-        ? backend.append(id, owner, newOwnerToken(inherited), 0, '')
-        : backend.release(id, owner);
-    let misses = 0;
-    retries.add({
-      giveUpAt: clock.now() + limits.keepUnknownMs,
-      run: async () => ((await runtime.inTime(write())) ? undefined : rechecksMs[misses++]),
-    });
+    return claims.send(this, () => backend.takeOver(id, lapsed!.owner, owner, leaseMs), Boolean);
   }
 }

@@ -28,7 +28,7 @@ export function writeEnding(grant: Grant, conclusion: Conclusion): Promise<void>
   const { backend, events } = runtime;
   const { ending, result, writer } = conclusion;
   const { unsent = '', answered } = writer?.close() ?? {};
-  const settle = (): void => void runtime.unsettled.delete(grant);
+  const settle = (): void => runtime.unsettled.delete(grant);
   // The owner token is final only when every append has been answered.
   const last = (write: () => Promise<boolean>): (() => Promise<boolean>) =>
     answered ? () => answered.then(write) : write;

@@ -2,10 +2,9 @@ import { AsyncResource } from 'node:async_hooks';
 import { clock, type Timer } from './clock.js';
 
 export interface Retry {
-  /** Rejects while the backend does not answer. A number asks for another try after that many ms. */
-  readonly run: () => Promise<number | void>;
+  /** Rejects while the backend does not answer. */
+  readonly run: () => Promise<void>;
   readonly giveUpAt: number;
-  notBefore?: number;
 }
 
 const PAUSE_MS = 200;
@@ -57,7 +56,7 @@ export class RetryQueue {
   private async round(): Promise<void> {
     const now = clock.now();
     for (const retry of this.retries) if (now >= retry.giveUpAt) this.retries.delete(retry);
-    const due = Array.from(this.retries).filter(({ notBefore = 0 }) => now >= notBefore);
+    const due = Array.from(this.retries);
     for (let size = PROBE_SIZE; due.length > 0 && !this.stopped; size = CHUNK_SIZE) {
       const answers = await Promise.all(due.splice(0, size).map((each) => this.attempt(each)));
       if (!answers.includes(true)) break;
@@ -67,9 +66,8 @@ export class RetryQueue {
 
   private async attempt(retry: Retry): Promise<boolean> {
     try {
-      const againInMs = await retry.run();
-      if (typeof againInMs === 'number') retry.notBefore = clock.now() + againInMs;
-      else this.retries.delete(retry);
+      await retry.run();
+      this.retries.delete(retry);
       return true;
     } catch {
       // To the back, so that a write that always fails does not block the others.

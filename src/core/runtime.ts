@@ -1,5 +1,6 @@
 import { FORMAT_VERSION, type IdempotencyBackend, type StoredRecord } from './backend.js';
 import type { Call } from './call.js';
+import { Claims } from './claims.js';
 import { clock, sleep, within } from './clock.js';
 import { Events, messageOf, type IdempotencyEventType, type Log } from './events.js';
 import { Keyring } from './format/keyring.js';
@@ -8,10 +9,10 @@ import type { Framework } from './framework.js';
 import type { Journal } from './journal.js';
 import type { Limits, Policy } from './policy.js';
 import { RetryQueue, withFewCopies } from './retry-queue.js';
+import { Unsettled } from './unsettled.js';
 
 /** Soon enough that a person does not notice, and 40 reads a second for each contested key. */
 const POLL_MS = 25;
-const DRAIN_POLL_MS = 10;
 /** The subject of an event that is about no one record. */
 const THE_STORE = { kind: 'service', operation: '', scope: '', key: '', route: '' } as const;
 
@@ -37,13 +38,12 @@ export class Runtime {
   readonly events: Events;
   readonly keyring: Keyring;
   readonly retries = new RetryQueue();
-  /** The grants whose last write the backend has not yet answered. Shutdown waits for them. */
-  readonly unsettled = new Set<object>();
+  readonly claims = new Claims(this);
+  readonly unsettled: Unsettled;
   stopped = false;
   /** What the backend last reported as lost, if anything. */
   dataLoss: string | undefined;
   private readonly polls = new Map<string, Promise<StoredRecord | undefined>>();
-  private drainEndsAt: number | undefined;
 
   constructor(
     readonly backend: IdempotencyBackend,
@@ -53,6 +53,7 @@ export class Runtime {
   ) {
     this.events = new Events(log);
     this.keyring = new Keyring(limits.encryptionKeys);
+    this.unsettled = new Unsettled(limits.shutdownTimeoutMs);
   }
 
   reportDataLoss(reason: string): void {
@@ -124,26 +125,15 @@ export class Runtime {
     }
   }
 
-  /** Waits for the attempts under way now. All calls together wait `shutdownTimeoutMs` at most. */
-  async drain(): Promise<void> {
-    this.drainEndsAt ??= clock.now() + this.limits.shutdownTimeoutMs;
-    for (const grant of Array.from(this.unsettled)) {
-      while (this.unsettled.has(grant) && clock.now() < this.drainEndsAt) {
-        await sleep(DRAIN_POLL_MS);
-      }
-    }
-  }
-
   async stop(): Promise<void> {
-    await this.drain();
+    await this.unsettled.close();
     const unsaved = this.unsettled.size;
     if (unsaved > 0) {
-      this.events.warn(
-        `Shutting down with ${unsaved} attempts unsaved. They will show as unknown.`,
-      );
+      this.events.warn(`Shutting down with ${unsaved} attempts unsaved. They may show as unknown.`);
     }
     this.stopped = true;
     this.retries.stop();
+    this.claims.stop();
     await this.backend.stop?.();
   }
 }

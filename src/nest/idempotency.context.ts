@@ -1,27 +1,34 @@
+import cluster from 'node:cluster';
 import { Logger } from '@nestjs/common';
 import { MemoryBackend } from '../backends/memory/memory-backend.js';
 import type { Hides } from '../core/format/stored-form.js';
 import { checkOptions } from '../core/option-checks.js';
 import { DEFAULT_LIMITS, DEFAULT_POLICY, type Policy } from '../core/policy.js';
+import { proveBackend } from '../core/proof.js';
 import { Runtime } from '../core/runtime.js';
 import { Recovery } from '../core/steps/recovery.js';
 import { nestFramework } from './framework.js';
 import { DEFAULT_SETTINGS, MODULE_CHECKS, override, type Configuration } from './options.js';
 
 const IN_MEMORY = 'Keeping records in memory. Production needs a shared backend.';
-const NO_BACKEND = `IdempotencyModule has no backend, and NODE_ENV is production. In memory, a restart or a second replica would run the work twice. Add one of these options:
+const NO_BACKEND = `IdempotencyModule has no backend, and this counts as production: it is a cluster worker, or NODE_ENV is none of development, dev, test and local. In memory, a restart or a second replica would run the work twice. Add one of these options:
   backend: new RedisBackend({ client })    // from 'nestjs-idempotency-keys/redis'
   backend: new PostgresBackend({ pool })   // from 'nestjs-idempotency-keys/postgres'
   backend: new MemoryBackend()             // to accept that risk`;
 
-/** One module's options and runtime, tied to the app's start-up and shutdown. */
+function isProduction(): boolean {
+  const name = process.env.NODE_ENV?.trim().toLowerCase() ?? '';
+  return cluster.isWorker || !['', 'development', 'dev', 'test', 'local'].includes(name);
+}
+
+/** One module's options and runtime, tied to the app's start-up. */
 export class IdempotencyContext {
   readonly runtime: Runtime;
   readonly recovery: Recovery;
   readonly policy: Policy;
   readonly routeSettings: typeof DEFAULT_SETTINGS;
   private readonly logger = new Logger('Idempotency');
-  private readonly production = process.env.NODE_ENV?.trim().toLowerCase() === 'production';
+  private readonly production = isProduction();
 
   constructor(given: Configuration, hides: Hides | undefined) {
     const options = typeof given === 'object' ? given : { ttlMs: given };
@@ -46,12 +53,6 @@ export class IdempotencyContext {
     if (transaction) this.runtime.checkTransactions(where);
   }
 
-  /** Waits for the requests and recoveries that are under way. */
-  drain(): Promise<void> {
-    this.recovery.stop();
-    return this.runtime.drain();
-  }
-
   async onModuleInit(): Promise<void> {
     const { backend, limits, events } = this.runtime;
     const { storeTimeoutMs } = limits;
@@ -63,11 +64,9 @@ export class IdempotencyContext {
     });
   }
 
-  beforeApplicationShutdown(): Promise<void> {
-    return this.drain();
-  }
-
-  onApplicationShutdown(): Promise<void> {
-    return this.runtime.stop();
+  /** After every `onModuleInit`, in one of which the app may connect its client. */
+  async onApplicationBootstrap(): Promise<void> {
+    const { backend, limits } = this.runtime;
+    if (!backend.inProcess) await proveBackend(backend, limits.storeTimeoutMs);
   }
 }

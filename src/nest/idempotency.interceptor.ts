@@ -6,11 +6,15 @@ import { GATE, handlerOn } from './guarded-handler.js';
 import { PLACEMENT, unsupportedNest, type PlacedContext } from './internals/enhancers.js';
 import { interceptorsOn } from './internals/metadata.js';
 import { RouteRegistry } from './route-registry.js';
+import { Shutdown } from './shutdown.js';
 
 /** Applied by `@Idempotent()`. Exported so that a test can override it. */
 @Injectable()
 export class IdempotencyInterceptor implements NestInterceptor, OnModuleDestroy {
-  constructor(@Inject(RouteRegistry) private readonly routes: RouteRegistry) {}
+  constructor(
+    @Inject(RouteRegistry) private readonly routes: RouteRegistry,
+    @Inject(Shutdown) private readonly shutdown: Shutdown,
+  ) {}
 
   intercept(context: PlacedContext, next: CallHandler): Observable<unknown> {
     if (!context[PLACEMENT]?.isComplete) return this.passOrFail(context, next);
@@ -22,7 +26,7 @@ export class IdempotencyInterceptor implements NestInterceptor, OnModuleDestroy 
 
   /** Nest destroys the controller's module before those it imports, which may close the client. */
   onModuleDestroy(): Promise<void> {
-    return this.routes.context.drain();
+    return this.shutdown.drain();
   }
 
   private passOrFail(context: PlacedContext, next: CallHandler): Observable<unknown> {

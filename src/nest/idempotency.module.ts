@@ -10,6 +10,7 @@ import { arrangeEnhancers } from './internals/enhancers.js';
 import type { Configuration } from './options.js';
 import { ResumableRegistry } from './resumable-registry.js';
 import { RouteRegistry } from './route-registry.js';
+import { Shutdown } from './shutdown.js';
 
 /** What `useClass` and `useExisting` name. */
 export interface IdempotencyOptionsFactory {
@@ -67,6 +68,7 @@ export class IdempotencyModule {
         IdempotencyService,
         RouteRegistry,
         ResumableRegistry,
+        Shutdown,
         // A provider and not a hook: a hybrid app's microservices start before any hook runs.
         {
           provide: 'IdempotentRoutesReady',
@@ -77,7 +79,7 @@ export class IdempotencyModule {
           },
         },
       ],
-      exports: [IdempotencyService, RouteRegistry],
+      exports: [IdempotencyService, RouteRegistry, Shutdown],
     };
   }
 }

@@ -3,7 +3,9 @@ import { DiscoveryService } from '@nestjs/core';
 import { show } from '../core/option-checks.js';
 import type { Method } from './guarded-handler.js';
 import { IdempotencyContext } from './idempotency.context.js';
+import { delayHook } from './internals/hooks.js';
 import { resumablesOf } from './resumable.decorator.js';
+import { Shutdown } from './shutdown.js';
 
 /** Finds the app's `@Resumable()` methods, and starts the background recovery. */
 @Injectable()
@@ -13,6 +15,7 @@ export class ResumableRegistry {
   constructor(
     @Inject(IdempotencyContext) private readonly context: IdempotencyContext,
     @Inject(DiscoveryService) private readonly discovery: DiscoveryService,
+    @Inject(Shutdown) private readonly shutdown: Shutdown,
   ) {}
 
   onModuleInit(): void {
@@ -50,7 +53,7 @@ export class ResumableRegistry {
 
   /** Nest destroys a provider's module before those that it imports, which may close its clients. */
   private drainBeforeDestroying(instance: Partial<OnModuleDestroy>): void {
-    const own = instance.onModuleDestroy?.bind(instance);
-    instance.onModuleDestroy = () => this.context.drain().then(own);
+    instance.onModuleDestroy ??= () => undefined;
+    delayHook(instance, 'onModuleDestroy', () => this.shutdown.drain());
   }
 }

@@ -1,5 +1,6 @@
 // Leases, takeovers and shutdown, step by step.
 import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
 import { eventually } from '../support/eventually.js';
 import { latch, pausedWork } from '../support/latch.js';
@@ -146,4 +147,26 @@ test('an owner whose renewal is refused hears of it before its lease ends', asyn
   await refused.opened;
   await new Promise(setImmediate);
   expect(attempt.signal.aborted).toBe(true);
+});
+
+test('shutdown ends under steady calls, and lets running work make calls of its own', async () => {
+  const { shop, service, other } = await start({ shutdownTimeoutMs: 20_000 });
+  const begun: number[] = [];
+  const pay = (key: number) =>
+    service.run({ scope: 'outer', key }, async () => {
+      begun.push(key);
+      await sleep(30);
+      return service.run({ scope: 'inner', key }, () => 'paid');
+    });
+  const callers = [0, 1, 2].map(async (key) => {
+    for (await sleep(key * 10); ; key += 3) await pay(key);
+  });
+  const stopped = Promise.allSettled(callers);
+  await eventually(() => expect(begun.length).toBeGreaterThan(3));
+  await shop.app.close();
+
+  const records = await Promise.all(begun.map((key) => other.inspect({ scope: 'outer', key })));
+  expect(new Set(records.map((record) => record?.state))).toEqual(new Set(['finished']));
+  const refused = { reason: { cause: { message: 'The app is shutting down.' } } };
+  expect(await stopped).toMatchObject([refused, refused, refused]);
 });

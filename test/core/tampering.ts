@@ -42,6 +42,8 @@ export async function start(options = {}, setup: ShopSetup = {}) {
     ...setup,
     options: { backend, storeTimeoutMs: 100, shutdownTimeoutMs: 0, ...options },
   });
+  // The start-up's own calls.
+  answered.length = 0;
   const stateIs = (state, ref = call) =>
     eventually(async () => expect((await other.inspect(ref))?.state).toBe(state));
   return { shop, service: shop.service, other, faults, answered, stateIs };

@@ -1,8 +1,10 @@
 // A payments API in a process of its own. `startPayments` runs it.
 import { EventEmitter, once } from 'node:events';
 import { appendFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Controller, Headers, Module, Post } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
+import { ExpressAdapter } from '@nestjs/platform-express';
 import {
   CurrentAttempt,
   IdempotencyModule,
@@ -59,6 +61,12 @@ class Payments {
     return pay(attempt, hold);
   }
 
+  @Post('brief')
+  @Idempotent()
+  async brief(@CurrentAttempt() attempt: Attempt) {
+    return (await Promise.all([pay(attempt), sleep(50)]))[0];
+  }
+
   @Post('waiting')
   @Idempotent({ waitMs: 50_000 })
   waiting(@CurrentAttempt() attempt: Attempt, @Headers('x-hold') hold?: string) {
@@ -66,14 +74,26 @@ class Payments {
   }
 }
 
-const { backend } = await openStore(store);
+const { backend, close } = await openStore(store);
 
 @Module({ imports: [IdempotencyModule.forRoot({ ...options, backend })], controllers: [Payments] })
-class App {}
+class App {
+  onApplicationShutdown() {
+    return close();
+  }
+}
 
-const app = await NestFactory.create(App, { logger: ['error', 'fatal'] });
-app.enableShutdownHooks();
-process.once('SIGTERM', () => process.send!('stopping'));
+const { platform, forceCloseConnections, listener = 'hooks' } = setup;
+const adapter =
+  platform === 'fastify'
+    ? new (await import('@nestjs/platform-fastify')).FastifyAdapter()
+    : new ExpressAdapter();
+const app = await NestFactory.create(App, adapter, {
+  logger: ['error', 'fatal'],
+  forceCloseConnections,
+});
+if (listener === 'hooks') app.enableShutdownHooks();
+if (listener !== 'none') process.once('SIGTERM', () => process.send!('stopping'));
 process.send!('loaded');
 await once(orders, 'start');
 await app.listen(0, '127.0.0.1');

@@ -19,6 +19,10 @@ export interface ProcessSetup {
   store: Store;
   options?: IdempotencyModuleOptions;
   clockOffsetMs?: number;
+  platform?: 'express' | 'fastify';
+  forceCloseConnections?: boolean;
+  /** What listens for SIGTERM. Default: Nest's shutdown hooks. */
+  listener?: 'hooks' | 'none' | 'own';
 }
 
 export interface Entry {
@@ -29,7 +33,7 @@ export interface Entry {
   pid: number;
 }
 
-export type Route = 'default' | 'leased' | 'rerun' | 'waiting';
+export type Route = 'default' | 'leased' | 'rerun' | 'waiting' | 'brief';
 export type Fleet = ReturnType<typeof newFleet>;
 export type Payments = Awaited<ReturnType<Fleet['start']>>[number];
 
@@ -70,11 +74,11 @@ export function newFleet() {
   const children: ChildProcess[] = [];
   writeFileSync(ledger, '');
 
-  function entries(event: Entry['event'], key: string) {
+  function entries(event: Entry['event'], key?: string) {
     const lines = readFileSync(ledger, 'utf8').split('\n').slice(0, -1);
     return lines
       .map((line): Entry => JSON.parse(line))
-      .filter((entry) => entry.event === event && entry.key === key);
+      .filter((entry) => entry.event === event && entry.key === (key ?? entry.key));
   }
 
   async function listen(child: ChildProcess) {
@@ -85,6 +89,7 @@ export function newFleet() {
     const finish = (key: string) => void child.send(`finish ${key}`);
     return {
       child,
+      url,
       pay,
       finish,
       /** Retries until the reply is as wanted. */
@@ -110,7 +115,7 @@ export function newFleet() {
   }
 
   return {
-    charges: (key: string) => entries('charged', key),
+    charges: (key?: string) => entries('charged', key),
     aborts: (key: string) => entries('aborted', key),
     /** Loads the processes, and then has them all start their backends in the same moment. */
     async start(...setups: ProcessSetup[]) {

@@ -1,4 +1,5 @@
-import { afterEach, expect, test } from '@jest/globals';
+import cluster from 'node:cluster';
+import { afterEach, expect, jest, test } from '@jest/globals';
 import { Injectable, Module } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
 import {
@@ -90,13 +91,30 @@ test('a route names its wrong option as soon as it is declared', () => {
   );
 });
 
-test('production needs its backend named, and the error shows how', async () => {
-  process.env.NODE_ENV = 'production';
-  await expect(boot(IdempotencyModule.forRoot(1000))).rejects.toThrow(
-    /new RedisBackend[^]*new PostgresBackend[^]*new MemoryBackend/,
-  );
-  await boot(IdempotencyModule.forRoot({ backend: new MemoryBackend() }));
+test.each(['', 'development', 'dev', ' Test ', 'local'])(
+  'NODE_ENV %p needs no backend',
+  async (name) => {
+    process.env.NODE_ENV = name;
+    await expect(boot(IdempotencyModule.forRoot(1000))).resolves.toBeDefined();
+  },
+);
+
+test('a cluster worker needs a backend, whatever NODE_ENV is', async () => {
+  const worker = jest.replaceProperty(cluster, 'isWorker', true);
+  const booted = boot(IdempotencyModule.forRoot(1000)).finally(() => worker.restore());
+  await expect(booted).rejects.toThrow('cluster worker');
 });
+
+test.each(['production', 'prod', 'staging'])(
+  '%s needs its backend named, and the error shows how',
+  async (name) => {
+    process.env.NODE_ENV = name;
+    await expect(boot(IdempotencyModule.forRoot(1000))).rejects.toThrow(
+      /new RedisBackend[^]*new PostgresBackend[^]*new MemoryBackend/,
+    );
+    await boot(IdempotencyModule.forRoot({ backend: new MemoryBackend() }));
+  },
+);
 
 test('a second forRoot() fails the start-up', async () => {
   @Module({ imports: [IdempotencyModule.forRoot(1000)] })

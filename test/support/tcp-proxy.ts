@@ -13,6 +13,7 @@ export async function startProxy(targetPort: number) {
   let refusing = false;
   let held: (() => void)[] | undefined;
   let toDrop: { match: Match; dropped: () => void } | undefined;
+  let toStrand: { match: Match; stranded: (deliver: () => void) => void } | undefined;
   let requests = 0;
 
   const pass = (step: () => void) => (held ? held.push(step) : step());
@@ -24,6 +25,12 @@ export async function startProxy(targetPort: number) {
 
     client.on('data', (request: Buffer) => {
       requests++;
+      if (toStrand?.match(request)) {
+        toStrand.stranded(() => upstream.write(request));
+        toStrand = undefined;
+        sockets.delete(client);
+        return void client.removeAllListeners('close').destroy();
+      }
       if (toDrop?.match(request)) [onAnswer, toDrop] = [toDrop.dropped, undefined];
       pass(() => upstream.write(request));
     });
@@ -80,6 +87,13 @@ export async function startProxy(targetPort: number) {
       const { open, opened } = latch();
       toDrop = { match, dropped: open };
       return opened;
+    },
+    /**
+     * Ends the client's side of the connection at the next matching request. Resolves to a function
+     * that delivers that request to the server after all.
+     */
+    strand(match: Match) {
+      return new Promise<() => void>((stranded) => (toStrand = { match, stranded }));
     },
     async close() {
       cut();

@@ -68,7 +68,7 @@ export class Recovery {
     this.timer = clock.after(limits.recoveryIntervalMs, () => void lookAndGoOn()).unref();
   }
 
-  /** Begins nothing more. `Runtime.drain` waits for what has begun. */
+  /** Begins nothing more. Shutdown waits for what has begun. */
   stop(): void {
     this.stopped = true;
     clock.cancel(this.timer);
