@@ -1,7 +1,7 @@
 import { leaveAlias } from './alias.js';
 import { AttemptView, withoutSteps } from './attempt.js';
 import type { Attempt, AttemptSource, MethodCall } from './attempt.js';
-import { TransactionEscaped } from './backend.js';
+import { TransactionEscaped, type OpenTransaction } from './backend.js';
 import { endingOf, NO_ANSWER, objectionTo } from './ending.js';
 import type { Answer, Ending, Facts } from './ending.js';
 import { briefly, type IdempotencyEventType } from './events.js';
@@ -10,11 +10,11 @@ import { isResidue } from './format/owner-token.js';
 import { NOT_KEPT, type Result } from './format/result.js';
 import { isPassing } from './framework.js';
 import type { Grant } from './grant.js';
+import { HeldTransaction } from './held-transaction.js';
 import { JournalWriter } from './journal-writer.js';
 import { writeEnding, type Conclusion } from './last-write.js';
 import { Lease } from './lease.js';
 import { writeNote } from './note.js';
-import { isolationOf } from './policy.js';
 import type { StepOptions, StepWork } from './steps/step-options.js';
 import { Steps } from './steps/steps.js';
 import type { ErrorKind, Refusal, WayIn } from './way-in.js';
@@ -57,8 +57,8 @@ export class AttemptController implements AttemptSource {
   private ended = false;
   private save: 'unconfirmed' | 'confirmed' | 'refused' = 'unconfirmed';
   private onEnding: ((ending: Ending) => void) | undefined;
-  /** `close` takes the result to commit, or nothing to roll back. `closed` confirms a commit. */
-  private transaction: { close(result?: Buffer): void; closed: Promise<void> } | undefined;
+  /** That of the latest run, for work in one transaction. */
+  private transaction: HeldTransaction | undefined;
 
   constructor(
     readonly grant: Grant,
@@ -275,46 +275,31 @@ export class AttemptController implements AttemptSource {
   }
 
   /** Settles as the work does. The transaction stays open until `closeTransaction`. */
-  private runInTransaction(work: Work): Promise<unknown> {
-    const { runtime, call, id, inherited } = this.grant;
-    const isolation = isolationOf(call.policy.transaction);
-    this.tx = undefined;
-    let close!: (result?: Buffer) => void;
-    const decision = new Promise<Buffer | undefined>((resolve) => (close = resolve));
-
-    return new Promise((resolve, reject) => {
-      let running: Promise<unknown> | undefined;
-      const closed = runtime.backend.transactions!.run(isolation, async (open) => {
-        this.tx = open.tx;
-        resolve((running = this.run(work)));
-        await running;
-        const result = await decision;
-        if (!result) throw new Error('The transaction was rolled back.');
-        // A note may have changed the owner token.
-        await this.entries?.close().answered;
-        if (await open.finish(id, this.grant.owner, result, inherited !== undefined)) return;
-        this.loseLease();
-        throw new Error('Another attempt took the key over, so the transaction was rolled back.');
+  private async runInTransaction(work: Work): Promise<unknown> {
+    const { grant } = this;
+    const transaction = (this.transaction = new HeldTransaction(
+      grant,
+      grant.call.policy.transaction,
+    ));
+    try {
+      return await transaction.run((tx) => {
+        this.tx = tx;
+        return this.run(work);
       });
-      this.transaction = { close, closed };
-      closed
-        .catch((cause: unknown) => {
-          if (running) return undefined;
-          if (!this.ended) this.emit('storeUnavailable', cause);
-          return this.way.refuse({ kind: 'unavailable', cause });
-        })
-        .catch(reject);
-    });
+    } catch (cause) {
+      if (transaction.hasBegun) throw cause;
+      if (!this.ended) this.emit('storeUnavailable', cause);
+      return this.way.refuse({ kind: 'unavailable', cause });
+    }
   }
 
   /** Commits with a result, and rolls back without. True only for a confirmed commit. */
   private async closeTransaction(result?: Result): Promise<boolean> {
-    const { transaction } = this;
     const { runtime, call, id } = this.grant;
-    if (!transaction || this.tx === undefined) return false;
-    transaction.close(result && runtime.pack(id, result, call.policy));
+    if (!this.transaction?.hasBegun) return false;
+    const bytes = result && runtime.pack(id, result, call.policy);
     try {
-      await runtime.inTime(transaction.closed);
+      await this.transaction.close(bytes && ((open) => this.finishIn(open, bytes)));
       return true;
     } catch (error) {
       if (result) this.emit('saveFailed', error);
@@ -322,6 +307,15 @@ export class AttemptController implements AttemptSource {
       this.facts.doubt ||= error instanceof TransactionEscaped;
       return false;
     }
+  }
+
+  private async finishIn(open: OpenTransaction, result: Buffer): Promise<boolean> {
+    const { grant } = this;
+    // A note may have changed the owner token.
+    await this.entries?.close().answered;
+    const counted = await open.finish(grant.id, grant.owner, result, grant.inherited !== undefined);
+    if (!counted) this.loseLease();
+    return counted;
   }
 
   /** Makes the last write on the record. Gives the answer back, or none if its commit failed. */

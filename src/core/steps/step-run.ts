@@ -8,10 +8,10 @@ import { resultOf } from '../format/result.js';
 import { decodeValue } from '../format/stored-form.js';
 import { isPassing } from '../framework.js';
 import type { Grant } from '../grant.js';
+import { HeldTransaction } from '../held-transaction.js';
 import { isSaved, type Step } from '../journal.js';
 import type { JournalWriter } from '../journal-writer.js';
 import { show } from '../option-checks.js';
-import { isolationOf } from '../policy.js';
 import type { ErrorKind, Refusal } from '../way-in.js';
 import { DEFAULT_RERUN_FOR_MS, remedyOf, stepContext } from './step-options.js';
 import type { StepOptions, StepWork } from './step-options.js';
@@ -29,6 +29,9 @@ export interface StepOwner {
   /** Whether the `allowRetry` option picks this error. */
   allowsRetry(error: unknown): boolean;
 }
+
+/** What the work of a step has returned, and the entry that saves it. */
+type Outcome = { entry: StepEntry; value: unknown };
 
 /** Thrown for a step that cannot be decided now. */
 export class Stop {
@@ -132,42 +135,36 @@ export class StepRun {
 
   /** Runs the work and appends its result in one transaction. Throws what the work throws. */
   private async transact(work: StepWork): Promise<unknown> {
-    const { runtime, journal } = this.grant;
-    let stage = 'opening' as 'opening' | 'working' | 'committing';
-    let outcome!: { entry: StepEntry; value: unknown };
-    let workEnded!: (work: Promise<unknown>) => void;
-    let confirm!: (isCommitted: boolean) => void;
-    const worked = new Promise((resolve) => (workEnded = resolve));
-    const committed = new Promise<boolean>((resolve) => (confirm = resolve));
-
-    const isolation = isolationOf(this.options.transaction);
-    const closed = runtime.backend.transactions!.run(isolation, async (open) => {
-      stage = 'working';
-      const working = this.perform(work, open.tx);
-      workEnded(working);
-      outcome = this.encode(await working);
-      stage = 'committing';
-      if (await this.owner.writer.writeIn(open, outcome.entry, committed)) return;
-      throw new Error('Another attempt took the key over, so the transaction was rolled back.');
-    });
+    const transaction = new HeldTransaction(this.grant, this.options.transaction);
+    let outcome: Outcome;
     try {
-      // The work may take any time. The rollback or commit after it may not.
-      await Promise.race([worked, closed]).catch(() => undefined);
-      await runtime.inTime(closed);
+      outcome = await transaction.run(async (tx) => this.encode(await this.perform(work, tx)));
     } catch (error) {
-      confirm(false);
-      // The transaction was rolled back, unless `fail` finds that the work ended it itself.
+      if (!transaction.hasBegun) throw new Stop('interrupted', error);
       this.hadNoEffect = true;
-      if (stage === 'working' || error instanceof TransactionEscaped) throw error;
-      // No entry: the commit may have saved the result, and the start alone means "run it again".
-      throw new Stop(stage === 'opening' ? 'interrupted' : 'not-committed', error);
+      const ending = await transaction.close().catch((reason: unknown) => reason);
+      throw ending instanceof TransactionEscaped ? ending : error;
     }
-    confirm(true);
-    journal.apply(outcome.entry);
+    await this.commit(transaction, outcome.entry);
     return outcome.value;
   }
 
-  private encode(value: unknown): { entry: StepEntry; value: unknown } {
+  private async commit(transaction: HeldTransaction, entry: StepEntry): Promise<void> {
+    const closed = transaction.close((open) => this.owner.writer.writeIn(open, entry, isConfirmed));
+    const isConfirmed: Promise<boolean> = closed.then(
+      () => true,
+      () => false,
+    );
+    try {
+      await closed;
+    } catch (error) {
+      // No entry: the commit may have saved the result, and the start alone means "run it again".
+      throw error instanceof TransactionEscaped ? error : new Stop('not-committed', error);
+    }
+    this.grant.journal.apply(entry);
+  }
+
+  private encode(value: unknown): Outcome {
     const { runtime, journal, call } = this.grant;
     const result = resultOf('value', value, runtime.framework.hides);
     const isLate = this.workHasThrown() || undefined;
