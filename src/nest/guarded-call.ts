@@ -28,15 +28,15 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
   private admission: Promise<Emission | undefined> | undefined;
   private admittedAt = 0;
   private isUnprotected = false;
-  private readonly identifier: Identifier;
   /** For each level, how many subscribers wait for what is inside it. */
   private readonly waiting = [1];
   private nest!: Subscriber<unknown>;
   private chain: Subscription | undefined;
 
-  constructor(private readonly exchange: Exchange) {
-    this.identifier = new Identifier(exchange);
-  }
+  constructor(
+    private readonly exchange: Exchange,
+    private readonly identifier = new Identifier(exchange),
+  ) {}
 
   intercept(next: CallHandler): Observable<unknown> {
     return new Observable((nest) => {
@@ -95,7 +95,11 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
     carrier[GATE] = this;
     if (placement.interceptors > 0) context[PROBE] = (level, inner) => this.probe(level, inner);
     this.chain = next.handle().subscribe({
-      next: (value) => (this.controller ? values.push(value) : this.nest.next(value)),
+      next: (value) => {
+        values.push(value);
+        if (this.controller && !this.exchange.isTooLong?.(values)) return;
+        for (const each of values.splice(0)) this.nest.next(each);
+      },
       error: (error: unknown) => void this.finish({ error }),
       complete: () => void this.finish({ values }),
     });

@@ -21,7 +21,7 @@ export class IdempotencyInterceptor implements NestInterceptor, OnModuleDestroy 
     const exchange = this.routes.of(context).open(context);
     // A handler that owns the key may pass its request on to this route with next().
     if (exchange.carrier[GATE]?.passOn()) return next.handle();
-    return new GuardedCall(exchange).intercept(next);
+    return exchange.route.intercept?.(exchange, next) ?? new GuardedCall(exchange).intercept(next);
   }
 
   /** Nest destroys the controller's module before those it imports, which may close the client. */

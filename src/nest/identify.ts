@@ -85,13 +85,16 @@ export class Identifier {
   }
 
   /** `given` is what the `key` option gave. `undefined` if the call has no key and needs none. */
-  private keyOf({ caller, keyInPayload }: Arrival, given: unknown): string | undefined {
+  private keyOf(
+    { caller, keyInPayload, fallbackKey }: Arrival,
+    given: unknown,
+  ): string | undefined {
     const { settings, keyField } = this.exchange.route;
     const header = settings.header.trim();
     const key = settings.key
       ? keyFrom(given)
       : (keyFrom(keyInPayload) ?? keyFromHeader(caller.headers[header.toLowerCase()]));
-    if (key !== undefined || !settings.required) return key;
+    if ((key ?? fallbackKey) !== undefined || !settings.required) return key ?? fallbackKey;
 
     const places = `the ${header} header${keyField ? ` or ${keyField}` : ''}`;
     throw new IdempotencyKeyMissingException(

@@ -1,4 +1,6 @@
+import type { CallHandler } from '@nestjs/common';
 import type { ApplicationConfig, HttpAdapterHost } from '@nestjs/core';
+import type { Observable } from 'rxjs';
 import type { Attempt } from '../core/attempt.js';
 import type { AttemptController } from '../core/attempt-controller.js';
 import type { Subject } from '../core/format/identity.js';
@@ -32,6 +34,8 @@ export interface Route extends RouteDefinition {
   /** Set when nobody reads the result, so that a call that is known to have run is simply done. */
   readonly oneWay?: boolean;
   open(context: PlacedContext): Exchange;
+  /** In place of one `GuardedCall`, for a transport that may try a call more than once. */
+  intercept?(exchange: Exchange, next: CallHandler): Observable<unknown>;
 }
 
 /** One way into an app: HTTP, GraphQL or messages. */
@@ -50,9 +54,11 @@ export interface Arrival extends Pick<Subject, 'kind' | 'operation' | 'route'> {
   readonly caller: CallerSource;
   /** The value of the field that may hold the key. */
   readonly keyInPayload?: unknown;
+  /** The key of a call that brings none, if the transport can tell its repeats by itself. */
+  readonly fallbackKey?: string | undefined;
   /** Where the call was sent, which must be equal in a retry whatever the `payload` option says. */
   readonly address: readonly unknown[];
-  /** The version of the API that answers, unless the address shows it. */
+  /** The version of the API that answers, unless the address shows it. On Kafka, the record's key. */
   readonly version?: string | undefined;
   /** What must be equal in a retry, unless the `payload` option picks something else. */
   content(): unknown[] | Promise<unknown[]>;
@@ -89,6 +95,8 @@ export abstract class Exchange<R extends Route = Route> {
   isDecline?(error: unknown): boolean;
   /** `entry` settles as the handler does, or rejects with `TooLate` if that may no longer start. */
   entered?(entry: Promise<unknown>): void;
+  /** Asked after each value. If so, the values that are held go out now, and cannot be kept. */
+  isTooLong?(held: readonly unknown[]): boolean;
   /** Takes what the interceptors made of a captured call, and gives what Nest is to get. */
   abstract finish(emission: Emission): Emission | Promise<Emission>;
   abstract replay(result: KeptResult): Emission | Promise<Emission>;
