@@ -81,6 +81,9 @@ export async function startRedis({
     command,
     start,
     kill,
+    /** Freezes the process. Its connections stay open, and `kill` loses what they hold. */
+    pause: () => void child.kill('SIGSTOP'),
+    resume: () => void child.kill('SIGCONT'),
     async stop() {
       await kill();
       await rm(folder, { recursive: true, force: true });
@@ -89,14 +92,12 @@ export async function startRedis({
 }
 
 /** Masters that share the slots evenly. */
-export async function startCluster(masters = 3) {
+export async function startCluster(masters = 3, { program, config = [] }: RedisSetup = {}) {
   const nodes: RedisServer[] = [];
   const firstSlot = (node: number) => Math.round((node * 16_384) / masters);
   while (nodes.length < masters) {
     const [from, to] = [firstSlot(nodes.length), firstSlot(nodes.length + 1) - 1];
-    // The default bus port is 10,000 above the server's, which may be taken or out of range.
-    const busPort = await freePort();
-    const node = await startRedis({ config: ['cluster-enabled yes', `cluster-port ${busPort}`] });
+    const { node, busPort } = await startClusterNode({ program, config });
     await node.command('CLUSTER', 'ADDSLOTSRANGE', from, to);
     for (const met of nodes) await met.command('CLUSTER', 'MEET', '127.0.0.1', node.port, busPort);
     nodes.push(node);
@@ -105,13 +106,31 @@ export async function startCluster(masters = 3) {
   return { nodes, stop: () => Promise.all(nodes.map((node) => node.stop())) };
 }
 
+export async function startClusterNode({ program, config = [] }: RedisSetup) {
+  // The default bus port is 10,000 above the server's, which may be taken or out of range.
+  const busPort = await freePort();
+  const lines = ['cluster-enabled yes', `cluster-port ${busPort}`, ...config];
+  return { node: await startRedis({ program, config: lines }), busPort };
+}
+
+/** Resolves once the master has `count` replicas that have acknowledged a write. */
+export async function untilReplicated(master: RedisServer, count = 1) {
+  const acknowledged = new RegExp(`(state=online,offset=[1-9][^]*){${count}}`);
+  await untilMatch(async () => {
+    // It moves the stream on, and leaves no key.
+    await master.command('EVAL', "redis.call('PUBLISH', 'replicated', '')", 0);
+    return master.command('INFO', 'replication');
+  }, acknowledged);
+}
+
 /** A master and its replica, watched by one Sentinel. */
-export async function startSentinel() {
+export async function startSentinel({ program }: RedisSetup = {}) {
   const name = 'records';
-  const master = await startRedis();
-  const replica = await startRedis({ config: [`replicaof 127.0.0.1 ${master.port}`] });
+  const master = await startRedis({ program });
+  const replica = await startRedis({ program, config: [`replicaof 127.0.0.1 ${master.port}`] });
   await untilMatch(() => replica.command('INFO', 'replication'), /master_link_status:up/);
   const sentinel = await startRedis({
+    program,
     sentinel: true,
     config: [
       `sentinel monitor ${name} 127.0.0.1 ${master.port} 1`,
@@ -124,7 +143,7 @@ export async function startSentinel() {
   return { name, master, replica, sentinel, stop: () => Promise.all(servers.map((s) => s.stop())) };
 }
 
-function untilMatch(ask: () => Promise<unknown>, pattern: RegExp) {
+export function untilMatch(ask: () => Promise<unknown>, pattern: RegExp) {
   return eventually(async () => {
     const answer = String(await ask());
     if (!pattern.test(answer)) throw new Error(`Waited for ${pattern}, and got: ${answer}`);

@@ -2,14 +2,23 @@ import { oncePerTurn } from '../../core/end-of-turn.js';
 import { messageOf } from '../../core/events.js';
 import { bytesOf, encodeCommands, type Command } from './command.js';
 import type { Connection } from './connection.js';
+import { replicationOf } from './info.js';
+import type { ReplicatedWrite } from './replica-wait.js';
 import { SCRIPT, SCRIPT_SHA } from './script.js';
 
 /** Small enough that Redis works on one batch while the app fills the next, and never blocks long. */
 const BATCH_COMMANDS = 64;
 const BATCH_BYTES = 256 * 1024;
 
-/** Turns the script's answer, and the server's time when it gave it, into the caller's. */
-export type Reader<T> = (answer: Buffer | number, now: number) => T | Promise<T>;
+/**
+ * Turns the script's answer, and the server's time when it gave it, into the caller's. `write` comes
+ * with every answer that gave a record a new owner on a master with replicas.
+ */
+export type Reader<T> = (
+  answer: Buffer | number,
+  now: number,
+  write?: ReplicatedWrite,
+) => T | Promise<T>;
 
 interface Waiting {
   readonly command: Command;
@@ -19,6 +28,7 @@ interface Waiting {
 }
 
 interface Batch {
+  readonly group: string;
   readonly waiting: Waiting[];
   bytes: number;
 }
@@ -32,6 +42,8 @@ const failedWith = (error: unknown, code: string): boolean => messageOf(error).i
 /** Sends the commands of one turn of the event loop as one script, or in a Cluster one a slot. */
 export class CommandQueue {
   private readonly batches = new Map<string, Batch>();
+  /** By group, the server's time when it last said that it has no replicas. */
+  private readonly aloneAt = new Map<string, number>();
   private bySlot: boolean;
   private readonly flushSoon = oncePerTurn(() => {
     for (const batch of this.batches.values()) void this.send(batch);
@@ -49,7 +61,7 @@ export class CommandQueue {
   private add(waiting: Waiting): void {
     const group = this.bySlot ? waiting.command.index : '';
     let batch = this.batches.get(group);
-    if (!batch) this.batches.set(group, (batch = { waiting: [], bytes: 0 }));
+    if (!batch) this.batches.set(group, (batch = { group, waiting: [], bytes: 0 }));
     batch.bytes += bytesOf(waiting.command);
     if (batch.waiting.push(waiting) === BATCH_COMMANDS || batch.bytes >= BATCH_BYTES) {
       this.batches.delete(group);
@@ -57,11 +69,11 @@ export class CommandQueue {
     } else this.flushSoon();
   }
 
-  private async send({ waiting, bytes }: Batch): Promise<void> {
+  private async send({ group, waiting, bytes }: Batch): Promise<void> {
     const commands = waiting.sort(claimsFirst).map(({ command }) => command);
     let answers: unknown[];
     try {
-      const [keys, input] = encodeCommands(commands, bytes);
+      const [keys, input] = encodeCommands(commands, bytes, this.aloneAt.get(group) ?? 0);
       answers = (await this.connection.run('evalSha', SCRIPT_SHA, keys, input).catch((error) => {
         if (!failedWith(error, 'NOSCRIPT')) throw error;
         return this.connection.run('eval', SCRIPT, keys, input);
@@ -76,15 +88,24 @@ export class CommandQueue {
     }
 
     const now = Number(answers[0]);
+    const write = this.readReplicas(group, now, answers[waiting.length + 1]);
     waiting.forEach(({ read, resolve, reject }, at) => {
       const answer = answers[at + 1];
       try {
         if (Array.isArray(answer)) throw new Error(`Redis refused: ${String(answer[0])}`);
         // ioredis can be set to give numbers as text.
-        resolve(read(Buffer.isBuffer(answer) ? answer : Number(answer), now) as never);
+        resolve(read(Buffer.isBuffer(answer) ? answer : Number(answer), now, write) as never);
       } catch (error) {
         reject(error);
       }
     });
+  }
+
+  private readReplicas(group: string, now: number, answer: unknown): ReplicatedWrite | undefined {
+    if (Array.isArray(answer)) {
+      return { key: String(answer[0]), replication: replicationOf(String(answer[1])) };
+    }
+    if (answer !== undefined) this.aloneAt.set(group, now);
+    return undefined;
   }
 }

@@ -1,3 +1,5 @@
+import { TIME_BYTES } from './record-layout.js';
+
 type Change = 'finish' | 'lease' | 'takeOver' | 'release' | 'resolve' | 'replace';
 export type Argument = number | string | Buffer;
 
@@ -29,11 +31,15 @@ function writeArgument(input: Buffer, arg: Argument, at: number): number {
 }
 
 /** Packs all commands into one argument, because each argument costs the driver more than this. */
-export function encodeCommands(commands: readonly Command[], bytes: number): [string[], Buffer] {
+export function encodeCommands(
+  commands: readonly Command[],
+  bytes: number,
+  aloneAt: number,
+): [string[], Buffer] {
   const keys = commands.map(({ key }) => key);
   const indexes = new Map<string, number>();
-  const input = Buffer.allocUnsafe(bytes);
-  let at = 0;
+  const input = Buffer.allocUnsafe(TIME_BYTES + bytes);
+  let at = input.writeDoubleBE(aloneAt);
   for (const { action, index, staged, args } of commands) {
     const start = at;
     if (!indexes.has(index)) indexes.set(index, keys.push(index));

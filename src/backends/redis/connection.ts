@@ -1,6 +1,12 @@
 import type { Cluster, Redis } from 'ioredis';
-import type { RedisClientType, RedisClusterType, RedisSentinelType } from 'redis';
+import type {
+  RedisClientPoolType,
+  RedisClientType,
+  RedisClusterType,
+  RedisSentinelType,
+} from 'redis';
 import { hasMethods } from '../../core/option-checks.js';
+import { besideIoredis, besideNodeRedis, type OwnConnection } from './own-connection.js';
 
 type Method = (...args: never[]) => unknown;
 
@@ -13,11 +19,18 @@ export interface Connection {
   run(how: 'evalSha' | 'eval', script: string, keys: string[], input: Buffer): Promise<unknown>;
   get(key: string): Promise<Buffer | null>;
   set(key: string, value: Buffer, ttlMs: number): Promise<unknown>;
-  describeMasters(): Promise<MasterInfo[]>;
+  masters(): Promise<Master[]>;
 }
 
-/** The INFO text of a master, with its address in a Cluster. */
-export type MasterInfo = { readonly address?: string; readonly info: unknown };
+export interface Master {
+  /** Only in a Cluster. */
+  readonly address: string | undefined;
+  info(): Promise<string>;
+  /** Not yet connected. */
+  ownConnection(): Promise<OwnConnection>;
+}
+
+type NodeRedis = RedisClientType | RedisClientPoolType | RedisClusterType | RedisSentinelType;
 
 /** ioredis has this variant of every command, but declares it only for some. */
 type Ioredis = Redis &
@@ -47,20 +60,47 @@ function overIoredis(client: Ioredis): Connection {
     },
     get: (key) => client.getBuffer(key),
     set: (key, value, ttlMs) => client.set(key, value, 'PX', ttlMs).catch(hideArguments),
-    async describeMasters() {
-      if (!client.isCluster) return [{ info: await client.info() }];
+    async masters() {
+      if (!client.isCluster) return [ioredisMaster(client)];
       // Until it is ready, the client knows only the nodes that it was given.
-      await client.ping();
-      const masters = (client as unknown as Cluster).nodes('master');
-      const addressOf = ({ options }: Redis): string => `${options.host}:${options.port}`;
-      return Promise.all(
-        masters.map(async (it) => ({ address: addressOf(it), info: await it.info() })),
-      );
+      if (client.status !== 'ready') await client.ping();
+      const nodes = (client as unknown as Cluster).nodes('master');
+      return nodes.map((node) => ioredisMaster(node, `${node.options.host}:${node.options.port}`));
     },
   };
 }
 
-function overNodeRedis(client: RedisClientType | RedisClusterType | RedisSentinelType): Connection {
+function ioredisMaster(client: Redis, address?: string): Master {
+  return { address, info: () => client.info(), ownConnection: async () => besideIoredis(client) };
+}
+
+/** Calls a function with the plain client that talks to one master. */
+type WithNode = <T>(use: (node: RedisClientType) => Promise<T>) => Promise<T>;
+
+function nodeRedisMaster(withNode: WithNode, address?: string): Master {
+  return {
+    address,
+    info: () => withNode(async (node) => String(await node.info())),
+    ownConnection: () => withNode(async (node) => besideNodeRedis(node)),
+  };
+}
+
+function nodeRedisMasters(client: NodeRedis): Master[] {
+  if ('getSentinelNode' in client) {
+    // No public method gives the master's client, or the options with which to make another.
+    return [nodeRedisMaster((use) => client._execute(false, (node) => use(node as never)))];
+  }
+  if ('execute' in client) {
+    return [nodeRedisMaster(async (use) => client.execute((node) => use(node as never)))];
+  }
+  if (!('nodeClient' in client)) return [nodeRedisMaster((use) => use(client))];
+  if (client.masters.length === 0) throw new Error('The client is not connected');
+  return client.masters.map((node) =>
+    nodeRedisMaster(async (use) => use((await client.nodeClient(node)) as never), node.address),
+  );
+}
+
+function overNodeRedis(client: NodeRedis): Connection {
   const binary = (client as RedisClientType).withTypeMapping({ [BLOB_STRING]: Buffer });
   return {
     isCluster: 'nodeClient' in client,
@@ -68,18 +108,7 @@ function overNodeRedis(client: RedisClientType | RedisClusterType | RedisSentine
     get: (key) => binary.get(key),
     set: (key, value, ttlMs) =>
       binary.set(key, value, { expiration: { type: 'PX', value: ttlMs } }),
-    async describeMasters() {
-      // A Sentinel client could send a plain INFO to a replica.
-      if ('getSentinelNode' in client) return [{ info: await client.sendCommand(false, ['INFO']) }];
-      if (!('nodeClient' in client)) return [{ info: await client.info() }];
-      if (client.masters.length === 0) throw new Error('The client is not connected');
-      return Promise.all(
-        client.masters.map(async (node) => ({
-          address: node.address,
-          info: await (await client.nodeClient(node)).info(),
-        })),
-      );
-    },
+    masters: async () => nodeRedisMasters(client),
   };
 }
 

@@ -17,6 +17,7 @@ import { CommandQueue, type Reader } from './command-queue.js';
 import { connectionOver, isRedisClient, type Connection, type RedisClient } from './connection.js';
 import { BUCKETS, nameBuckets, type BucketKeys } from './key-names.js';
 import { decodeRecord, headBytes, keepUntilOf, TIME_BYTES } from './record-layout.js';
+import { ReplicaWait } from './replica-wait.js';
 import { INLINE_BYTES, PEEK_BYTES } from './script.js';
 import { checkServer } from './server-check.js';
 
@@ -27,6 +28,11 @@ export interface RedisBackendOptions {
   keyPrefix?: string | undefined;
   /** Starts even on a server that may evict or forget records. Default: `false`. */
   acceptDataLoss?: boolean | undefined;
+  /**
+   * How many of a master's online replicas must have a claim before its work starts. A master with
+   * fewer waits for those that it has. Default: `'all'`.
+   */
+  waitForReplicas?: number | 'all' | undefined;
 }
 
 const CHECKS: OptionChecks = {
@@ -41,6 +47,10 @@ const CHECKS: OptionChecks = {
     accepts: (value) => typeof value === 'string' && !value.includes('{}'),
   },
   acceptDataLoss: A_BOOLEAN,
+  waitForReplicas: {
+    expected: "'all', or a whole number from 0",
+    accepts: (value) => value === 'all' || (Number.isInteger(value) && (value as number) >= 0),
+  },
 };
 
 const ENTRY_BYTES = TIME_BYTES + 43;
@@ -51,6 +61,8 @@ const MIN_SCAN = 64;
 const MAX_SCAN = 1000;
 /** A large result waits this long for the command that attaches it to its record. */
 const STAGED_MS = 600_000;
+/** The share of `storeTimeoutMs` that replicas get, so that the error that names them comes first. */
+const REPLICAS_SHARE = 0.8;
 const NO_REPLACEMENT: Replacement = { owner: '', result: Buffer.alloc(0), ttlMs: 0 };
 
 type Saving = [owner: string, newOwner: string, result: Buffer, ...rest: Argument[]];
@@ -64,7 +76,12 @@ export class RedisBackend implements IdempotencyBackend {
   private readonly connection: Connection;
   private readonly queue: CommandQueue;
   private readonly buckets: BucketKeys;
+  private readonly replicas: ReplicaWait;
   private warned = false;
+
+  /** For a write after which work starts: a failover must not lose it. */
+  private readonly isYesOnReplicas: Reader<boolean> = (answer, _now, write) =>
+    answer === 1 && (!write || this.replicas.confirm(write).then(() => true));
 
   constructor(private readonly options: RedisBackendOptions) {
     // These two mistakes would otherwise print a password or a client's insides.
@@ -77,15 +94,25 @@ export class RedisBackend implements IdempotencyBackend {
     this.connection = connectionOver(options.client);
     this.queue = new CommandQueue(this.connection);
     this.buckets = nameBuckets(options.keyPrefix ?? 'idempotency:');
+    const { waitForReplicas = 'all' } = options;
+    this.replicas = new ReplicaWait(
+      this.connection,
+      waitForReplicas === 'all' ? Infinity : waitForReplicas,
+    );
   }
 
   async start({ production, storeTimeoutMs, warn }: BackendContext): Promise<void> {
+    this.replicas.settings = { timeoutMs: Math.ceil(storeTimeoutMs * REPLICAS_SHARE), warn };
     const risk = await checkServer(this.connection, storeTimeoutMs);
     if (!risk || this.options.acceptDataLoss) return;
     const message = `RedisBackend: ${risk} A lost record lets the work run twice. To take that risk, pass acceptDataLoss: true.`;
     if (production) throw new Error(message);
     if (!this.warned) warn(`${message} With NODE_ENV=production, this stops the start-up.`);
     this.warned = true;
+  }
+
+  async stop(): Promise<void> {
+    this.replicas.stop();
   }
 
   claim(claim: Claim): Promise<StoredRecord | undefined> {
@@ -103,7 +130,9 @@ export class RedisBackend implements IdempotencyBackend {
   }
 
   append(id: string, from: string, to: string, leaseMs: number, text: string): Promise<boolean> {
-    return this.queue.run(this.command('lease', id, [from, to, leaseMs, text]), isYes);
+    // No work follows a renewal, or an append that ends the lease.
+    const read = to !== '' && leaseMs > 0 ? this.isYesOnReplicas : isYes;
+    return this.queue.run(this.command('lease', id, [from, to, leaseMs, text]), read);
   }
 
   finish(id: string, owner: string, result: Buffer, restartTtl = false): Promise<boolean> {
@@ -115,7 +144,10 @@ export class RedisBackend implements IdempotencyBackend {
   }
 
   takeOver(id: string, from: string, to: string, leaseMs: number): Promise<boolean> {
-    return this.queue.run(this.command('takeOver', id, [from, to, leaseMs, '']), isYes);
+    return this.queue.run(
+      this.command('takeOver', id, [from, to, leaseMs, '']),
+      this.isYesOnReplicas,
+    );
   }
 
   resolve(id: string, revision: Revision, replacement = NO_REPLACEMENT): Promise<boolean> {
@@ -176,7 +208,8 @@ export class RedisBackend implements IdempotencyBackend {
   }
 
   private fetch(command: Command): Promise<StoredRecord | undefined> {
-    return this.queue.run(command, (answer, now) => {
+    return this.queue.run(command, (answer, now, write) => {
+      if (write && answer === 0 && command.action === 'claim') return this.replicas.confirm(write);
       const record = toRecord(answer, now);
       const isCut = record?.result?.length && (answer as Buffer).length > INLINE_BYTES;
       return isCut ? this.fetchWhole(command, record.owner) : record;

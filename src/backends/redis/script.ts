@@ -5,11 +5,19 @@ import { FORMAT_VERSION } from '../../core/backend.js';
 export const INLINE_BYTES = 128 * 1024;
 /** A peek gives this much of a record. A page of the list takes up to a thousand peeks at once. */
 export const PEEK_BYTES = 8 * 1024;
+/**
+ * For this long after a script has found its master without replicas, the next ones do not look
+ * again. So a busy server runs INFO in hardly any of them.
+ */
+const ALONE_MS = 10;
 
 /**
  * Runs the commands that `encodeCommands` packed into ARGV[1]; command n is about KEYS[n]. Answers
  * with the server's time, then for each command a number, a string, or a list that holds an error
  * message. `record-layout.ts` shows the bytes of a record.
+ *
+ * If a record got a new owner, one more answer may follow: 0 from a master without online replicas,
+ * or else the name of a key and the text of INFO. The input begins with the time of the last 0.
  *
  * An index is a sorted set of `keepUntil` and id, for the unfinished records of one bucket. Past
  * `keepUntil` a record ends with its lease and cannot lapse, so its entry can simply go.
@@ -25,6 +33,7 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local input, indexExpiries, printed = ARGV[1], {}, {}
 -- The keys of the current command, and the record that load() found.
 local key, index, staged, record, state, holder, timesAt
+local hasNewOwner = false
 
 -- Redis is slow to print a number, and the commands of a batch share a few.
 local function text(time)
@@ -82,7 +91,9 @@ local function perform(action, at)
     local version, fingerprint, owner, leaseMs, ttlMs, keepMs, label =
       unpack('>d I4c0 I4c0 d d d I4c0', input, at)
     load('${INLINE_BYTES}')
-    if record ~= '' then return holder == owner and 0 or withWholeLabel() end
+    if record ~= '' and holder ~= owner then return withWholeLabel() end
+    hasNewOwner = true
+    if record ~= '' then return 0 end
     local keepUntil, endsAt = now + keepMs, now + leaseMs
     local head =
       pack('>Bc1c43Bc0dddd', version, 'U', fingerprint, #owner, owner, keepUntil, now, endsAt, ttlMs)
@@ -107,6 +118,7 @@ local function perform(action, at)
   -- The other actions change a record, and begin with its owner and its new one, if it gets one.
   local owner, newOwner, at = unpack('>I4c0 I4c0', input, at)
   load('1023')
+  if newOwner ~= '' then hasNewOwner = true end
   -- The repeat of a hand-over that has happened.
   if holder == newOwner then return 1 end
   if holder ~= owner then return 0 end
@@ -149,7 +161,8 @@ local function perform(action, at)
   return save(newOwner, result, now + ttlMs)
 end
 
-local position, answers = 1, { now }
+local aloneAt, position = unpack('>d', input)
+local answers = { now }
 while position <= #input do
   local length, indexAt, stagedAt, action, argumentsAt = unpack('>I4 H H Bc0', input, position)
   key, index, staged = KEYS[#answers], KEYS[indexAt], KEYS[stagedAt]
@@ -163,6 +176,12 @@ while position <= #input do
   if staged then call('UNLINK', staged) end
   answers[#answers + 1] = answer
   position = position + length
+end
+if hasNewOwner and math.abs(now - aloneAt) > ${ALONE_MS} then
+  -- The start-up check tells of a server that refuses INFO.
+  local info = redis.pcall('INFO', 'replication')
+  local hasReplicas = type(info) == 'string' and string.find(info, 'state=online', 1, true)
+  answers[#answers + 1] = hasReplicas and { index, info } or 0
 end
 return answers
 `;

@@ -1,15 +1,22 @@
 import { clock, sleep, Timeout, within } from '../../core/clock.js';
 import { messageOf } from '../../core/events.js';
-import type { Connection, MasterInfo } from './connection.js';
+import type { Connection } from './connection.js';
+import { fieldOf } from './info.js';
 
 /** The first connection takes longer than a call: name lookup, TLS, finding the masters. */
 const MIN_WAIT_MS = 5000;
 const RETRY_MS = 100;
 
+type MasterInfo = { readonly address: string | undefined; readonly info: string };
+
+async function describeMasters(connection: Connection): Promise<MasterInfo[]> {
+  const masters = await connection.masters();
+  return Promise.all(masters.map(async (it) => ({ address: it.address, info: await it.info() })));
+}
+
 /** Throws for a server that is too old. */
 function risksOf({ address, info }: MasterInfo): string[] {
-  const field = (name: string): string | undefined =>
-    new RegExp(`^${name}:(\\S+)`, 'm').exec(String(info))?.[1];
+  const field = (name: string): string | undefined => fieldOf(info, name);
   const version = field('redis_version') ?? '';
   if (Number.parseInt(version) < 7) {
     throw new Error(`RedisBackend needs Redis 7 or later, or Valkey. Upgrade Redis ${version}.`);
@@ -40,7 +47,7 @@ export async function checkServer(
   let failure: unknown;
   // Asks more than once, because a client without an offline queue fails while it connects.
   for (let leftMs = waitMs; leftMs > 0; leftMs = Math.ceil(giveUpAt - clock.now())) {
-    const masters = await within(leftMs, 'Redis', connection.describeMasters()).catch((error) => {
+    const masters = await within(leftMs, 'Redis', describeMasters(connection)).catch((error) => {
       // The client's own error says more than the timeout of a later try.
       if (!failure || !(error instanceof Timeout)) failure = error;
     });

@@ -10,6 +10,7 @@ export const PRODUCTION = {
   warn(message: string) {
     throw new Error(`Warned: ${message}`);
   },
+  reportDataLoss: (_reason: string): void => undefined,
 };
 
 export function newClaim(given: Partial<Claim> = {}): Claim {
