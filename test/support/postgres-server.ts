@@ -1,3 +1,4 @@
+import assert from 'node:assert/strict';
 import { execFile, execFileSync, spawn, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import { chownSync, existsSync, readdirSync } from 'node:fs';
@@ -97,6 +98,14 @@ export async function startPostgres({ config = [] }: { config?: string[] } = {})
     port,
     url,
     query: (text: string, values?: unknown[]) => queryOnce(url, text, values),
+    /** Changes a setting of the running server, and waits until new sessions have it. */
+    async set(name: string, value: string) {
+      await queryOnce(url, `ALTER SYSTEM SET ${name} = '${value}'`);
+      await queryOnce(url, 'SELECT pg_reload_conf()');
+      await eventually(async () =>
+        assert.equal((await queryOnce(url, `SHOW ${name}`))[0][name], value),
+      );
+    },
     start,
     kill,
     async stop() {
@@ -107,7 +116,7 @@ export async function startPostgres({ config = [] }: { config?: string[] } = {})
 }
 
 /** PgBouncer in transaction mode, in front of a server from `startPostgres`. */
-export async function startPgBouncer(server: { port: number }) {
+export async function startPgBouncer(server: { port: number }, settings: string[] = []) {
   if (!PGBOUNCER) throw new Error(`pgbouncer is missing. To get it: ${INSTALL_PGBOUNCER}`);
   const home = await homeFor('pgbouncer');
   const port = await freePort();
@@ -124,6 +133,7 @@ export async function startPgBouncer(server: { port: number }) {
     // Together these make sure that nothing can rely on the state of a session.
     'server_round_robin = 1',
     'server_reset_query_always = 1',
+    ...settings,
   ];
   await writeFile(join(home.cwd, 'pgbouncer.ini'), lines.join('\n'), { mode: 0o644 });
   const child = spawn(PGBOUNCER, ['pgbouncer.ini'], { ...home, stdio: 'ignore' });

@@ -1,6 +1,7 @@
 import type { EventEmitter } from 'node:events';
-import type { CustomTypesConfig, Pool, PoolClient } from 'pg';
+import type { CustomTypesConfig, Pool, PoolClient, QueryConfig } from 'pg';
 import { within } from '../../core/clock.js';
+import { ConnectionRequests } from '../connection-requests.js';
 
 /** Resolves to the first column of the last statement's first row, as text. */
 export type Query = (text: string, values?: unknown[]) => Promise<string | undefined>;
@@ -8,9 +9,20 @@ type Row = Record<string, string | null>;
 
 /** Bypasses the parsers that the app has set. */
 const AS_TEXT = { getTypeParser: () => String } as CustomTypesConfig;
+/** `pg` takes 0 for "as the pool says", so this is the nearest to no limit. */
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+const NATIVE_REFUSED =
+  "PostgresBackend cannot work on pg-native, which sends bytes as text and so would damage results. Give it a pool of the JavaScript driver: use pg.Pool in place of pg.native.Pool, and unset NODE_PG_FORCE_NATIVE. TypeORM picks pg-native whenever that is installed: set nativeDriver: false in the DataSource's options.";
+
+const REQUESTS = new WeakMap<Pool, ConnectionRequests<PoolClient>>();
 
 export function isPool(value: unknown): boolean {
   return typeof (value as Pool | undefined)?.totalCount === 'number';
+}
+
+/** Whether a request for a connection would have to wait until somebody gives one back. */
+export function isExhausted(pool: Pool): boolean {
+  return pool.totalCount >= pool.options.max && pool.idleCount === 0;
 }
 
 function ignore(): void {}
@@ -29,30 +41,46 @@ export function surviveBrokenConnections(pool: Pool): void {
 }
 
 export function connect(pool: Pool, timeoutMs: number): Promise<PoolClient> {
-  const connecting = pool.connect();
-  return within(timeoutMs, 'PostgreSQL', connecting).catch((error: unknown) => {
-    connecting.then((late) => late.release(), ignore);
-    throw error;
-  });
+  if (!REQUESTS.has(pool)) {
+    REQUESTS.set(
+      pool,
+      new ConnectionRequests('PostgreSQL', pool.options.max, () => pool.connect()),
+    );
+  }
+  return REQUESTS.get(pool)!.connect(timeoutMs);
+}
+
+/** A statement of the backend's own. The caller times it, because the pool's `query_timeout` would abandon it. */
+export function ownStatement(client: PoolClient, text: string): QueryConfig {
+  const { connectionParameters } = client as { connectionParameters?: { query_timeout?: number } };
+  const limit = connectionParameters?.query_timeout && { query_timeout: LONGEST_TIMER_MS };
+  return { text, types: AS_TEXT, ...limit };
 }
 
 export async function rowsOf(client: PoolClient, text: string, values?: unknown[]): Promise<Row[]> {
   // Text of several statements gives an array of results.
-  return [await client.query<Row>({ text, types: AS_TEXT }, values)].flat().at(-1)!.rows;
+  return [await client.query<Row>(ownStatement(client, text), values)].flat().at(-1)!.rows;
+}
+
+export function queryOn(client: PoolClient): Query {
+  return async (text, values) =>
+    Object.values((await rowsOf(client, text, values))[0] ?? {})[0] ?? undefined;
 }
 
 /** Closes the connection if `use` fails or hangs, so that a dead one never keeps its place in the pool. */
-export async function withConnection(
+export async function withConnection<T>(
   pool: Pool,
   timeoutMs: number,
-  use: (query: Query) => Promise<void>,
-): Promise<void> {
+  use: (query: Query) => Promise<T>,
+): Promise<T> {
   const client = await connect(pool, timeoutMs);
-  const query: Query = async (text, values) =>
-    Object.values((await rowsOf(client, text, values))[0] ?? {})[0] ?? undefined;
-  await within(timeoutMs, 'PostgreSQL', use(query)).catch((error: unknown) => {
+  try {
+    if ('native' in client) throw new Error(NATIVE_REFUSED);
+    const result = await within(timeoutMs, 'PostgreSQL', use(queryOn(client)));
+    client.release();
+    return result;
+  } catch (error) {
     client.release(true);
     throw error;
-  });
-  client.release();
+  }
 }

@@ -1,4 +1,5 @@
 import type { Claim, StoredRecord } from '../../core/backend.js';
+import { endOfTurn } from '../../core/end-of-turn.js';
 
 type ByOwner = 'renew' | 'append' | 'finish' | 'finish_anew' | 'release';
 type ByAnyone = 'claim' | 'try_claim' | 'read' | 'take' | 'resolve' | 'replace';
@@ -13,6 +14,21 @@ export interface Item extends Partial<Omit<Claim, 'label'>> {
   /** A label or a result. */
   readonly bytes?: Buffer;
 }
+
+const URGENT = new Set<Item['action']>([
+  'renew',
+  'append',
+  'finish',
+  'finish_anew',
+  'release',
+  'outcome',
+]);
+
+/** Whether the call belongs to work that has begun. */
+export const isUrgent = ({ action }: Item): boolean => URGENT.has(action);
+export const isClaim = ({ action }: Item): boolean => action === 'claim' || action === 'try_claim';
+export const isGrant = (item: Item): boolean => isClaim(item) || item.action === 'take';
+export const isRead = ({ action }: Item): boolean => action === 'read' || action === 'page';
 
 /** The server's type has one field for these three, of which no action needs two. */
 const detailOf = (item: Item): string => item.fingerprint ?? item.newOwner ?? item.afterMs ?? '';
@@ -44,7 +60,26 @@ export function encodeBatch(items: readonly Item[]): unknown[] {
   return [...groups.map((group) => `{${group.join(',')}}`), bytes];
 }
 
+/** The start of an answer that describes a record, without the cost of decoding the rest. */
+export function headOf(answer: string): Record<'state' | 'owner', string | undefined> {
+  const [state, , , owner] = answer.split(',', 4);
+  return { state, owner };
+}
+
+const LARGE_ANSWER = 64 * 1024;
+let lastLarge: { answer: string; record: StoredRecord } | undefined;
+
+/** Calls that got the same large answer in one turn share one copy of its bytes. */
 export function decodeRecord(answer: string): StoredRecord {
+  if (answer.length < LARGE_ANSWER) return decode(answer);
+  if (lastLarge?.answer !== answer) {
+    lastLarge = { answer, record: decode(answer) };
+    void endOfTurn().then(() => (lastLarge = undefined));
+  }
+  return lastLarge.record;
+}
+
+function decode(answer: string): StoredRecord {
   const [state, format, fingerprint = '', owner = '', age, content = '', lapsed] =
     answer.split(',');
   const version = Number(format);

@@ -1,4 +1,4 @@
-import { literal, type Names } from './names.js';
+import type { Names } from './names.js';
 
 // PostgreSQL writes a changed value anew as a whole. So a label grows in its record's row only while
 // it is short, and each later append is a row in the table of parts. A NUL, which no label holds,
@@ -37,27 +37,3 @@ BEGIN
   RETURN (SELECT string_agg(part, '' ORDER BY place) FROM ${names.of('label_parts')}
     WHERE id = record_id COLLATE "C" AND claimed_at = claimed_at_ms);
 END $$;`;
-
-/** A block for the migration. Revision 1 did not have this table. */
-export const createPartsTable = (names: Names): string => `
-DECLARE
-  granted record;
-BEGIN
-  -- No foreign key: its checks would make SERIALIZABLE transactions on unrelated keys fail each
-  -- other. claimed_at keeps the parts of a record that was deleted by hand from the id's next one.
-  CREATE TABLE ${names.of('label_parts')} (
-    claimed_at bigint NOT NULL,
-    place bigint GENERATED ALWAYS AS IDENTITY,
-    id text COLLATE "C",
-    part bytea NOT NULL,
-    PRIMARY KEY (id, place)
-  );
-  -- Replicas that are running use this table from now on, so their roles cannot wait for a GRANT.
-  FOR granted IN
-    SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role_name
-    FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
-    WHERE oid = ${literal(names.records)}::regclass
-  LOOP
-    EXECUTE format('GRANT %s ON %s TO %s', granted.privilege_type, ${literal(names.of('label_parts'))}, granted.role_name);
-  END LOOP;
-END;`;

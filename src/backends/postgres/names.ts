@@ -42,4 +42,9 @@ export class Names {
   of(suffix: string): string {
     return `${identifier(this.schema)}.${identifier(`${this.table}_${suffix}`)}`;
   }
+
+  /** SQL for the oid of a relation in the schema, or NULL. Unlike a cast, it needs no right. */
+  oidOf(relation: string): string {
+    return `(SELECT pg_class.oid FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE nspname = ${literal(this.schema)} AND relname = ${literal(relation)})`;
+  }
 }

@@ -90,13 +90,16 @@ export class PostgresBackend implements IdempotencyBackend {
     const { pool, migrate = true } = this.options;
     this.transactions.storeTimeoutMs = storeTimeoutMs;
     this.queue.patienceMs = Math.max(this.queue.patienceMs, storeTimeoutMs);
-    await prepareSchema(pool, this.names, migrate);
+    this.queue.stopped = false;
+    const warning = await prepareSchema(pool, this.names, migrate);
+    if (warning) warn(warning);
     if (!this.nextCleanUp) this.scheduleCleanUp(warn);
   }
 
   async stop(): Promise<void> {
     clock.cancel(this.nextCleanUp);
     this.nextCleanUp = undefined;
+    this.queue.stopped = true;
     await this.cleaning;
   }
 

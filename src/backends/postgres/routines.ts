@@ -4,14 +4,40 @@ import { PARTS_MARK, wholeLabel } from './label-parts.js';
 import { literal, type Names } from './names.js';
 
 /** Goes up with every change here. Callers of earlier revisions must still be served. */
-export const REVISION = 2;
+export const REVISION = 3;
+
+/** What `createRoutines` makes, with a name once for each of its forms. */
+export const ROUTINES = [
+  'join_parts',
+  'step',
+  'try_claim',
+  'list',
+  'sweep',
+  'apply',
+  'batch',
+  'guard',
+  'open',
+  'save',
+  'save',
+  'append',
+  'revision',
+];
+
+/** Once a batch's answers are longer, its further reads are answered with 'busy'. */
+export const ANSWER_ROOM_BYTES = 16 * 1024 * 1024;
 
 const CLOCK = `floor(date_part('epoch', clock_timestamp()) * 1000)`;
 const COLUMNS = `claimed_at, ttl_ms, expires_at, lease_ends_at, version, id, fingerprint, owner, label`;
 
-/** A commit that a crash can undo would let the work run again. */
+/**
+ * A commit that a crash can undo would let the work run again. Only a warning tells that the wait
+ * for a standby was cancelled.
+ */
 const COMMIT_DURABLY = `IF current_setting('synchronous_commit') = 'off' THEN
     PERFORM set_config('synchronous_commit', 'on', true);
+  END IF;
+  IF current_setting('client_min_messages') = 'error' THEN
+    PERFORM set_config('client_min_messages', 'warning', true);
   END IF;`;
 
 /** Plans are kept for the session, so one made while the table was small must suit a large one. */
@@ -91,6 +117,12 @@ export function createRoutines(names: Names): string {
   const appendOwned =
     updateOwned(names, `owner = new_owner, label = ${grownLabel('r', 'bytes')}`) +
     insertPart(names, 'written', 'bytes');
+  // The first commit may not have reached the standby, and only a commit that writes waits for that.
+  const confirmRepeat = `
+        IF txid_current_if_assigned() IS NOT NULL THEN RETURN 'yes'; END IF;
+        PERFORM FROM ${records} WHERE id = item.id FOR KEY SHARE SKIP LOCKED;
+        RETURN CASE WHEN FOUND THEN 'yes' ELSE 'busy' END;
+     `;
   const deletePartsOfGone = `DELETE FROM ${parts} WHERE id = ANY (ARRAY(SELECT id FROM gone WHERE has_parts))`;
 
   return `${createJoinParts(names)}
@@ -113,7 +145,7 @@ BEGIN
     live := FOUND AND (now_ms < seen.expires_at OR (seen.result IS NULL AND now_ms < seen.held_until));
 
     IF item.action IN ('claim', 'read') AND live THEN
-      IF item.action = 'claim' AND seen.owner = item.owner THEN RETURN 'yes'; END IF;
+      IF item.action = 'claim' AND seen.owner = item.owner THEN ${confirmRepeat} END IF;
       IF seen.result IS NULL AND ${hasParts('seen')} THEN
         SELECT CASE WHEN r.result IS NULL THEN ${wholeLabel(names, 'r')} END INTO seen.label
         FROM ${records} r WHERE r.id = item.id AND r.owner = seen.owner;
@@ -124,9 +156,9 @@ BEGIN
     ELSIF item.action <> 'claim' THEN
       IF NOT live THEN RETURN 'no'; END IF;
       -- The repeat of a hand-over that has happened.
-      IF seen.owner = new_owner THEN RETURN 'yes'; END IF;
+      IF seen.owner = new_owner THEN ${confirmRepeat} END IF;
       IF seen.owner <> item.owner THEN RETURN 'no'; END IF;
-      IF item.action IN ('finish', 'finish_anew') AND seen.result IS NOT NULL THEN RETURN 'yes'; END IF;
+      IF item.action IN ('finish', 'finish_anew') AND seen.result IS NOT NULL THEN ${confirmRepeat} END IF;
       IF (seen.result IS NOT NULL) <> (item.action = 'replace') THEN RETURN 'no'; END IF;
       IF item.action IN ('take', 'resolve') AND now_ms < seen.held_until THEN RETURN 'no'; END IF;
     END IF;
@@ -251,7 +283,7 @@ DECLARE
   finished integer := 0;
   answers text[] := '{}';
   answer text;
-  room integer := 16 * 1024 * 1024;
+  room integer := ${ANSWER_ROOM_BYTES};
 BEGIN
   -- A lone call takes a plainer statement, which costs much less to start.
   IF cardinality(claims) + cardinality(finishes) = 1 AND cardinality(others) = 0 THEN
@@ -288,7 +320,7 @@ BEGIN
     answer := CASE
       WHEN item.action = 'claim' AND claimed = cardinality(claims) THEN 'yes'
       WHEN item.action = 'finish' AND finished = cardinality(finishes) THEN 'yes'
-      WHEN room < 0 THEN 'busy'
+      WHEN room < 0 AND item.action IN ('claim', 'try_claim', 'read', 'list', 'page') THEN 'busy'
       WHEN item.action = 'try_claim' THEN ${names.of('try_claim')}(item, bytes)
       WHEN item.action IN ('list', 'page') THEN ${names.of('list')}(item)
       WHEN item.action = 'sweep' THEN ${names.of('sweep')}(item)

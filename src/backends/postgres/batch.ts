@@ -1,0 +1,122 @@
+import type { PoolClient } from 'pg';
+import { refuse, type WaitingCall } from '../waiting-calls.js';
+import { queryOn } from './connection.js';
+import { codeOf, explained } from './errors.js';
+import { encodeBatch, groupOf, headOf, isClaim, isRead, type Item } from './items.js';
+import { ANSWER_ROOM_BYTES } from './routines.js';
+import { confirmed } from './slow-commits.js';
+
+export interface Call extends WaitingCall {
+  readonly item: Item;
+  readonly resolve: (answer: string) => void;
+}
+
+/** Lock not available, and deadlock. */
+const LOCK_ERRORS = /^(55P03|40P01)$/;
+/** Bad data, a broken constraint, a limit of the server, or a trigger's own error. */
+const ITEM_ERRORS = /^(22|23|54|P0)\w{3}$/;
+/** A read-only server, a full disk, or a missing right or object. Reading may still work. */
+const REFUSALS = /^(25006|53100|3F000|42\w{3})$/;
+
+/** Any claim of the batch may be the one that met a lock, and would hold up the next batch too. */
+function withoutWaiting(call: Call): Call {
+  const { item } = call;
+  return item.action === 'claim' ? { ...call, item: { ...item, action: 'try_claim' } } : call;
+}
+
+/** A claim that cannot be written can still find another attempt's record. */
+function asRead(claim: Call, writeError: unknown): Call {
+  const resolve = (answer: string): void => {
+    if (answer === 'no') refuse(claim, writeError);
+    else if (headOf(answer).owner === claim.item.owner) claim.reject(writeError);
+    else claim.resolve(answer);
+  };
+  return { ...claim, item: { ...claim.item, action: 'read' }, resolve };
+}
+
+/** Many replays of one large result need no copy each from the server. */
+function sharedAnswer(item: Item, calls: Call[], answers: string[]): string | undefined {
+  if (!isClaim(item) && item.action !== 'read') return undefined;
+  return answers.find((answer, index) => {
+    if (calls[index]!.item.id !== item.id) return false;
+    const { state, owner } = headOf(answer);
+    return state === 'finished' && owner !== item.owner;
+  });
+}
+
+/** Calls that go to the server as one statement. */
+export class Batch {
+  /** The calls that have gone back to the queue, and are no longer this batch's to reject. */
+  private retried: Set<Call['reject']> | undefined;
+
+  constructor(
+    private readonly client: PoolClient,
+    private readonly procedure: string,
+    private readonly calls: Call[],
+    /** Takes a call that must be sent again: at once, or after a pause if its record is locked. */
+    private readonly requeue: (call: Call, isLocked: boolean) => void,
+  ) {}
+
+  /** Rejects if the connection should not be used again. Some calls may then have no answer. */
+  async send(calls = this.calls): Promise<void> {
+    calls.sort((a, b) => groupOf(a.item) - groupOf(b.item));
+    let answers: string | undefined;
+    try {
+      const values = encodeBatch(calls.map((call) => call.item));
+      const text = `CALL ${this.procedure}($1, $2, $3, $4, NULL)`;
+      answers = await confirmed(this.client, queryOn(this.client)(text, values));
+    } catch (error) {
+      return this.recover(calls, error);
+    }
+    this.deliver(calls, answers!.split(';'), answers!.length > ANSWER_ROOM_BYTES);
+  }
+
+  /** Rejects the calls that have no answer yet, or those of them that `picks` wants. */
+  reject(error: unknown, picks: (call: Call) => boolean = () => true): void {
+    for (const call of this.calls) {
+      if (picks(call) && !this.retried?.has(call.reject)) call.reject(error);
+    }
+  }
+
+  private deliver(calls: Call[], answers: string[], isFull: boolean): void {
+    for (const [index, call] of calls.entries()) {
+      let answer = answers[index]!;
+      if (answer === 'busy' && isFull) answer = sharedAnswer(call.item, calls, answers) ?? answer;
+      if (answer === 'busy') this.retry({ ...call, mayHaveWritten: true }, !isFull);
+      else call.resolve(answer);
+    }
+  }
+
+  private retry(call: Call, isLocked: boolean): void {
+    (this.retried ??= new Set()).add(call.reject);
+    this.requeue(call, isLocked);
+  }
+
+  /** After each error that is handled here, the server has undone the whole statement. */
+  private async recover(calls: Call[], error: unknown): Promise<void> {
+    const code = codeOf(error);
+    if (LOCK_ERRORS.test(code)) {
+      return calls.forEach((call) => this.retry(withoutWaiting(call), true));
+    }
+    if (ITEM_ERRORS.test(code)) {
+      if (calls.length === 1) return refuse(calls[0]!, error);
+      await this.send(calls.slice(0, calls.length >> 1));
+      return this.send(calls.slice(calls.length >> 1));
+    }
+    if (!REFUSALS.test(code)) throw error;
+    await this.sendReadsOf(calls, explained(error));
+    // Only a new connection leaves a primary that was demoted.
+    throw error;
+  }
+
+  private async sendReadsOf(calls: Call[], refusal: unknown): Promise<void> {
+    const hadWrites = !calls.every(({ item }) => isRead(item));
+    const reads: Call[] = [];
+    for (const call of calls) {
+      if (isClaim(call.item)) reads.push(asRead(call, refusal));
+      else if (hadWrites && isRead(call.item)) reads.push(call);
+      else refuse(call, refusal);
+    }
+    if (reads.length > 0) await this.send(reads);
+  }
+}
