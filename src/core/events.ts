@@ -1,6 +1,6 @@
 import type { Call } from './call.js';
 import { clock } from './clock.js';
-import type { Subject } from './format/identity.js';
+import { handlerOf, routeOf, type Identity } from './format/identity.js';
 import { A_FUNCTION, checkOptions, oneOf, show } from './option-checks.js';
 
 /** Each type of event, with the warning that it logs. */
@@ -10,6 +10,7 @@ const LOG_LINES = {
   inProgress: undefined,
   mismatch: undefined,
   unknown: 'Nobody knows whether the work took effect; see IdempotencyService.listUnknown()',
+  expiring: 'An unknown record will soon expire, and a retry would then run its work again',
   notKept: undefined,
   released: undefined,
   interrupted: 'Work in steps was interrupted, and will be resumed',
@@ -34,8 +35,14 @@ export type IdempotencyEventType = keyof typeof LOG_LINES;
 
 export interface IdempotencyEvent<
   Type extends IdempotencyEventType = IdempotencyEventType,
-> extends Subject {
+> extends Identity {
   readonly type: Type;
+  /** The id of the call's record. Empty for an event that is about no one record. */
+  readonly id: string;
+  /** Where the call came in, such as `POST /orders/7/pay`. */
+  readonly route: string;
+  /** The route's pattern, such as `POST /orders/:id/pay`, or the scope of a service call. */
+  readonly handler: string;
   /** Time since the call reached the module. */
   readonly durationMs: number;
   /** The message of the error, where one is the cause. */
@@ -61,7 +68,17 @@ export function briefly(error: unknown): string | undefined {
   return error === undefined ? undefined : messageOf(error).slice(0, 1000);
 }
 
+/** What an event is about: a call, a record or the store. */
+type Source = Pick<Call, 'subject' | 'startedAt'> & { readonly id?: string };
+
+function fieldsOf({ id = '', subject }: Source): Omit<IdempotencyEvent, 'type' | 'durationMs'> {
+  const { kind, operation, scope, key } = subject;
+  return { id, kind, operation, scope, key, route: routeOf(subject), handler: handlerOf(subject) };
+}
+
 export class Events {
+  /** Hears of each `unknown`. As a listener, it would have an event built for every call. */
+  onUnknown: ((id: string) => void) | undefined;
   private readonly listeners = new Set<{ type: string; listener: Listener }>();
   private outageLoggedAt = -Infinity;
 
@@ -77,18 +94,19 @@ export class Events {
     return () => void this.listeners.delete(entry);
   }
 
-  emit(
-    type: IdempotencyEventType,
-    call: Pick<Call, 'subject' | 'startedAt'>,
-    cause?: unknown,
-  ): void {
-    const { subject, startedAt } = call;
+  emit(type: IdempotencyEventType, source: Source, cause?: unknown): void {
     const reason = cause === undefined ? undefined : messageOf(cause);
-    this.log(type, subject, reason);
+    this.log(type, source, reason);
+    if (type === 'unknown' && source.id) this.onUnknown?.(source.id);
     if (this.listeners.size === 0) return;
 
-    const durationMs = clock.now() - startedAt;
-    const event = Object.freeze({ type, ...subject, durationMs, ...(reason && { reason }) });
+    const durationMs = clock.now() - source.startedAt;
+    const event = Object.freeze({
+      type,
+      ...fieldsOf(source),
+      durationMs,
+      ...(reason && { reason }),
+    });
     for (const entry of Array.from(this.listeners)) {
       if (entry.type === type || entry.type === '*') void this.notify(entry.listener, event);
     }
@@ -107,7 +125,7 @@ export class Events {
     }
   }
 
-  private log(type: IdempotencyEventType, subject: Subject, reason: string | undefined): void {
+  private log(type: IdempotencyEventType, source: Source, reason: string | undefined): void {
     const line = LOG_LINES[type];
     if (line === undefined) return;
     if (type === 'storeUnavailable') {
@@ -115,7 +133,7 @@ export class Events {
       this.outageLoggedAt = clock.now();
     }
     // As JSON, so that a client's key cannot forge a log line.
-    const text = `${line}: ${JSON.stringify({ ...subject, reason })}`;
+    const text = `${line}: ${JSON.stringify({ ...fieldsOf(source), reason })}`;
     this.logger[ERRORS.includes(type) ? 'error' : 'warn'](text);
   }
 }

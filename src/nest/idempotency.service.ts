@@ -7,10 +7,12 @@ import type { IdempotencyEvent, IdempotencyEventType, Listener } from '../core/e
 import { fingerprint } from '../core/format/fingerprint.js';
 import { resultOf, type Encoded } from '../core/format/result.js';
 import { decodeValue, type StoredForm } from '../core/format/stored-form.js';
-import { Operator } from '../core/operator/operator.js';
-import type { ListOptions, RecordPage, RecordRef, RevisionRef } from '../core/operator/operator.js';
-import type { Resolution } from '../core/operator/operator.js';
+import type { ListOptions, RecordPage } from '../core/operator/listing.js';
+import { Operator, type Lifetime, type Resolution } from '../core/operator/operator.js';
+import type { IdRef, RecordRef, RevisionRef } from '../core/operator/record-ref.js';
 import type { RecordReport } from '../core/operator/report.js';
+import type { Outcome } from '../core/operator/resolution.js';
+import type { Stats, StatsOptions } from '../core/operator/stats.js';
 import { checkOptions, show } from '../core/option-checks.js';
 import { serve } from '../core/serve.js';
 import type { Settled } from '../core/steps/step-options.js';
@@ -35,7 +37,7 @@ export class IdempotencyService {
   private readonly operator: Operator;
 
   constructor(@Inject(IdempotencyContext) private readonly context: IdempotencyContext) {
-    this.operator = new Operator(context.runtime, context.recovery, context.policy.ttlMs);
+    this.operator = new Operator(context.runtime, context.recovery, context.policy);
   }
 
   /** Runs `work` at most once for the call's key. Every caller gets the stored form of its result. */
@@ -102,8 +104,8 @@ export class IdempotencyService {
     await controller?.end(FAILURE);
   }
 
-  /** Describes the live record of a key, if there is one. */
-  inspect(record: RecordRef): Promise<RecordReport | undefined> {
+  /** Describes the live record of a key or an id, if there is one. */
+  inspect(record: RecordRef | IdRef): Promise<RecordReport | undefined> {
     return this.operator.inspect(record);
   }
 
@@ -112,14 +114,24 @@ export class IdempotencyService {
     return this.operator.listUnknown(options);
   }
 
-  /** Settles a record that is unknown or not kept, or one of its steps, and revokes its owner. */
-  async resolve(record: RevisionRef, resolution: Resolution): Promise<void> {
-    const obstacle = await this.operator.resolve(record, resolution);
+  /** Counts the records that `listUnknown` gives. Rejects if the backend is down. */
+  stats(options?: StatsOptions): Promise<Stats> {
+    return this.operator.stats(options);
+  }
+
+  /** Makes a finished record that matches any payload, unless the key has a record already. */
+  import(record: RecordRef, outcome: Outcome, options?: Lifetime): Promise<'imported' | 'exists'> {
+    return this.operator.import(record, outcome, options);
+  }
+
+  /** Settles, replaces or erases the record as you read it, or settles a step. Revokes its owner. */
+  async resolve(record: RevisionRef, resolution: Resolution, options?: Lifetime): Promise<void> {
+    const obstacle = await this.operator.resolve(record, resolution, options);
     if (obstacle) throw new IdempotencyRecordChangedException(obstacle);
   }
 
   /** Runs the record's `@Resumable()` method now. Rejects if that leaves the record unfinished. */
-  async resume(record: RecordRef): Promise<void> {
+  async resume(record: RecordRef | IdRef): Promise<void> {
     const obstacle = await this.operator.resume(record);
     if (obstacle) throw new IdempotencyRecordChangedException(obstacle);
   }

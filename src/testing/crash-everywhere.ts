@@ -5,7 +5,7 @@ import { Call } from '../core/call.js';
 import { messageOf } from '../core/events.js';
 import { fingerprint } from '../core/format/fingerprint.js';
 import type { StoredForm } from '../core/format/stored-form.js';
-import { withJournal } from '../core/operator/report.js';
+import { Found } from '../core/operator/found.js';
 import { DEFAULT_LIMITS, DEFAULT_POLICY } from '../core/policy.js';
 import { Runtime } from '../core/runtime.js';
 import { serve } from '../core/serve.js';
@@ -78,7 +78,7 @@ class Trial {
       this.backend.advance(2 * POLICY.leaseMs + 1000);
       const record = await this.backend.read(id);
       if (record?.result) return;
-      const found = record && withJournal(runtime, id, record);
+      const found = record && new Found(runtime.keyring, record, id);
       const waitsFor = found?.journal.steps.size ? found.journal.waitsFor(record!.ageMs) : 'retry';
       if (waitsFor === 'operator') return;
       for (const [name, method] of this.methods) recovery.methods.set(name, method);

@@ -71,7 +71,7 @@ export function operatorCases(open: OpenShop) {
     const [stuck] = (await shop.service.listUnknown()).records;
     const resolve = (resolution, record: any = stuck) => shop.service.resolve(record, resolution);
     await expect(resolve({ value: 1 })).rejects.toThrow(
-      /takes { status, headers, body } or { free: true }/,
+      /takes { status, headers, body } or { free: true } or { erase: true }/,
     );
     await expect(resolve({ free: false })).rejects.toThrow(/takes { status/);
     await expect(resolve({ free: true, status: 200 })).rejects.toThrow(/no option 'free'/);

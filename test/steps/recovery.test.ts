@@ -236,14 +236,12 @@ describe('a resumable method', () => {
 });
 
 describe('the background', () => {
-  test('does not look in an app without a resumable method', async () => {
-    const backend = new TestBackend();
-    const list = jest.spyOn(backend, 'listLapsed');
+  test('takes nothing over in an app without a resumable method', async () => {
+    const { backend, inspect } = await leave([RECORD.key]);
+    const takeOver = jest.spyOn(backend, 'takeOver');
     await startSteps({ options: { backend, recoveryIntervalMs: 1 } });
-    const other = new TestBackend();
-    await startReplica(other, interrupted);
-    await afterLooks(other);
-    expect(list).not.toHaveBeenCalled();
+    await afterLooks(backend);
+    expect([(await inspect()).waitsFor, takeOver.mock.calls]).toEqual(['recovery', []]);
   });
 
   test('gives each record to one of many replicas, and each replica ten at a time', async () => {

@@ -5,6 +5,9 @@ const PAYLOAD_CHARS = 22;
 const CALLER_CHARS = 20;
 const MARK = '_';
 
+/** The fingerprint of an imported record, which every call matches. No digest ends as it does. */
+export const IMPORTED = 'imported'.padEnd(43, '-');
+
 /** The fingerprint of a record, from the digests of its payload and of its caller. */
 export function bindToCaller(payload: string, caller: string | undefined): string {
   if (caller === undefined) return payload;
@@ -13,7 +16,7 @@ export function bindToCaller(payload: string, caller: string | undefined): strin
 
 /** Another caller is told nothing about the payload. */
 export function mismatchOf(stored: string, offered: string): 'caller' | 'payload' | undefined {
-  if (stored === offered) return undefined;
+  if (stored === offered || stored === IMPORTED) return undefined;
   if (stored.endsWith(MARK) && !offered.endsWith(stored.slice(PAYLOAD_CHARS))) return 'caller';
   return offered.startsWith(stored.slice(0, PAYLOAD_CHARS)) ? undefined : 'payload';
 }

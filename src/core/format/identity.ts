@@ -12,8 +12,22 @@ export interface Identity {
 }
 
 export interface Subject extends Identity {
-  /** Tells people where the call came in, such as `POST /payments`. */
-  readonly route: string;
+  /**
+   * Tells people where the call came in, such as `POST /payments`. A path that differs from its
+   * pattern comes with it: `['POST /orders/7', 'POST /orders/:id']`. Format 1 has only the path.
+   */
+  readonly route: string | readonly [route: string, pattern: string];
+}
+
+export function routeOf({ route }: Subject): string {
+  return typeof route === 'string' ? route : route[0];
+}
+
+/** Names the code that serves a call, with nothing in it that a client chose. */
+export function handlerOf({ kind, scope, route }: Subject, formatVersion?: number): string {
+  if (typeof route !== 'string') return route[1];
+  if (kind === 'http' && formatVersion === 1) return `${route.split(' ', 1)[0]} *`;
+  return route === '' && kind === 'service' ? scope : route;
 }
 
 /** Text as it is, and a number as its digits. Anything else has no name. */
@@ -34,12 +48,28 @@ export function nameRecord(subject: Subject): { id: string; label: string } {
   };
 }
 
+export function idOf({ kind, operation, scope, key }: Identity): string {
+  return nameRecord({ kind, operation, scope, key, route: '' }).id;
+}
+
+export function isRecordId(value: unknown): boolean {
+  return typeof value === 'string' && /^[\w-]{43}$/.test(value);
+}
+
 type IdentityFields = [CallerKind, string, string, string];
 
+const isText = (value: unknown): boolean => typeof value === 'string';
+
+/** Throws if the label is damaged. */
 export function subjectOf(label: string): Subject {
-  const [identity, route] = label.split('\n', 2) as [string, string];
+  const [identity, where] = label.split('\n', 2) as [string, string];
   const [kind, operation, scope, key] = JSON.parse(identity) as IdentityFields;
-  return { kind, operation, scope, key, route: JSON.parse(route) as string };
+  const route = JSON.parse(where) as Subject['route'];
+  const isRoute = isText(route) || (isText(route[0]) && isText(route[1]));
+  if (!isRoute || ![kind, operation, scope, key].every(isText)) {
+    throw new TypeError('A field of the label is not text.');
+  }
+  return { kind, operation, scope, key, route };
 }
 
 /** What attempts have added to a label, from format 2 on. */

@@ -1,147 +1,128 @@
-import { nameFrom, nameRecord, subjectOf } from '../format/identity.js';
-import type { CallerKind, Identity } from '../format/identity.js';
-import { newOwnerToken, residueOf } from '../format/owner-token.js';
-import { checkOptions, oneOf, show, wholeNumber, type OptionCheck } from '../option-checks.js';
+import { isRecordId } from '../format/identity.js';
+import { checkOptions, show, wholeNumber } from '../option-checks.js';
+import type { Policy } from '../policy.js';
 import { checkJournal, checkVersion, type Runtime } from '../runtime.js';
 import type { Recovery } from '../steps/recovery.js';
-import { reportOn, revisionOf, withJournal, type Found, type RecordReport } from './report.js';
-import { RESOLVE, resultOf, type RecordResolution } from './resolution.js';
-import { entryFor, obstacleTo, writeStep, type StepResolution } from './step-resolution.js';
+import type { Found } from './found.js';
+import { importRecord } from './import.js';
+import { listPage, SCAN_SIZE } from './listing.js';
+import type { ListOptions, RecordFilter, RecordPage } from './listing.js';
+import { bareKey, identityOf, recordsAt } from './record-ref.js';
+import type { IdRef, RecordRef, RevisionRef } from './record-ref.js';
+import { reportOn, type RecordReport } from './report.js';
+import { RESOLVE, resultOf, type Outcome, type RecordResolution } from './resolution.js';
+import { RUNNING, settleRecord, settleStep, type Settlement } from './settlement.js';
+import { StatsReader, type Stats, type StatsOptions } from './stats.js';
+import type { StepResolution } from './step-resolution.js';
 
 export type Resolution = RecordResolution | StepResolution;
 
-/** Names a record. A report from `inspect` or `listUnknown` is one, also after a trip through JSON. */
-export interface RecordRef {
-  /** How the call came in. Default: `'service'`. */
-  kind?: CallerKind;
-  /** A GraphQL field's response name or a message's pattern. */
-  operation?: string;
-  /** For a request: the user's id, `tenantId/id`, or empty for callers without an id. */
-  scope: string | number;
-  key: string | number;
+export interface Lifetime {
+  /** How long the record lives from now. One that was unfinished keeps the TTL of its claim. */
+  ttlMs?: number | undefined;
 }
-
-export type RevisionRef = RecordRef & { revision: string };
-
-export interface RecordPage {
-  readonly records: RecordReport[];
-  /** Pass it to get the next page. Absent on the last. */
-  readonly cursor?: string | undefined;
-}
-
-export interface ListOptions {
-  /** Default: 100. */
-  limit?: number | undefined;
-  cursor?: string | undefined;
-}
-
-const TEXT: OptionCheck = { expected: 'text', accepts: (value) => typeof value === 'string' };
-const NAME: OptionCheck = { expected: 'text', accepts: (value) => nameFrom(value) !== undefined };
-const KIND = oneOf('http', 'graphql', 'message', 'service');
-const REF_CHECKS = { kind: KIND, operation: TEXT, scope: NAME, key: NAME };
 
 const CHANGED = 'The record has changed or gone since it was read. Inspect it again.';
+const LIFETIME_CHECKS = { ttlMs: wholeNumber('milliseconds', 1, 10 ** 13) };
 
-const RUNNING = 'The work is running. Wait until it finishes or its lease runs out.';
-
-function identityOf(where: string, ref: RecordRef | undefined): Identity {
-  const { kind = 'service', operation = '', scope = null, key = null } = ref ?? {};
-  checkOptions(where, { kind, operation, scope, key }, REF_CHECKS);
-  return { kind, operation, scope: String(scope), key: String(key) };
-}
-
-function mayHaveEffect({ record, journal }: Found): boolean {
-  const residue = residueOf(record.owner);
-  return residue === 'steps' ? journal.steps.size > 0 || !!journal.damage : residue !== 'rejected';
-}
-
-/** Lets a person find and settle the records that the module will not settle by itself. */
+/** What a person can see and change of the records. The service, command and console share it. */
 export class Operator {
+  private readonly statsReader: StatsReader;
+
   constructor(
     private readonly runtime: Runtime,
     private readonly recovery: Recovery,
-    /** For a finished record of format 1, which does not know its own. */
-    private readonly defaultTtlMs: number,
-  ) {}
-
-  async inspect(ref: RecordRef): Promise<RecordReport | undefined> {
-    const typed = identityOf('IdempotencyService.inspect()', ref);
-    // A key copied from a header or a log may have its quotes, or spaces around it.
-    for (const key of new Set([typed.key, typed.key.trim().replace(/^"(.*)"$/, '$1')])) {
-      const identity = { ...typed, key };
-      const found = await this.find(identity);
-      if (found) return reportOn(this.runtime, identity, found);
-    }
-    return undefined;
+    /** The module's. */
+    private readonly policy: Policy,
+  ) {
+    this.statsReader = new StatsReader(runtime);
   }
 
-  async listUnknown(options: ListOptions): Promise<RecordPage> {
-    checkOptions('IdempotencyService.listUnknown()', options, {
-      limit: wholeNumber('records', 1, 10_000),
-      cursor: TEXT,
-    });
-    const { runtime } = this;
-    const { limit = 100 } = options;
-    const records: RecordReport[] = [];
-    let cursor = options.cursor || undefined;
+  async inspect(ref: RecordRef | IdRef): Promise<RecordReport | undefined> {
+    const found = await this.find('IdempotencyService.inspect()', ref);
+    return found && reportOn(found);
+  }
+
+  listUnknown(options: ListOptions = {}): Promise<RecordPage> {
+    return listPage(this.runtime, options);
+  }
+
+  /** Every listed record that matches. They may be settled during the walk. */
+  async *walk(filter: RecordFilter = {}): AsyncGenerator<RecordReport, void> {
+    let cursor: string | undefined;
     do {
-      const page = await runtime.inTime(runtime.backend.listLapsed(limit - records.length, cursor));
-      for (const record of page.records) {
-        checkVersion(record);
-        const subject = subjectOf(record.label);
-        const found = withJournal(runtime, nameRecord(subject).id, record);
-        if (mayHaveEffect(found)) records.push(reportOn(runtime, subject, found));
-      }
-      cursor = page.cursor;
-    } while (cursor !== undefined && records.length < limit);
-    return { records, cursor };
+      const page = await this.listUnknown({ ...filter, limit: SCAN_SIZE, cursor });
+      yield* page.records;
+      ({ cursor } = page);
+    } while (cursor !== undefined);
+  }
+
+  /**
+   * The records that an id or a key may mean. A key finds the listed ones of every scope, which
+   * takes a whole walk, and one in any state whose scope is empty.
+   */
+  async search(text: string): Promise<RecordReport[]> {
+    const byId = isRecordId(text.trim()) && (await this.inspect({ id: text.trim() }));
+    if (byId) return [byId];
+    const ofAnyone = await this.inspect({ kind: 'http', scope: '', key: text });
+    const reports = ofAnyone ? [ofAnyone] : [];
+    for await (const report of this.walk({ key: text })) {
+      if (report.id !== ofAnyone?.id) reports.push(report);
+    }
+    return reports;
+  }
+
+  stats(options: StatsOptions = {}): Promise<Stats> {
+    return this.statsReader.read(options);
+  }
+
+  /** Says in a sentence what `resolve` would do, or why it would not. Changes nothing. */
+  async preview(
+    ref: RevisionRef,
+    resolution: Resolution,
+  ): Promise<{ effect: string } | { obstacle: string }> {
+    const settlement = await this.settlementOf(ref, resolution, {});
+    return 'obstacle' in settlement ? settlement : { effect: settlement.effect };
   }
 
   /** Settles the record, or one of its steps. Resolves to the reason if it could not. */
-  async resolve(ref: RevisionRef, resolution: Resolution): Promise<string | undefined> {
-    const { runtime } = this;
-    const identity = identityOf(RESOLVE, ref);
-    if (typeof ref.revision !== 'string') {
-      throw new TypeError(
-        `${RESOLVE} takes a record from inspect() or listUnknown(), with its revision.`,
-      );
-    }
-    const entry = 'step' in Object(resolution) ? entryFor(resolution as StepResolution) : undefined;
-    const result = entry ? undefined : resultOf(identity.kind, resolution as RecordResolution);
-    const found = await this.find(identity);
-    if (!found || revisionOf(found) !== ref.revision) return CHANGED;
+  async resolve(
+    ref: RevisionRef,
+    resolution: Resolution,
+    options: Lifetime = {},
+  ): Promise<string | undefined> {
+    const settlement = await this.settlementOf(ref, resolution, options);
+    if ('obstacle' in settlement) return settlement.obstacle;
+    return (await settlement.write()) ? undefined : CHANGED;
+  }
 
-    const { id, record, journal } = found;
-    if (!record.result && record.leaseHeld) return RUNNING;
-    if (entry) {
-      if (record.result) return 'The record has finished, and its steps have ended with it.';
-      const obstacle = obstacleTo(entry, journal);
-      return obstacle ?? ((await writeStep(runtime, id, record, entry)) ? undefined : CHANGED);
-    }
-    const saved = record.result && runtime.unpack(id, record.result);
-    if (saved && saved.kind !== 'not-kept') {
-      return 'The record has a result, which callers may have seen.';
-    }
-    const ttlMs = saved?.ttlMs ?? this.defaultTtlMs;
-    const replacement = result && {
-      owner: newOwnerToken('doubt'),
-      result: runtime.pack(id, result, { maxResponseBytes: Infinity, ttlMs }),
-      ttlMs,
-    };
-    const revision = { owner: record.owner, finished: saved !== undefined };
-    const resolved = await runtime.inTime(runtime.backend.resolve(id, revision, replacement));
-    return resolved ? undefined : CHANGED;
+  async import(
+    ref: RecordRef,
+    outcome: Outcome,
+    options: Lifetime = {},
+  ): Promise<'imported' | 'exists'> {
+    const where = 'IdempotencyService.import()';
+    checkOptions(where, options, LIFETIME_CHECKS);
+    const typed = identityOf(where, ref);
+    // A table of one's own may hold the header as it came, and a request's key has no quotes.
+    const key = typed.kind === 'http' ? bareKey(typed.key) : typed.key;
+    if (key.trim() === '') throw new TypeError(`${where}: the key is empty, as no call's key is.`);
+    const result = resultOf(where, typed.kind, outcome);
+    const policy = { ...this.policy, ttlMs: options.ttlMs ?? this.policy.ttlMs };
+    return importRecord(this.runtime, { ...typed, key }, result, policy);
   }
 
   /** Resolves to the reason if the method could not be called. A finished record is left alone. */
-  async resume(ref: RecordRef): Promise<string | undefined> {
+  async resume(ref: RecordRef | IdRef): Promise<string | undefined> {
     const where = 'IdempotencyService.resume()';
-    const found = await this.find(identityOf(where, ref));
+    const found = await this.find(where, ref);
     if (!found) return CHANGED;
     const { id, record, journal } = found;
+    checkVersion(record);
     if (record.result) return undefined;
     if (record.leaseHeld) return RUNNING;
     checkJournal(journal);
+    if (found.unreadable) return found.unreadable;
     const name = journal.steps.size > 0 ? journal.method?.name : undefined;
     if (name === undefined || !this.recovery.methods.has(name)) {
       throw new TypeError(
@@ -155,17 +136,43 @@ export class Operator {
     return resumption === 'changed' ? CHANGED : undefined;
   }
 
-  /** The live record of a key, which may be under another scope if its work signed the caller in. */
-  private async find(identity: Identity): Promise<Found | undefined> {
+  private async find(where: string, ref: RecordRef | IdRef): Promise<Found | undefined> {
+    return (await recordsAt(this.runtime, where, ref).next()).value;
+  }
+
+  private async settlementOf(
+    ref: RevisionRef,
+    resolution: Resolution,
+    options: Lifetime,
+  ): Promise<Settlement> {
     const { runtime } = this;
-    const { id } = nameRecord({ ...identity, route: '' });
-    const record = await runtime.read(id);
-    if (!record) return undefined;
-    checkVersion(record);
-    const alias = record.result && runtime.unpack(id, record.result);
-    if (alias?.kind !== 'alias') return withJournal(runtime, id, record);
-    const target = await runtime.read(alias.id);
-    if (target?.fingerprint !== alias.fingerprint) return undefined;
-    return withJournal(runtime, alias.id, target);
+    checkOptions(RESOLVE, options, LIFETIME_CHECKS);
+    if (typeof ref?.revision !== 'string') {
+      throw new TypeError(
+        `${RESOLVE} takes a record from inspect() or listUnknown(), with its revision.`,
+      );
+    }
+    if ((ref as IdRef).id === '') {
+      return { obstacle: "The record's label cannot be read. Inspect it by its key or its id." };
+    }
+    for await (const found of recordsAt(runtime, RESOLVE, ref)) {
+      if (found.isNewer) return { obstacle: found.unreadable! };
+      if (found.revision !== ref.revision) continue;
+      if ('step' in Object(resolution)) {
+        return settleStep(runtime, found, resolution as StepResolution);
+      }
+      const terms = {
+        kind: found.subject?.kind ?? ref.kind,
+        ttlMs: options.ttlMs ?? this.ttlOf(found),
+      };
+      return settleRecord(runtime, found, resolution as RecordResolution, terms);
+    }
+    return { obstacle: CHANGED };
+  }
+
+  /** A result does not know its route's TTL. Too short a one would let its work run again. */
+  private ttlOf({ saved }: Found): number {
+    if (saved?.kind === 'not-kept') return saved.ttlMs ?? this.policy.ttlMs;
+    return this.runtime.keepMs(this.policy);
   }
 }

@@ -1,12 +1,12 @@
-import { hash } from 'node:crypto';
-import type { StoredRecord, UnfinishedRecord } from '../backend.js';
+import type { UnfinishedRecord } from '../backend.js';
+import { messageOf } from '../events.js';
 import type { StepState } from '../format/entry.js';
-import { deriveKey, subjectOf, type Identity } from '../format/identity.js';
+import { deriveKey, routeOf, type CallerKind } from '../format/identity.js';
 import { residueOf } from '../format/owner-token.js';
 import type { ReplyHeaders, StoredResult } from '../format/result.js';
 import { decodeValue } from '../format/stored-form.js';
-import { Journal, type Step } from '../journal.js';
-import type { Runtime } from '../runtime.js';
+import type { Step } from '../journal.js';
+import { stateOf, type Found, type WaitsFor } from './found.js';
 
 export interface StepReport {
   readonly name: string;
@@ -20,13 +20,28 @@ export interface StepReport {
   readonly error?: string;
 }
 
-export interface RecordReport extends Identity {
+export interface RecordReport {
+  /** Empty only for a listed record whose label cannot be read. */
+  readonly id: string;
+  /**
+   * A finished record does not hold these four. Found by its id, it has empty text for the other
+   * three, and a kind only if it holds an HTTP reply.
+   */
+  readonly kind: CallerKind | undefined;
+  readonly operation: string;
+  readonly scope: string;
+  readonly key: string;
   /** `rolled-back` is a transaction that did not commit. The next retry runs it again by itself. */
-  readonly state: 'in-progress' | 'unknown' | 'rolled-back' | 'finished' | 'not-kept';
+  readonly state:
+    'in-progress' | 'unknown' | 'rolled-back' | 'finished' | 'not-kept' | 'unreadable';
+  /** Why the record, or a part of it, cannot be read. */
+  readonly unreadable?: string;
   /** Tells `resolve` which state you saw. */
   readonly revision: string;
-  /** Known until the record finishes, as are the six fields after it. */
+  /** Known until the record finishes, as are the seven fields after it. */
   readonly route?: string;
+  /** The route's pattern, or the scope of a service call. Fit for a metric's label. */
+  readonly handler?: string;
   readonly ageMs?: number;
   /** The message of the last error that left the record unfinished. */
   readonly error?: string;
@@ -37,7 +52,7 @@ export interface RecordReport extends Identity {
   /** The name of the `@Resumable()` method, and its arguments without the attempt. */
   readonly resumable?: { readonly name: string; readonly args: unknown[] };
   /** Who has to act on a record that has lapsed: a person, the background, or its client. */
-  readonly waitsFor?: 'operator' | 'recovery' | 'retry';
+  readonly waitsFor?: WaitsFor;
   /** The saved result of a finished record. */
   readonly result?:
     | { status: number; headers: ReplyHeaders; body: Buffer }
@@ -45,34 +60,6 @@ export interface RecordReport extends Identity {
     | { error: unknown };
   /** The key that the work handed to its provider under this label, or in the step of this name. */
   readonly deriveKey: (label: string) => string;
-}
-
-/** A record, the id under which it is stored, and its entries. A finished record has none. */
-export interface Found {
-  readonly id: string;
-  readonly record: StoredRecord;
-  readonly journal: Journal;
-}
-
-export function withJournal({ keyring }: Runtime, id: string, record: StoredRecord): Found {
-  return { id, record, journal: Journal.read(record.result ? '' : record.label, id, keyring) };
-}
-
-function stateOf({ state, remedy }: Step, isRunning: boolean): StepReport['state'] {
-  if (state !== 'started') return state;
-  if (isRunning) return 'running';
-  return remedy === 'transaction' ? 'not-run' : 'in-doubt';
-}
-
-/** Each retry of work in steps changes the owner, so there the steps themselves are compared. */
-export function revisionOf({ record, journal }: Found): string {
-  if (journal.steps.size === 0) return `${record.owner}.${record.result ? 1 : 0}`;
-  const steps = journal.allSteps.map((step) => {
-    const state = stateOf(step, false);
-    // When a step last ran matters only if that run may have had an effect.
-    return [step.name, state, state === 'not-run' ? 0 : step.lastStartMs];
-  });
-  return hash('sha256', JSON.stringify([record.fingerprint, steps]), 'base64url');
 }
 
 function reportOnStep(step: Step, isRunning: boolean): StepReport {
@@ -84,49 +71,81 @@ function reportOnStep(step: Step, isRunning: boolean): StepReport {
   return { name, state, status, body };
 }
 
-type Details = Omit<RecordReport, keyof Identity | 'revision' | 'deriveKey'>;
+type Draft = { -readonly [Name in keyof RecordReport]: RecordReport[Name] };
 
-function detailsOfResult(saved: StoredResult): Details {
+function addResult(report: Draft, saved: StoredResult): void {
   const result = saved.kind === 'method' ? saved.outcome : saved;
-  if (result.kind === 'not-kept' || result.kind === 'alias') return { state: 'not-kept' };
+  if (result.kind === 'not-kept' || result.kind === 'alias') {
+    report.state = 'not-kept';
+    return;
+  }
   if (result.kind === 'reply') {
     const { status, headers, body } = result;
-    return { state: 'finished', result: { status, headers, body } };
+    report.kind ??= 'http';
+    report.result = { status, headers, body };
+  } else {
+    const content = decodeValue(result.text);
+    report.result = result.kind === 'value' ? { value: content } : { error: content };
   }
-  const content = decodeValue(result.text);
-  return {
-    state: 'finished',
-    result: result.kind === 'value' ? { value: content } : { error: content },
-  };
+  report.state = 'finished';
 }
 
-function detailsOfUnfinished(record: UnfinishedRecord, journal: Journal): Details {
-  const { leaseHeld, ageMs } = record;
+function addUnfinished(report: Draft, found: Found, record: UnfinishedRecord): void {
+  const { subject, journal } = found;
   const { error, note, method } = journal;
   const residue = residueOf(record.owner);
-  const steps = journal.allSteps.map((step) => reportOnStep(step, leaseHeld));
-  const common = {
-    route: subjectOf(record.label).route,
-    ageMs,
-    ...(error !== undefined && { error }),
-    ...(note !== undefined && { note: decodeValue(note) }),
-    ...(residue === 'steps' && { steps }),
-    ...(method && {
-      resumable: { name: method.name, args: decodeValue(method.text) as unknown[] },
-    }),
-  };
-  if (leaseHeld) return { ...common, state: 'in-progress' };
-  if (residue === 'doubt') return { ...common, state: 'unknown', waitsFor: 'operator' };
-  if (residue === 'steps')
-    return { ...common, state: 'unknown', waitsFor: journal.waitsFor(ageMs) };
-  return { ...common, state: 'rolled-back', waitsFor: 'retry' };
+  if (record.leaseHeld) report.state = 'in-progress';
+  else {
+    report.state = residue === 'doubt' || residue === 'steps' ? 'unknown' : 'rolled-back';
+    report.waitsFor = found.waitsFor;
+  }
+  // Redis gives nothing of a record in a newer format, so its age would be made up.
+  if (record.label !== '') report.ageMs = record.ageMs;
+  if (!subject) return;
+  report.route = routeOf(subject);
+  report.handler = found.handler;
+  if (error !== undefined) report.error = error;
+  if (note !== undefined) report.note = decodeValue(note);
+  if (method) report.resumable = { name: method.name, args: decodeValue(method.text) as unknown[] };
+  if (residue === 'steps') {
+    report.steps = journal.allSteps.map((step) => reportOnStep(step, record.leaseHeld));
+  }
 }
 
-export function reportOn(runtime: Runtime, identity: Identity, found: Found): RecordReport {
-  const { id, record, journal } = found;
-  const details = record.result
-    ? detailsOfResult(runtime.unpack(id, record.result))
-    : detailsOfUnfinished(record, journal);
-  const derive = (label: string): string => deriveKey(id, label);
-  return { ...identity, ...details, revision: revisionOf(found), deriveKey: derive };
+/**
+ * Never throws for what is stored. Fields are assigned, since V8 gives an object that begins with a
+ * spread and then grows hidden classes of its own: over a kilobyte a record, which is freed late.
+ */
+export function reportOn(found: Found): RecordReport {
+  const { id, record, saved } = found;
+  const { kind, operation = '', scope = '', key = '' } = found.identity ?? {};
+  const report: Draft = {
+    id,
+    kind,
+    operation,
+    scope,
+    key,
+    state: 'unreadable',
+    revision: found.revision,
+    deriveKey: derivingFrom(id),
+  };
+  let { unreadable } = found;
+  try {
+    if (saved) addResult(report, saved);
+    else if (!record.result) addUnfinished(report, found, record);
+  } catch (error) {
+    unreadable ??= `A value in it is damaged: ${messageOf(error)}`;
+  }
+  if (unreadable === undefined) return report;
+  report.unreadable = unreadable;
+  if (report.state !== 'in-progress') report.state = 'unreadable';
+  return report;
+}
+
+function derivingFrom(id: string): RecordReport['deriveKey'] {
+  return (label) => {
+    // A made-up key would find nothing at the provider, which reads as "it never happened".
+    if (id === '') throw new Error("The record's label cannot be read, so its keys are not known.");
+    return deriveKey(id, label);
+  };
 }

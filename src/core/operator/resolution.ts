@@ -1,24 +1,30 @@
 import { validateHeaderName, validateHeaderValue } from 'node:http';
 import { messageOf } from '../events.js';
 import type { CallerKind } from '../format/identity.js';
-import { UNSTORED_HEADERS, type ReplyHeaders, type Result } from '../format/result.js';
+import { NOT_KEPT, UNSTORED_HEADERS, type ReplyHeaders, type Result } from '../format/result.js';
 import { encodeValue } from '../format/stored-form.js';
 import { ANYTHING, checkOptions, show, wholeNumber } from '../option-checks.js';
 
-export type RecordResolution =
-  /** The work had no effect: let the next retry run it. */
-  | { free: true }
+/** What a finished record answers to every retry. */
+export type Outcome =
   /** The reply to an HTTP request. A body that is not text or bytes is sent as JSON. */
   | { status: number; headers?: Record<string, string | string[]>; body?: unknown }
   /** The result of any other kind of call. */
-  | { value: unknown };
+  | { value: unknown }
+  /** Keeps nothing but that the key was used. Retries get a 410. */
+  | { erase: true };
+
+export type RecordResolution =
+  | Outcome
+  /** The work had no effect: let the next retry run it. */
+  | { free: true };
 
 export const RESOLVE = 'IdempotencyService.resolve()';
 
-function replyOf(resolution: Extract<RecordResolution, { status: number }>): Result {
+function replyOf(where: string, resolution: Extract<Outcome, { status: number }>): Result {
   const { status, headers: given = {}, body = '' } = resolution;
   checkOptions(
-    `${RESOLVE} of an HTTP record`,
+    `${where} of an HTTP record`,
     { ...resolution, status: status ?? null },
     {
       status: wholeNumber('HTTP status', 200, 599),
@@ -42,25 +48,42 @@ function replyOf(resolution: Extract<RecordResolution, { status: number }>): Res
   return { kind: 'reply', status, headers, body: content };
 }
 
-export function encodeGiven(value: unknown): string {
+export function encodeGiven(value: unknown, where = RESOLVE): string {
   try {
     return encodeValue(value);
   } catch (cause) {
-    throw new TypeError(`${RESOLVE}: the value ${messageOf(cause)}.`, { cause });
+    throw new TypeError(`${where}: the value ${messageOf(cause)}.`, { cause });
   }
 }
 
-/** Checks what an operator typed. `undefined` frees the key. */
-export function resultOf(kind: CallerKind, resolution: RecordResolution): Result | undefined {
-  const names = Object.keys(resolution ?? {}).join();
-  if (names === 'free' && (resolution as { free: unknown }).free === true) return undefined;
-  if (kind === 'http' && 'status' in Object(resolution))
-    return replyOf(resolution as { status: number });
-  if (kind !== 'http' && names === 'value') {
-    return { kind: 'value', text: encodeGiven((resolution as { value: unknown }).value) };
+export function isOnly(flag: 'free' | 'erase', resolution: unknown): boolean {
+  const given = Object(resolution) as Record<string, unknown>;
+  return Object.keys(given).join() === flag && given[flag] === true;
+}
+
+/**
+ * Checks what an operator typed. `kind` is `'other'` for any but HTTP, and `undefined` where
+ * nothing tells it.
+ */
+export function resultOf(
+  where: string,
+  kind: CallerKind | 'other' | undefined,
+  outcome: Outcome,
+): Result {
+  if (isOnly('erase', outcome)) return NOT_KEPT;
+  const given = Object(outcome) as { status: number; value: unknown };
+  if ((kind ?? 'http') === 'http' && 'status' in given) return replyOf(where, given);
+  if (kind !== 'http' && Object.keys(given).join() === 'value') {
+    return { kind: 'value', text: encodeGiven(given.value, where) };
   }
-  const shape = kind === 'http' ? '{ status, headers, body }' : '{ value }';
+  const shapes = [
+    (kind ?? 'http') === 'http' && '{ status, headers, body }',
+    kind !== 'http' && '{ value }',
+    where === RESOLVE && '{ free: true }',
+    '{ erase: true }',
+  ];
+  const record = kind && kind !== 'other' ? `a record of kind '${kind}'` : 'this record';
   throw new TypeError(
-    `${RESOLVE}: a record of kind '${kind}' takes ${shape} or { free: true }, but got ${show(resolution)}.`,
+    `${where}: ${record} takes ${shapes.filter(Boolean).join(' or ')}, but got ${show(outcome)}.`,
   );
 }

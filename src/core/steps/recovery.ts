@@ -1,14 +1,16 @@
 import { AttemptController } from '../attempt-controller.js';
-import { FORMAT_VERSION, type UnfinishedRecord } from '../backend.js';
+import type { UnfinishedRecord } from '../backend.js';
 import { Call } from '../call.js';
 import { clock, type Timer } from '../clock.js';
 import { endOfTurn } from '../end-of-turn.js';
 import { FAILURE } from '../ending.js';
-import { nameRecord, subjectOf } from '../format/identity.js';
+import { subjectOf } from '../format/identity.js';
 import { residueOf } from '../format/owner-token.js';
 import { decodeValue } from '../format/stored-form.js';
 import { Grant } from '../grant.js';
-import { Journal } from '../journal.js';
+import type { Journal } from '../journal.js';
+import { Found } from '../operator/found.js';
+import { Notices } from '../operator/notices.js';
 import type { Policy } from '../policy.js';
 import type { Runtime } from '../runtime.js';
 import type { WayIn } from '../way-in.js';
@@ -30,13 +32,16 @@ export interface Lapsed {
 /** Resolves to the error of an attempt that left its record unfinished, and else to how it went. */
 export type Resumption = 'finished' | 'changed' | { readonly error: unknown };
 
-/** Finishes work in steps whose client has not come back. */
+type Job = (onHang: () => void) => Promise<unknown>;
+
+/** Looks for lapsed records. It finishes work in steps, and leaves the others to `Notices`. */
 export class Recovery {
   /** The app's `@Resumable()` methods, by name. */
   readonly methods = new Map<string, (args: unknown[]) => unknown>();
   /** By `origin`, since a function cannot be stored with a record. */
   private readonly allowRetries = new Map<string | undefined, Policy['allowRetry']>();
   private readonly running = new Set<object>();
+  private readonly notices: Notices;
   private onRoom: (() => void) | undefined;
   private cursor: string | undefined;
   private timer: Timer | undefined;
@@ -45,7 +50,9 @@ export class Recovery {
   constructor(
     private readonly runtime: Runtime,
     private readonly policy: Policy,
-  ) {}
+  ) {
+    this.notices = new Notices(runtime, policy);
+  }
 
   addRoute(origin: string, allowRetry: Policy['allowRetry']): void {
     // Two classes may have one name, and then both must agree that nothing has happened.
@@ -54,9 +61,9 @@ export class Recovery {
     this.allowRetries.set(origin, other ? both : allowRetry);
   }
 
-  /** An app without such a method never looks. */
   start(): void {
-    if (this.stopped || this.methods.size === 0) return;
+    if (this.stopped) return;
+    this.notices.start();
     const { limits, events } = this.runtime;
     const lookAndGoOn = async (): Promise<void> => {
       await this.look().catch((error) =>
@@ -71,6 +78,7 @@ export class Recovery {
   /** Begins nothing more. Shutdown waits for what has begun. */
   stop(): void {
     this.stopped = true;
+    this.notices.stop();
     clock.cancel(this.timer);
   }
 
@@ -91,8 +99,10 @@ export class Recovery {
     const { runtime } = this;
     for (let passedOver = 0; passedOver < MAX_PASSED_OVER; passedOver++) {
       const page = await runtime.inTime(runtime.backend.listLapsed(PAGE_SIZE, this.cursor));
-      for (const record of page.records) {
-        const job = this.jobFor(record);
+      const lapsed = page.records.map((record) => new Found(runtime.keyring, record));
+      await this.notices.examine(lapsed);
+      for (const found of lapsed) {
+        const job = this.jobFor(found);
         if (!job) passedOver++;
         while (job && this.running.size >= MAX_AT_ONCE) {
           await new Promise<void>((resolve) => (this.onRoom = resolve));
@@ -107,12 +117,12 @@ export class Recovery {
     }
   }
 
-  private jobFor(record: UnfinishedRecord): ((onHang: () => void) => Promise<unknown>) | undefined {
+  private jobFor(found: Found<UnfinishedRecord>): Job | undefined {
     const { runtime } = this;
-    if (record.version > FORMAT_VERSION || residueOf(record.owner) !== 'steps') return undefined;
-    const { id } = nameRecord(subjectOf(record.label));
-    const journal = Journal.read(record.label, id, runtime.keyring);
-    if (journal.damage) return undefined;
+    const { record } = found;
+    if (this.methods.size === 0 || residueOf(record.owner) !== 'steps') return undefined;
+    if (found.unreadable) return undefined;
+    const { id, journal } = found;
     if (journal.steps.size === 0) {
       // Its attempt died before anything happened.
       const revision = { owner: record.owner, finished: false };
@@ -128,7 +138,7 @@ export class Recovery {
   }
 
   /** Work that has hung past its lease gives up its place, so that it cannot starve the rest. */
-  private launch(job: (onHang: () => void) => Promise<unknown>): void {
+  private launch(job: Job): void {
     const leave = (): void => {
       this.running.delete(job);
       this.onRoom?.();

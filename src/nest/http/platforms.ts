@@ -14,6 +14,9 @@ export interface HttpRequest extends Carrier {
   readonly user?: unknown;
   readonly method: string;
   readonly originalUrl: string;
+  /** The route that matched, on Express and on Fastify. */
+  readonly route?: { readonly path?: unknown };
+  readonly routeOptions?: { readonly url?: string };
   readonly hostname?: string;
   readonly headers: IncomingHttpHeaders;
   readonly query?: unknown;

@@ -52,6 +52,14 @@ function contentOf(request: HttpRequest, hasQuery: boolean): unknown[] | Promise
   return formOf(request).then(({ fields, files }) => [query, fields, files]);
 }
 
+function routeOf(request: HttpRequest, path: string): Arrival['route'] {
+  const { method, raw } = request;
+  const found = raw ? request.routeOptions?.url : request.route?.path;
+  const pattern = typeof found === 'string' ? found : '*';
+  const route = `${method} ${path}`;
+  return pattern === path ? route : [route, `${method} ${pattern}`];
+}
+
 export function arrivalOf(request: HttpRequest, version: string | undefined): Arrival {
   const { method, originalUrl, headers, raw, rawBody } = request;
   const queryAt = originalUrl.indexOf('?');
@@ -59,7 +67,7 @@ export function arrivalOf(request: HttpRequest, version: string | undefined): Ar
   return {
     kind: 'http',
     operation: '',
-    route: `${method} ${path}`,
+    route: routeOf(request, path),
     // On Fastify, middleware sees and changes only the raw request.
     caller: { user: request.user ?? raw?.user, headers, holders: raw ? [request, raw] : [request] },
     address: [method, hostNameOf(request), path],
