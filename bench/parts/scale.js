@@ -60,6 +60,15 @@ const JOBS = [
   ['Calls of four steps, 256 in flight', 20_000, BACKENDS, scenario('fourSteps', 256)],
   ['Calls of four steps, resumed in the background', 10_000, BACKENDS, scenario('recoveries')],
   ['`listUnknown`, records', 1e6, BACKENDS, scenario('listUnknown')],
+  ['First page, unknown records', 100_000, BACKENDS, scenario('firstPage')],
+  [
+    'First page under a filter, unknown records',
+    100_000,
+    BACKENDS,
+    scenario('firstPage', { key: 'none' }),
+  ],
+  ['`stats`, finished records', 1e6, BACKENDS, scenario('stats', 'finished')],
+  ['`stats`, first count, unknown records', 100_000, BACKENDS, scenario('stats', 'unknown')],
   ['Clean-up, records', 1e6, BACKENDS, scenario('cleanUp')],
 ];
 

@@ -229,6 +229,27 @@ const SCENARIOS = {
     });
   },
 
+  /** With a filter, the page is as dear as it gets: no record matches. */
+  async firstPage(count, filter) {
+    const backend = openBackend();
+    const service = await openService(backend);
+    await fill(backend, count, { lifeMs: 3_600_000 });
+    await sleep(10);
+    return watch(async () => {
+      const { records } = await service.listUnknown(filter ?? {});
+      assert.equal(records.length, filter ? 0 : 100);
+    });
+  },
+
+  async stats(count, state) {
+    const backend = openBackend();
+    const service = await openService(backend);
+    const result = state === 'finished' ? Buffer.from('v"paid"') : undefined;
+    await fill(backend, count, { lifeMs: 3_600_000, result });
+    await sleep(10);
+    return watch(async () => assert.equal((await service.stats()).unknown, result ? 0 : count));
+  },
+
   /** From the last write until the store is empty. Every record has expired, or is about to. */
   async cleanUp(count) {
     const backend = openBackend({ cleanupIntervalMs: 100 });
