@@ -1,13 +1,13 @@
 import { fork, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
-import { Agent, request, type OutgoingHttpHeaders } from 'node:http';
-import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
-import type { AppMessage, AppSetup, Reply } from './protocol.js';
+import { EXIT_LIMIT_MS, type Life } from './audit-processes.js';
+import { HttpClient, UnreadableReply, type HttpReply, type HttpRequest } from './http-client.js';
+import type { AppMessage, AppSetup, RunMessage } from './protocol.js';
 import type { Providers } from './providers.js';
 
-const REQUEST_LIMIT_MS = 60_000;
+const START_LIMIT_MS = 60_000;
 
 /** One file starts several times faster than the sources, and a run starts it again after each kill. */
 export async function bundleApp(outfile: string): Promise<void> {
@@ -39,46 +39,54 @@ export async function bundleApp(outfile: string): Promise<void> {
 export class AppProcess {
   /** The keys whose handlers wait for `letGo`. */
   readonly holding = new Set<string>();
-  private readonly agent = new Agent({ keepAlive: true });
+  readonly lives: Life[] = [];
   private child: ChildProcess | undefined;
   /** Unset while the process is down, since its port may go to somebody else. */
-  private port: string | undefined;
+  private http: HttpClient | undefined;
+  private terminating = false;
 
-  /** `onCrash` hears of an end that `kill` did not cause. */
+  /**
+   * `setup` is that of the first life. Each deploy turns shutdown hooks on or off. `onCrash` hears of
+   * an end that the run did not ask for.
+   */
   constructor(
+    private readonly name: string,
     private readonly bundle: string,
-    private readonly setup: AppSetup,
+    private setup: AppSetup,
     private readonly providers: Providers,
     private readonly onCrash: (error: Error) => void,
   ) {}
 
-  start(): Promise<void> {
-    const child = fork(this.bundle, [JSON.stringify(this.setup)], { execArgv: [] });
-    this.child = child;
-    child.on('error', this.onCrash).on('exit', (code, signal) => {
-      if (this.child !== child) return;
-      this.onCrash(new Error(`The ${this.setup.platform} app ended by itself: ${code ?? signal}.`));
-    });
-    return new Promise((resolve) => {
-      child.on('message', (message: AppMessage) => {
-        if ('call' in message) {
-          const { call, callNumber } = message;
-          // The callback takes the error of an answer to a process that was killed meanwhile.
-          return this.providers.serve(call, this, (effect) =>
-            child.send({ callNumber, effect }, () => undefined),
-          );
-        }
-        if ('holding' in message) return void this.holding.add(message.holding);
-        this.port = new URL(message.listening).port;
-        resolve();
-      });
-    });
+  /** An app does not start while its backend is slow, so as an orchestrator does, this tries again. */
+  async start(): Promise<void> {
+    const { hasShutdownHooks } = this.setup;
+    const life: Life = { app: this.name, hasShutdownHooks, answered: 0, heap: [] };
+    this.lives.push(life);
+    const giveUpAt = performance.now() + START_LIMIT_MS;
+    while (!(await this.launch(life))) {
+      if (performance.now() > giveUpAt) throw new Error(`The app on ${this.name} does not start.`);
+    }
   }
 
   async kill(): Promise<void> {
     const { child } = this;
-    this.child = this.port = undefined;
+    this.child = this.http = undefined;
     if (child?.kill('SIGKILL')) await once(child, 'exit');
+  }
+
+  /** As an orchestrator does: SIGTERM, and SIGKILL if that does not end the process in time. */
+  async terminate(): Promise<void> {
+    const child = this.child!;
+    const sentAt = performance.now();
+    this.terminating = true;
+    child.kill('SIGTERM');
+    const timer = setTimeout(() => child.kill('SIGKILL'), EXIT_LIMIT_MS);
+    await once(child, 'exit');
+    clearTimeout(timer);
+    this.child = this.http = undefined;
+    const afterMs = Math.round(performance.now() - sentAt);
+    this.lives.at(-1)!.exit = { afterMs, by: child.signalCode ?? child.exitCode! };
+    this.setup = { ...this.setup, hasShutdownHooks: !this.setup.hasShutdownHooks };
   }
 
   pause(): void {
@@ -90,39 +98,58 @@ export class AppProcess {
   }
 
   letGo(key: string): void {
-    if (this.holding.delete(key)) this.child?.send(key);
+    if (this.holding.delete(key)) tell(this.child, { letGo: key });
+  }
+
+  /** The sample goes into the current life when the process has taken it. */
+  measureHeap(): void {
+    if (this.isUp) tell(this.child, { measureHeap: true });
   }
 
   get isUp(): boolean {
-    return this.port !== undefined;
+    return this.http !== undefined;
   }
 
-  /** Rejects unless a whole reply arrives. */
-  post(
-    path: string,
-    body: object,
-    headers: OutgoingHttpHeaders = {},
-    signal?: AbortSignal,
-  ): Promise<Reply & { replayed: boolean }> {
-    return new Promise((resolve, reject) => {
-      if (!this.isUp) throw new Error('The app is down.');
-      const sent = request({
-        host: '127.0.0.1',
-        port: this.port,
-        agent: this.agent,
-        method: 'POST',
-        path,
-        headers: { 'content-type': 'application/json', ...headers },
-        timeout: REQUEST_LIMIT_MS,
-        signal,
+  /** Rejects unless a whole reply arrives. `whileStopping` says that SIGTERM came before it. */
+  async post(request: HttpRequest): Promise<{ reply: HttpReply; whileStopping: boolean }> {
+    if (!this.http) throw new Error('The app is down.');
+    const life = this.lives.at(-1)!;
+    try {
+      const reply = await this.http.post(request);
+      life.answered++;
+      return { reply, whileStopping: this.terminating };
+    } catch (error) {
+      if (error instanceof UnreadableReply) this.onCrash(error);
+      throw error;
+    }
+  }
+
+  /** Resolves to whether the process got as far as listening. */
+  private launch(life: Life): Promise<boolean> {
+    const child = fork(this.bundle, [JSON.stringify(this.setup)], { execArgv: ['--expose-gc'] });
+    this.child = child;
+    this.terminating = false;
+    return new Promise((resolve) => {
+      child.on('error', this.onCrash).on('exit', (code, signal) => {
+        if (this.child !== child || this.terminating) return;
+        if (!this.isUp) return resolve(false);
+        this.onCrash(new Error(`The app on ${this.name} ended by itself: ${code ?? signal}.`));
       });
-      sent.on('response', (response) => {
-        const { location, 'idempotent-replayed': replayed } = response.headers;
-        const head = { status: response.statusCode!, location, replayed: replayed === 'true' };
-        resolve(text(response).then((content) => ({ ...head, body: content })));
+      child.on('message', (message: AppMessage) => {
+        if ('call' in message) {
+          const { call, callNumber } = message;
+          return this.providers.serve(call, this, (effect) => tell(child, { callNumber, effect }));
+        }
+        if ('holding' in message) return void this.holding.add(message.holding);
+        if ('heapBytes' in message) return void life.heap.push(message.heapBytes);
+        this.http = new HttpClient(Number(new URL(message.listening).port));
+        resolve(true);
       });
-      sent.on('timeout', () => sent.destroy()).on('error', reject);
-      sent.end(JSON.stringify(body));
     });
   }
+}
+
+function tell(child: ChildProcess | undefined, message: RunMessage): void {
+  // The callback takes the error of a message to a process that has ended meanwhile.
+  child?.send(message, () => undefined);
 }

@@ -34,9 +34,9 @@ import {
   type Inspection,
   type Mishap,
   type Order,
-  type ProviderAnswer,
   type Reply,
   type Ruling,
+  type RunMessage,
   type UnknownPage,
 } from './protocol.js';
 import { SABOTAGES } from './sabotage.js';
@@ -45,10 +45,19 @@ const setup = JSON.parse(process.argv[2]!) as AppSetup;
 const transaction = setup.work === 'transaction';
 const appendLine = openLedgerFile(setup.ledger);
 const letGo = new EventEmitter();
-process.on('message', (message: string | ProviderAnswer) =>
-  typeof message === 'string' ? letGo.emit(message) : takeAnswer(message),
-);
+process.on('message', (message: RunMessage) => {
+  if ('letGo' in message) letGo.emit(message.letGo);
+  else if ('measureHeap' in message) reportHeap();
+  else takeAnswer(message);
+});
 process.on('disconnect', () => process.exit(1));
+
+function reportHeap(): void {
+  globalThis.gc!();
+  // Buffers are outside the heap proper, and can leak as well.
+  const { heapUsed, arrayBuffers } = process.memoryUsage();
+  process.send!({ heapBytes: heapUsed + arrayBuffers });
+}
 
 async function hold(key: string): Promise<void> {
   process.send!({ holding: key });
@@ -137,8 +146,9 @@ class Operations {
   }
 }
 
-const { backend } = await openStore(setup.store);
-if (setup.sabotage) SABOTAGES[setup.sabotage](backend);
+const { backend, client } = await openStore(setup.store);
+if (setup.sabotage)
+  SABOTAGES[setup.sabotage](backend, { client, keyPrefix: `${setup.store.space}:` });
 
 @Module({
   imports: [
@@ -159,5 +169,6 @@ const adapter =
     ? new (await import('@nestjs/platform-express')).ExpressAdapter()
     : new (await import('@nestjs/platform-fastify')).FastifyAdapter();
 const app = await NestFactory.create(App, adapter, { logger: false, abortOnError: false });
+if (setup.hasShutdownHooks) app.enableShutdownHooks();
 await app.listen(0, '127.0.0.1');
 process.send!({ listening: await app.getUrl() });

@@ -1,10 +1,14 @@
 import { judgeCheckout } from './audit-checkout.js';
+import { judgeLife, type Life } from './audit-processes.js';
 import type { Payment } from './clients.js';
 import { replyTo, spell, type Effect, type Inspection, type Work } from './protocol.js';
 import { Tally } from './tally.js';
 
 export interface Evidence {
   readonly work: Work;
+  /** Whether the run gave any cause for a key to end as unknown. */
+  readonly allowsUnknown: boolean;
+  readonly lives: readonly Life[];
   readonly payments: readonly Pick<Payment, 'key' | 'replies'>[];
   readonly effects: readonly Effect[];
   /** Each key's record when all was over. */
@@ -19,9 +23,9 @@ export interface Evidence {
 
 export interface Findings {
   readonly endings: Tally;
-  /** How many keys broke each rule. */
+  /** How many keys or processes broke each rule. */
   readonly violations: Tally;
-  /** All that is known of the first key that broke each rule. */
+  /** All that is known of the first one that broke each rule. */
   readonly examples: string[];
 }
 
@@ -50,6 +54,16 @@ export function audit(evidence: Evidence): Findings {
     effectsByKey.set(effect.key, [...(effectsByKey.get(effect.key) ?? []), effect]);
   }
 
+  function record(broken: Verdict['broken'], known: KeyEvidence | Life): void {
+    for (const rule in broken) {
+      if (!broken[rule]) continue;
+      if (!findings.violations.has(rule))
+        findings.examples.push(`${rule}: ${JSON.stringify(known)}`);
+      findings.violations.add(rule);
+    }
+  }
+
+  for (const life of evidence.lives) record(judgeLife(life), life);
   for (const { key, replies } of payments) {
     const known: KeyEvidence = {
       key,
@@ -61,19 +75,14 @@ export function audit(evidence: Evidence): Findings {
       isUnanswered: unanswered.has(key),
     };
     const { ending, broken } =
-      work === 'steps' ? judgeCheckout(known) : judgePayment(known, work === 'transaction');
-    for (const [rule, isBroken] of Object.entries(broken)) {
-      if (!isBroken) continue;
-      if (!findings.violations.has(rule))
-        findings.examples.push(`${rule}: ${JSON.stringify(known)}`);
-      findings.violations.add(rule);
-    }
+      work === 'steps' ? judgeCheckout(known) : judgePayment(known, evidence);
+    record(broken, known);
     findings.endings.add(ending);
   }
   return findings;
 }
 
-function judgePayment(known: KeyEvidence, transaction: boolean): Verdict {
+function judgePayment(known: KeyEvidence, { work, allowsUnknown }: Evidence): Verdict {
   const { state, saved, replies, isListed } = known;
   const ran = known.effects.map((effect) => spell(replyTo(effect)));
   const broken = {
@@ -83,9 +92,11 @@ function judgePayment(known: KeyEvidence, transaction: boolean): Verdict {
     'saved reply describes no effect': state === 'finished' && !ran.includes(saved!),
     'record lost': state === 'absent' && ran.length > 0,
     'list of unknown keys is wrong': (state === 'unknown') !== isListed,
-    'left unsettled': transaction
-      ? state !== 'finished' || replies.length === 0
-      : !['finished', 'absent', 'unknown'].includes(state),
+    'ended unknown': state === 'unknown' && !allowsUnknown,
+    'left unsettled':
+      work === 'transaction'
+        ? state !== 'finished' || replies.length === 0
+        : !['finished', 'absent', 'unknown'].includes(state),
   };
   return { ending: endingOf(state, ran.length > 0), broken };
 }

@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { AppProcess } from './app-process.js';
 import { Dice } from './dice.js';
+import type { HttpReply } from './http-client.js';
 import { LEASE_MS, spell, type Mishap, type Order } from './protocol.js';
-import { MODES, type Settings } from './settings.js';
+import { allowsUnknown, MODES, type Settings } from './settings.js';
 import { Tally } from './tally.js';
 
 const MAX_CLIENTS = 96;
@@ -24,7 +25,13 @@ const REFUSALS = new Set([
   '503 IDEMPOTENCY_STORE_UNAVAILABLE',
   '503 PROVIDER_BUSY',
   '502 PROVIDER_ERROR',
+  '500 from the INSERT',
+  '503 from a closing server',
 ]);
+
+/** What Fastify answers by itself once it is closing, before any route. */
+const CLOSING_BODY =
+  '{"error":"Service Unavailable","message":"Service Unavailable","statusCode":503}';
 
 export interface Payment {
   readonly key: string;
@@ -53,11 +60,14 @@ export class Clients {
     return this.keysSent / this.settings.keys;
   }
 
-  async run(faultsAreDue: () => boolean): Promise<void> {
+  /** `onKey` hears how many keys are out, with each new one. */
+  async run(faultsAreDue: () => boolean, onKey: (keysSent: number) => void): Promise<void> {
     const { keys } = this.settings;
     const client = async (): Promise<void> => {
       while (this.keysSent < keys + (faultsAreDue() ? MAX_EXTRA_KEYS : 0)) {
-        await this.pay(`key-${this.keysSent++}`);
+        const key = `key-${this.keysSent++}`;
+        onKey(this.keysSent);
+        await this.pay(key);
       }
     };
     const length = Math.min(MAX_CLIENTS, Math.ceil(keys / MIN_KEYS_PER_CLIENT));
@@ -81,7 +91,7 @@ export class Clients {
     const client = async (_: unknown, firstApp: number): Promise<void> => {
       for (let payment = due.pop(); payment; payment = due.pop()) {
         const late = { ...payment, replies: new Set<string>() };
-        await this.retry(late, firstApp, MAX_RETRIES);
+        await this.retry(late, firstApp);
         if (late.replies.size === 0) unanswered.add(payment.key);
         for (const reply of late.replies) payment.replies.add(reply);
       }
@@ -97,20 +107,16 @@ export class Clients {
   }
 
   /** Never rejects. */
-  send(payment: Payment, app: AppProcess, mishap?: Mishap, hangUp?: AbortSignal): Promise<void> {
+  send(payment: Payment, app: AppProcess, mishap?: Mishap, hangUpMs?: number): Promise<void> {
     const headers = { 'idempotency-key': payment.key, ...(mishap && { 'x-mishap': mishap }) };
-    const { server, work } = MODES[this.settings.mode];
-    const hasTransactions = server === 'postgres' && work !== 'plain';
+    const path = MODES[this.settings.mode].work === 'steps' ? '/checkouts' : '/payments';
     const sending = app
-      .post(work === 'steps' ? '/checkouts' : '/payments', payment.order, headers, hangUp)
+      .post({ path, body: payment.order, headers, hangUpMs })
       .then(
-        (reply) => {
-          const code = /"code":"(\w+)"/.exec(reply.body)?.[1];
-          const outcome = `${reply.status} ${code ?? (reply.replayed ? 'replayed' : 'first')}`;
-          // In a transaction, the handler's own INSERT fails when its connection is cut.
-          const insertFailed = hasTransactions && outcome === '500 first';
-          this.outcomes.add(insertFailed ? '500 from the INSERT' : outcome);
-          if (!REFUSALS.has(outcome) && !insertFailed) payment.replies.add(spell(reply));
+        ({ reply, whileStopping }) => {
+          const outcome = this.outcomeOf(reply, whileStopping);
+          this.outcomes.add(outcome);
+          if (!REFUSALS.has(outcome)) payment.replies.add(spell(reply));
         },
         () => this.outcomes.add('no reply'),
       )
@@ -119,12 +125,35 @@ export class Clients {
     return sending;
   }
 
+  /** Sends keys once more, which finds out whether their records outlived the faults since. */
+  async repeat(payments: readonly Payment[], firstApp = 0): Promise<void> {
+    // Not a key of a handover, whose steps it would upset, nor one that is left to the background.
+    const due = payments.filter(({ key }) => key.startsWith('key-') && !this.abandoned.has(key));
+    await patiently(Promise.all(due.map((each, at) => this.send(each, this.appAt(firstApp + at)))));
+  }
+
   /** Goes round the processes until the key has a reply, or `limit` requests have been sent. */
-  async retry(payment: Payment, firstApp: number, limit: number): Promise<void> {
+  async retry(payment: Payment, firstApp: number, limit = this.retryLimit): Promise<void> {
     for (let tries = 0; payment.replies.size === 0 && tries < limit; tries++) {
       await sleep(Math.min(10 * 2 ** tries, 300), undefined, { signal: this.signal });
       await patiently(this.send(payment, this.appAt(firstApp + tries)));
     }
+  }
+
+  private get retryLimit(): number {
+    return MODES[this.settings.mode].work === 'transaction' ? Infinity : MAX_RETRIES;
+  }
+
+  private outcomeOf({ status, body, replayed }: HttpReply, whileStopping: boolean): string {
+    const code = /"code":"(\w+)"/.exec(body)?.[1];
+    if (code) return `${status} ${code}`;
+    if (replayed) return `${status} replayed`;
+    if (status === 503 && whileStopping && body === CLOSING_BODY)
+      return '503 from a closing server';
+    const { server, work } = MODES[this.settings.mode];
+    // In a transaction, the handler's own INSERT fails when its connection is cut.
+    const insertFailed = status === 500 && server === 'postgres' && work !== 'plain';
+    return insertFailed ? '500 from the INSERT' : `${status} first`;
   }
 
   private async pay(key: string): Promise<void> {
@@ -132,38 +161,37 @@ export class Clients {
     const dice = new Dice(this.settings.seed, key);
     const workMs = dice.oneIn(500) ? 2 * LEASE_MS : dice.between(0, 10);
     const { work } = MODES[this.settings.mode];
-    const untilAnswered = work === 'transaction';
     const inSteps = work === 'steps';
     // A transaction is rolled back by any error, so there a declined card would leave no row.
-    const declined = dice.oneIn(20) && !untilAnswered;
+    const declined = dice.oneIn(20) && work !== 'transaction';
     const payment = this.open(key, { workMs, declined, ...(inSteps && { flaky: true }) });
 
-    const first = dice.between(0, 2);
-    const mishap = dice.oneIn(50) ? 'busy' : dice.oneIn(200) ? 'error' : undefined;
-    const hangUp = dice.oneIn(50) ? AbortSignal.timeout(dice.between(1, 20)) : undefined;
-    const taps = [this.send(payment, this.appAt(first), mishap, hangUp)];
+    const anyApp = (): number => dice.between(0, this.apps.length - 1);
+    const first = anyApp();
+    // An error after the charge leaves a key unknown by design.
+    const mayFail = allowsUnknown(this.settings);
+    const mishap = dice.oneIn(50) ? 'busy' : dice.oneIn(200) && mayFail ? 'error' : undefined;
+    const hangUpMs = dice.oneIn(50) ? dice.between(1, 20) : undefined;
+    const taps = [this.send(payment, this.appAt(first), mishap, hangUpMs)];
     if (inSteps && dice.oneIn(3)) {
       this.abandoned.add(key);
       return patiently(taps[0]!);
     }
     for (let more = dice.between(0, 2); more > 0; more--) {
-      taps.push(this.send(payment, this.appAt(first + dice.between(0, 2))));
+      taps.push(this.send(payment, this.appAt(anyApp())));
     }
     await patiently(Promise.all(taps));
 
-    const retries = untilAnswered ? Infinity : !inSteps && dice.oneIn(10) ? 0 : MAX_RETRIES;
-    await this.retry(payment, first + 1, retries);
+    const givesUp = work === 'plain' && dice.oneIn(10);
+    if (!givesUp) await this.retry(payment, first + 1);
     await patiently(this.send(payment, this.appAt(first + 2)));
-    // A much later repeat finds out whether a record outlived the faults since.
     if (dice.oneIn(4)) {
       const earlier = this.payments[dice.between(0, this.payments.length - 1)]!;
-      // Not a key of a handover, whose steps it would upset, nor one that is left to the background.
-      const mayRepeat = earlier.key.startsWith('key-') && !this.abandoned.has(earlier.key);
-      if (mayRepeat) await patiently(this.send(earlier, this.appAt(first)));
+      await this.repeat([earlier], first);
     }
   }
 
-  /** As a load balancer would, skips a process that is down. It cannot tell one that is paused. */
+  /** As a load balancer would, skips a process that is down. It cannot tell one that is paused or stopping. */
   private appAt(turn: number): AppProcess {
     const up = this.apps.filter((app) => app.isUp);
     return up[turn % up.length] ?? this.apps[0]!;

@@ -1,9 +1,9 @@
-import { openSync, readFileSync, writeFileSync, writeSync } from 'node:fs';
+import { createReadStream, openSync, writeFileSync, writeSync } from 'node:fs';
 import type { ClientBase } from 'pg';
 import type { Effect } from './protocol.js';
 
-/** Reads every effect so far. */
-export type Ledger = () => Promise<Effect[]>;
+/** Reads every effect so far. One call at a time. */
+export type Ledger = () => Promise<readonly Effect[]>;
 
 /** Each line is one `write` in append mode. The kernel has it before the handler goes on. */
 export function openLedgerFile(path: string): (effect: Effect) => void {
@@ -17,11 +17,16 @@ export function createLedgerFile(path: string): Ledger {
   let parsed = 0;
   writeFileSync(path, '');
   return async () => {
-    const bytes = readFileSync(path);
-    const end = bytes.lastIndexOf('\n') + 1;
-    const lines = bytes.toString('utf8', parsed, end).split('\n').slice(0, -1);
-    for (const line of lines) effects.push(JSON.parse(line) as Effect);
-    parsed = end;
+    // Only what is new, and in pieces: the run's process also carries the apps' traffic.
+    let unfinished = '';
+    for await (const piece of createReadStream(path, { start: parsed, encoding: 'latin1' })) {
+      const lines = (unfinished + (piece as string)).split('\n');
+      unfinished = lines.pop()!;
+      for (const line of lines) {
+        effects.push(JSON.parse(line) as Effect);
+        parsed += line.length + 1;
+      }
+    }
     return effects;
   };
 }

@@ -1,35 +1,16 @@
 import { constants } from 'node:os';
-import { runChaos, type Report } from './run.js';
-import { parseRuns, USAGE, type Settings } from './settings.js';
+import { printReport } from './print-report.js';
+import { runChaos } from './run.js';
+import { faultsOf, parseRuns, USAGE, type Settings } from './settings.js';
 
 const VIOLATION = 1;
 const NO_VERDICT = 2;
 
-function commandOf({ mode, keys, seed, sabotage }: Settings): string {
-  const flags = `--mode ${mode} --keys ${keys} --seed ${seed}`;
-  return `npm run chaos -- ${flags}${sabotage ? ` --sabotage ${sabotage}` : ''}`;
-}
-
-function print(report: Report, seconds: number): void {
-  const count = (n: number): string => n.toLocaleString('en-US');
-  const requests = [...report.requests.values()].reduce((sum, n) => sum + n, 0);
-  const rows = {
-    keys: `${count(report.keys)} in ${Math.round(seconds)} s`,
-    requests: `${count(requests)} (${report.requests.toString()})`,
-    faults: report.faults,
-    effects: count(report.effects),
-    ...(report.steps && {
-      abandoned: `${count(report.steps.abandoned)} after one request`,
-      doubts: report.steps.doubts,
-    }),
-    resolved: `${count(report.settledByOperator)} by the operator`,
-    endings: report.endings,
-    violations: report.violations,
-  };
-  for (const [name, value] of Object.entries(rows)) {
-    console.log(`  ${name.padEnd(11)}${value.toString()}`);
-  }
-  for (const example of report.examples) console.log(`    ${example}`);
+function commandOf({ mode, keys, seed, faults, sabotage }: Settings): string {
+  const words = [`npm run chaos -- --mode ${mode} --keys ${keys} --seed ${seed}`];
+  if (faults.length < faultsOf(mode).length) words.push(`--faults ${faults.join() || 'none'}`);
+  if (sabotage) words.push(`--sabotage ${sabotage}`);
+  return words.join(' ');
 }
 
 async function main(): Promise<number> {
@@ -58,7 +39,7 @@ async function main(): Promise<number> {
     const startedAt = performance.now();
     try {
       const report = await runChaos(settings, interrupt.signal, (line) => console.log(`  ${line}`));
-      print(report, (performance.now() - startedAt) / 1000);
+      printReport(report, (performance.now() - startedAt) / 1000);
       const passed = report.violations.size === 0;
       console.log(`${settings.mode}: ${passed ? 'passed' : 'FAILED'}\n`);
       if (!passed) exitCode = VIOLATION;

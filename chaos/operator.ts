@@ -4,6 +4,11 @@ import { Dice } from './dice.js';
 import type { Ledger } from './ledger.js';
 import { replyTo, type Inspection, type Ruling, type UnknownPage } from './protocol.js';
 
+const MIN_REST_MS = 400;
+/** A turn takes longer as the run grows, and must leave most of the machine to the payments. */
+const REST_PER_TURN = 10;
+const MAX_REST_MS = 15_000;
+
 /** The operator's API, as one app process serves it. Each call rejects if it fails. */
 export class Desk {
   constructor(private readonly app: AppProcess) {}
@@ -28,7 +33,7 @@ export class Desk {
   }
 
   private async ask<Answer>(path: string, question: object): Promise<Answer> {
-    const { status, body } = await this.app.post(path, question);
+    const { status, body } = (await this.app.post({ path, body: question })).reply;
     if (status !== 201) throw new Error(`${path} answered ${status}: ${body}`);
     return JSON.parse(body) as Answer;
   }
@@ -45,8 +50,11 @@ export async function settleUnknown(
   onDuty: () => boolean,
 ): Promise<number> {
   let settled = 0;
+  let restMs = MIN_REST_MS;
   for (let turn = 0; onDuty(); turn++) {
-    await sleep(400);
+    const restsUntil = performance.now() + restMs;
+    while (onDuty() && performance.now() < restsUntil) await sleep(MIN_REST_MS);
+    const startedAt = performance.now();
     const desk = new Desk(apps[turn % apps.length]!);
     // A fault can hit the operator's calls too. The next turn tries again.
     const records = await desk.listUnknown().catch(() => []);
@@ -61,6 +69,7 @@ export async function settleUnknown(
       }));
     const results = await Promise.allSettled(rulings.map((ruling) => desk.resolve(ruling)));
     settled += results.filter(({ status }) => status === 'fulfilled').length;
+    restMs = Math.min(REST_PER_TURN * (performance.now() - startedAt), MAX_REST_MS);
   }
   return settled;
 }

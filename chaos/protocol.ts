@@ -17,6 +17,7 @@ export interface AppSetup {
   readonly ledger: string;
   readonly work: Work;
   readonly sabotage: Sabotage | undefined;
+  readonly hasShutdownHooks: boolean;
 }
 
 export interface Order {
@@ -58,9 +59,15 @@ export interface ProviderAnswer {
   readonly effect: Effect | undefined;
 }
 
+/** What the run tells an app process. */
+export type RunMessage = { letGo: string } | { measureHeap: true } | ProviderAnswer;
+
 /** What an app process tells the run. */
 export type AppMessage =
-  { listening: string } | { holding: string } | { callNumber: number; call: ProviderCall };
+  | { listening: string }
+  | { holding: string }
+  | { heapBytes: number }
+  | { callNumber: number; call: ProviderCall };
 
 export interface Reply {
   readonly status: number;

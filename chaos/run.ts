@@ -1,22 +1,27 @@
 import { once, setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { eventually } from '../test/support/eventually.js';
+import type { Life } from './audit-processes.js';
 import { audit, type Evidence, type Findings } from './audit.js';
 import { Clients } from './clients.js';
 import { Faults } from './faults.js';
 import { Desk, settleUnknown } from './operator.js';
 import { LEASE_MS, type Inspection, type Work } from './protocol.js';
-import { MODES, timeLimitMs, type Settings } from './settings.js';
+import { allowsUnknown, MODES, timeLimitMs, type Settings } from './settings.js';
 import { buildStage, type Stage } from './stage.js';
 import type { Tally } from './tally.js';
 
 const INSPECT_BATCH = 250;
+const HEAP_SAMPLES = 20;
+/** A collection stops an app for a moment, so a short run takes fewer samples. */
+const MIN_KEYS_PER_SAMPLE = 500;
 
 export interface Report extends Findings {
   readonly keys: number;
   readonly effects: number;
   readonly requests: Tally;
   readonly faults: Tally;
+  readonly lives: readonly Life[];
   readonly settledByOperator: number;
   /** Set for checkouts in steps. */
   readonly steps: { readonly abandoned: number; readonly doubts: Tally } | undefined;
@@ -61,11 +66,18 @@ async function play(
   const clients = new Clients(stage.apps, settings, signal);
   const faults = new Faults(stage, clients, settings, signal);
 
+  const keysPerSample = Math.max(Math.floor(settings.keys / HEAP_SAMPLES), MIN_KEYS_PER_SAMPLE);
+  const sampleHeaps = (keysSent: number): void => {
+    if (keysSent % keysPerSample === 0) for (const app of stage.apps) app.measureHeap();
+  };
+  // Where no key may end as unknown, an operator would hide those that do.
+  const hasOperator = work === 'plain' && allowsUnknown(settings);
+
   let faultsAreOver = false;
   const faultsAreDue = (): boolean => !faultsAreOver && !signal.aborted;
   const [settledByOperator] = await Promise.all([
-    work === 'plain' ? settleUnknown(stage.apps, stage.ledger, settings.seed, faultsAreDue) : 0,
-    clients.run(faultsAreDue),
+    hasOperator ? settleUnknown(stage.apps, stage.ledger, settings.seed, faultsAreDue) : 0,
+    clients.run(faultsAreDue, sampleHeaps),
     faults
       .run((done, total) => log(`cycle ${done} of ${total}, ${clients.payments.length} keys`))
       .finally(() => (faultsAreOver = true)),
@@ -80,12 +92,23 @@ async function play(
   const unanswered = work === 'steps' ? await clients.retryLate(finished) : new Set<string>();
   const { begun, doubts } = stage.providers;
   const effects = await stage.ledger();
+  const lives = stage.apps.flatMap((app) => app.lives);
   return {
-    ...audit({ work, payments, effects, begun, unanswered, ...finalState }),
+    ...audit({
+      work,
+      allowsUnknown: allowsUnknown(settings),
+      lives,
+      payments,
+      effects,
+      begun,
+      unanswered,
+      ...finalState,
+    }),
     keys: keys.length,
     effects: effects.length,
     requests: clients.outcomes,
     faults: faults.made,
+    lives,
     settledByOperator,
     steps: work === 'steps' ? { abandoned: clients.abandoned.size, doubts } : undefined,
   };

@@ -1,4 +1,5 @@
 import type { IdempotencyBackend, OpenTransaction } from 'nestjs-idempotency-keys';
+import { RedisBackend, type RedisBackendOptions } from 'nestjs-idempotency-keys/redis';
 
 function alterTransactions(
   { transactions }: IdempotencyBackend,
@@ -58,11 +59,32 @@ function splitClaim(backend: IdempotencyBackend): void {
   };
 }
 
+/** Hands the writes that start work to a twin that does not wait for the replica. */
+function skipReplicaWait(backend: IdempotencyBackend, options: RedisBackendOptions): void {
+  if (!(backend instanceof RedisBackend)) return;
+  const twin = new RedisBackend({ ...options, waitForReplicas: 0 });
+  backend.claim = twin.claim.bind(twin);
+  backend.append = twin.append.bind(twin);
+  backend.takeOver = twin.takeOver.bind(twin);
+}
+
+/** Keeps about 16 KB for every claim, for good. */
+function leakClaims(backend: IdempotencyBackend): void {
+  const kept: unknown[] = [];
+  const write = backend.claim.bind(backend);
+  backend.claim = (claim) => {
+    kept.push(Array.from({ length: 2048 }).fill(claim));
+    return write(claim);
+  };
+}
+
 /** Ways to break a backend, which show that the run can fail. */
 export const SABOTAGES = {
   'owner-check': removeOwnerCheck,
   'atomic-claim': splitClaim,
   'durable-start': delayAppends,
+  'replica-wait': skipReplicaWait,
+  leak: leakClaims,
 };
 
 export type Sabotage = keyof typeof SABOTAGES;

@@ -21,6 +21,34 @@ const MODE_NAMES: Record<string, Mode[]> = {
   steps: EVERY_MODE.filter((mode) => MODES[mode].work === 'steps'),
 };
 
+const FAULTS = [
+  'kill',
+  'pause',
+  'deploy',
+  'cut',
+  'hang',
+  'refusal',
+  'lost-answer',
+  'slow-link',
+  'backend-crash',
+  'failover',
+  'handover',
+] as const;
+
+export type Fault = (typeof FAULTS)[number];
+
+/** What `--faults` takes, and the faults that each name stands for. */
+const FAULT_NAMES: Record<string, Fault[]> = {
+  ...Object.fromEntries(FAULTS.map((fault) => [fault, [fault]])),
+  none: [],
+};
+
+/** No process dies unprepared in these, and the backend loses nothing. */
+const GENTLE_FAULTS: readonly Fault[] = ['deploy', 'slow-link'];
+
+/** A cycle takes longer as the store fills, since a crash and a failover reload all of it. */
+const MAX_CYCLES = 20;
+
 /** The run holds every key's replies in memory. */
 const MAX_KEYS = 1_000_000;
 
@@ -28,6 +56,7 @@ export interface Settings {
   readonly mode: Mode;
   readonly keys: number;
   readonly seed: number;
+  readonly faults: readonly Fault[];
   readonly sabotage: Sabotage | undefined;
 }
 
@@ -36,8 +65,23 @@ export const USAGE = `Usage: npm run chaos -- [options]
                      Default: each in turn.
   --keys <number>    The least number of keys. Default: ${MODES.redis.keys}, or ${MODES.transaction.keys} in transactions.
   --seed <number>    Repeats the keys and faults of an earlier run. Default: a random one.
-  --sabotage <name>  ${Object.keys(SABOTAGES).join(', ')}. Takes that part out of the backend.
+  --faults <names>   Some of these, with commas between them, or none. Default: all.
+                     ${FAULTS.join(', ')}
+  --sabotage <name>  ${Object.keys(SABOTAGES).join(', ')}. Breaks the backend in that way.
   --help`;
+
+/** Every fault that a mode can have. */
+export function faultsOf(mode: Mode): Fault[] {
+  return FAULTS.filter((fault) => fault !== 'failover' || MODES[mode].server === 'redis');
+}
+
+export function allowsUnknown({ faults }: Settings): boolean {
+  return faults.some((fault) => !GENTLE_FAULTS.includes(fault));
+}
+
+export function cyclesOf({ mode, keys }: Settings): number {
+  return Math.min(Math.ceil(keys / MODES[mode].keysPerCycle), MAX_CYCLES);
+}
 
 /** Several times what a busy two-core machine needs. */
 export function timeLimitMs({ mode, keys }: Settings): number {
@@ -64,15 +108,31 @@ export function parseRuns(args: string[]): Settings[] | 'help' {
   const text = { type: 'string' } as const;
   const { values } = parseArgs({
     args,
-    options: { mode: text, keys: text, seed: text, sabotage: text, help: { type: 'boolean' } },
+    options: {
+      mode: text,
+      keys: text,
+      seed: text,
+      faults: text,
+      sabotage: text,
+      help: { type: 'boolean' },
+    },
   });
   if (values.help) return 'help';
   const { mode, keys, seed = String(randomInt(2 ** 32)), sabotage } = values;
   const modes = mode === undefined ? EVERY_MODE : MODE_NAMES[nameIn(MODE_NAMES, '--mode', mode)]!;
-  return modes.map((each) => ({
+  const asked =
+    values.faults
+      ?.split(',')
+      .flatMap((name) => FAULT_NAMES[nameIn(FAULT_NAMES, '--faults', name)]!) ?? FAULTS;
+  const runs = modes.map((each) => ({
     mode: each,
     keys: wholeNumber('--keys', keys ?? String(MODES[each].keys), 1, MAX_KEYS),
     seed: wholeNumber('--seed', seed, 0, Number.MAX_SAFE_INTEGER),
+    faults: faultsOf(each).filter((fault) => asked.includes(fault)),
     sabotage: sabotage === undefined ? undefined : nameIn(SABOTAGES, '--sabotage', sabotage),
   }));
+  // A mode that has none of the faults asked for would pass without having been tried.
+  const possible = runs.filter(({ faults }) => faults.length > 0 || asked.length === 0);
+  if (possible.length > 0) return possible;
+  throw new Error('--faults failover needs Redis. Use --mode redis or --mode steps-redis.');
 }

@@ -16,7 +16,7 @@ import type { Stage } from './stage.js';
 export async function handOverSteps(
   name: string,
   owner: AppProcess,
-  { apps, proxies, providers }: Stage,
+  { apps, survivor, proxies, providers }: Stage,
   clients: Clients,
 ): Promise<void> {
   let tries = 0;
@@ -31,11 +31,14 @@ export async function handOverSteps(
     throw new Error(`${name} was refused for ${STEP_LIMIT_MS} ms.`);
   }, STEP_LIMIT_MS);
 
-  const proxy = proxies[apps.indexOf(owner)]!;
-  proxy.hang();
-  const { caller: heir } = await providers.hold(key, 'courier');
-  proxy.restore();
+  // The heir will be killed, so the app that must live through the run is kept from taking over.
+  const cutOff = [owner, survivor].map((app) => proxies[apps.indexOf(app)]!);
+  for (const proxy of cutOff) proxy.hang();
+  const courier = await providers.hold(key, 'courier');
+  for (const proxy of cutOff) proxy.restore();
   charge.answer();
   await request;
-  await heir.kill();
+  // On a busy machine the lease can run out, and the survivor take over, before it is cut off.
+  if (courier.caller === survivor) courier.answer();
+  else await courier.caller.kill();
 }

@@ -23,6 +23,8 @@ function findings({
   const steps = ran.split(' ').filter(Boolean) as StepName[];
   return audit({
     work: 'steps',
+    allowsUnknown: false,
+    lives: [],
     payments: [{ key: 'k', replies: new Set(replies) }],
     effects: steps.map((step) => ({
       key: 'k',

@@ -13,9 +13,12 @@ function findings({
   saved = 'a',
   listed = false,
   transaction = false,
+  allowsUnknown = true,
 }) {
   return audit({
     work: transaction ? 'transaction' : 'plain',
+    allowsUnknown,
+    lives: [],
     payments: [{ key: 'k', replies: new Set(replies.map(reply)) }],
     effects: ran.map(effect),
     records: new Map([['k', { state, saved: reply(saved) }]]),
@@ -44,6 +47,8 @@ test.each<[string, Parameters<typeof findings>[0]]>([
   ['record lost', { state: 'absent' }],
   ['list of unknown keys is wrong', { state: 'unknown' }],
   ['list of unknown keys is wrong', { listed: true }],
+  ['ended unknown', { state: 'unknown', listed: true, allowsUnknown: false }],
+  ['ended unknown', { state: 'unknown', listed: true, allowsUnknown: false, ran: [], replies: [] }],
   ['left unsettled', { state: 'in-progress' }],
   ['left unsettled', { state: 'not-kept' }],
   ['left unsettled', { transaction: true, state: 'unknown', listed: true }],

@@ -13,11 +13,13 @@ import { startChaos } from './command.js';
 /** Longer than the run's own limit, so that it always gets to clean up. */
 const TIMEOUT_MS = 540_000;
 const KEYS = 500;
+/** Enough for eight samples of the heap. */
+const KEYS_FOR_HEAP = 4000;
 const EVERY_FAULT =
-  /backend crash: 1, cut: 1, handover: 1, hang: 1, kill -9: 4, lost answer: \d, pause: 1, refusal: 1/;
+  /backend-crash: 1, cut: 1, deploy: 1, (failover: 1, )?handover: 1, hang: 1, kill: 4, lost-answer: \d, pause: 1, refusal: 1, slow-link: 1/;
 
-const shortRun = (mode: string, ...flags: string[]) =>
-  startChaos(['--mode', mode, '--keys', String(KEYS), '--seed', '1', ...flags]).ended;
+const shortRun = (mode: string, flags: string[] = [], keys = KEYS) =>
+  startChaos(['--mode', mode, '--keys', String(keys), '--seed', '1', ...flags]).ended;
 
 const figure = (output: string, name: string) =>
   Number(new RegExp(`${name}:? +([\\d,]+)`).exec(output)?.[1]?.replaceAll(',', ''));
@@ -26,6 +28,7 @@ async function expectPass(mode: string) {
   const { code, output } = await shortRun(mode);
   expect(output).toMatch(/violations none/);
   expect(output).toMatch(EVERY_FAULT);
+  expect(output.includes('failover: 1')).toBe(mode.endsWith('redis'));
   expect(figure(output, '  keys')).toBeGreaterThanOrEqual(KEYS);
   expect(figure(output, 'finished')).toBeGreaterThan(0);
   expect(figure(output, '201 replayed')).toBeGreaterThan(0);
@@ -40,8 +43,17 @@ async function expectWholeCheckouts(mode: string) {
   }
 }
 
-async function expectCaught(mode: string, sabotage: string) {
-  const { code, output } = await shortRun(mode, '--sabotage', sabotage);
+async function expectCleanDeploy(mode: string, keys: number) {
+  const { code, output } = await shortRun(mode, ['--faults', 'deploy'], keys);
+  expect(output).toMatch(/violations none/);
+  expect(output).toMatch(/faults +deploy: 1\n +exits +with shutdown hooks: 2, without: 1/);
+  expect(output).toMatch(/endings +finished: [\d,]+(, never started: \d+)?\n/);
+  expect(code).toBe(0);
+  return output;
+}
+
+async function expectCaught(mode: string, sabotage: string, faults = 'handover') {
+  const { code, output } = await shortRun(mode, ['--sabotage', sabotage, '--faults', faults]);
   expect(output).toMatch(/violations .*ran twice: \d/);
   expect(code).toBe(1);
 }
@@ -51,7 +63,37 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('a short chaos run on Redis', () => {
 
   test('fails without the owner check', () => expectCaught('redis', 'owner-check'), TIMEOUT_MS);
 
-  test('fails without the atomic claim', () => expectCaught('redis', 'atomic-claim'), TIMEOUT_MS);
+  test(
+    'fails without the atomic claim',
+    () => expectCaught('redis', 'atomic-claim', 'none'),
+    TIMEOUT_MS,
+  );
+
+  test(
+    'fails in a failover if claims do not wait for the replica',
+    () => expectCaught('redis', 'replica-wait', 'failover'),
+    TIMEOUT_MS,
+  );
+
+  test(
+    'leaves no key unknown in a rolling deploy, and keeps its heap flat',
+    async () => {
+      const output = await expectCleanDeploy('redis', KEYS_FOR_HEAP);
+      expect(output).toMatch(/whole run, [\d,]{5,} requests, growth/);
+    },
+    TIMEOUT_MS,
+  );
+
+  test(
+    'fails with a leak',
+    async () => {
+      const flags = ['--sabotage', 'leak', '--faults', 'none'];
+      const { code, output } = await shortRun('redis', flags, KEYS_FOR_HEAP);
+      expect(output).toMatch(/violations heap grew: 4\n/);
+      expect(code).toBe(1);
+    },
+    TIMEOUT_MS,
+  );
 
   test('finishes every checkout in steps', () => expectWholeCheckouts('steps-redis'), TIMEOUT_MS);
 
@@ -69,7 +111,8 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('a short chaos run on Redis', () => {
       const run = startChaos(['--mode', 'redis'], { TMPDIR: folder });
       try {
         await eventually(() => expect(run.output()).toMatch(/are up, on .*\n/), 120_000);
-        expect(ownFiles()).toHaveLength(2);
+        // The run's own, the master's and the replica's.
+        expect(ownFiles()).toHaveLength(3);
       } finally {
         run.child.kill('SIGINT');
       }
@@ -86,6 +129,12 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('a short chaos run on Redis', () => {
 
 describeWith(POSTGRES, INSTALL_POSTGRES)('a short chaos run on PostgreSQL', () => {
   test('runs no key twice and gives each one reply', () => expectPass('postgres'), TIMEOUT_MS);
+
+  test(
+    'leaves no key unknown in a rolling deploy',
+    () => expectCleanDeploy('postgres', KEYS),
+    TIMEOUT_MS,
+  );
 
   test(
     'gives every key exactly one row in transactions',

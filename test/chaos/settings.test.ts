@@ -1,6 +1,6 @@
 import { expect, test } from '@jest/globals';
 import { Dice } from '../../chaos/dice.js';
-import { parseRuns } from '../../chaos/settings.js';
+import { allowsUnknown, parseRuns, type Settings } from '../../chaos/settings.js';
 import { startChaos } from './command.js';
 
 test('with no flags, every mode runs at its full size', () => {
@@ -21,9 +21,30 @@ test('--mode steps runs the checkout on both backends', () => {
 });
 
 test('flags are read as people type them', () => {
-  expect(parseRuns(['--mode', ' Redis', '--keys=12,000', '--seed', '0'])).toEqual([
-    { mode: 'redis', keys: 12_000, seed: 0, sabotage: undefined },
+  expect(
+    parseRuns(['--mode', ' Redis', '--keys=12,000', '--seed', '0', '--faults', 'Deploy, kill']),
+  ).toEqual([
+    { mode: 'redis', keys: 12_000, seed: 0, faults: ['kill', 'deploy'], sabotage: undefined },
   ]);
+});
+
+test('a failover is tried on Redis alone', () => {
+  expect(parseRuns(['--faults', 'failover'])).toMatchObject([
+    { mode: 'redis' },
+    { mode: 'steps-redis' },
+  ]);
+  expect(() => parseRuns(['--faults', 'failover', '--mode', 'postgres'])).toThrow('needs Redis');
+});
+
+test.each([
+  ['none', false],
+  ['deploy', false],
+  ['deploy,slow-link', false],
+  ['deploy,kill', true],
+  ['failover', true],
+])('with --faults %s, whether a key may end as unknown is %s', (faults, allowed) => {
+  const [run] = parseRuns(['--faults', faults]) as Settings[];
+  expect(allowsUnknown(run!)).toBe(allowed);
 });
 
 test.each([
@@ -37,6 +58,8 @@ test.each([
   ['--keys=1,5', '--keys must be a whole number'],
   ['--seed=', '--seed must be a whole number'],
   ['--sabotage=lease', '--sabotage must be one of owner-check, atomic-claim, durable-start'],
+  ['--faults=deploy,flood', '--faults must be one of kill, pause, deploy'],
+  ['--faults=', '--faults must be one of'],
   ['--kyes=5', "Unknown option '--kyes'"],
 ])('%s is refused', (flag, message) => {
   expect(() => parseRuns([flag])).toThrow(message);

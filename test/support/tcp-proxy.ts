@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { connect, createServer, type AddressInfo, type Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { latch } from './latch.js';
 
 export type TcpProxy = Awaited<ReturnType<typeof startProxy>>;
@@ -15,8 +16,20 @@ export async function startProxy(targetPort: number) {
   let toDrop: { match: Match; dropped: () => void } | undefined;
   let toStrand: { match: Match; stranded: (deliver: () => void) => void } | undefined;
   let requests = 0;
+  let delayMs = 0;
+  /** The last step that is on its way over a slow link. Later ones must not overtake it. */
+  let lastDelayed: Promise<unknown> | undefined;
 
-  const pass = (step: () => void) => (held ? held.push(step) : step());
+  const deliver = (step: () => void) => (held ? held.push(step) : step());
+
+  function pass(step: () => void) {
+    if (delayMs === 0 && !lastDelayed) return void deliver(step);
+    const delayed = Promise.all([lastDelayed, sleep(delayMs)]).then(() => {
+      if (lastDelayed === delayed) lastDelayed = undefined;
+      deliver(step);
+    });
+    lastDelayed = delayed;
+  }
 
   const server = createServer({ noDelay: true }, (client) => {
     if (refusing) return void client.resetAndDestroy();
@@ -72,6 +85,14 @@ export async function startProxy(targetPort: number) {
     /** Keeps connections open and holds their bytes. `restore` delivers them. */
     hang() {
       held ??= [];
+    },
+    /** Makes bytes take this long in each direction, in their order. 0 ends that. */
+    delay(ms: number) {
+      delayMs = ms;
+    },
+    /** Sends new connections to another server, as a name that moves in a failover does. */
+    redirect(port: number) {
+      targetPort = port;
     },
     restore() {
       const steps = held ?? [];
