@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
+import { faultsOf } from '../../chaos/settings.js';
 import { describeWith } from '../support/describe-with.js';
 import { eventually } from '../support/eventually.js';
 import { INSTALL_POSTGRES, POSTGRES } from '../support/postgres-server.js';
@@ -24,11 +25,11 @@ const shortRun = (mode: string, flags: string[] = [], keys = KEYS) =>
 const figure = (output: string, name: string) =>
   Number(new RegExp(`${name}:? +([\\d,]+)`).exec(output)?.[1]?.replaceAll(',', ''));
 
-async function expectPass(mode: string) {
-  const { code, output } = await shortRun(mode);
+async function expectPass(mode: string, flags: string[] = []) {
+  const { code, output } = await shortRun(mode, flags);
   expect(output).toMatch(/violations none/);
   expect(output).toMatch(EVERY_FAULT);
-  expect(output.includes('failover: 1')).toBe(mode.endsWith('redis'));
+  expect(output.includes('failover: 1')).toBe(mode === 'redis');
   expect(figure(output, '  keys')).toBeGreaterThanOrEqual(KEYS);
   expect(figure(output, 'finished')).toBeGreaterThan(0);
   expect(figure(output, '201 replayed')).toBeGreaterThan(0);
@@ -37,7 +38,8 @@ async function expectPass(mode: string) {
 }
 
 async function expectWholeCheckouts(mode: string) {
-  const output = await expectPass(mode);
+  // Without the failover, which can lose the result of a last step that may be skipped.
+  const output = await expectPass(mode, ['--faults', faultsOf('steps-postgres').join()]);
   for (const name of ['abandoned', 'declined and undone', 'lookup found it', 'repeat dropped']) {
     expect(figure(output, name)).toBeGreaterThan(0);
   }
