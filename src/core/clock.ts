@@ -1,3 +1,5 @@
+import { AsyncResource } from 'node:async_hooks';
+
 /** A task that is due later. `unref` lets the process end before that. */
 export type Timer = { unref(): Timer };
 
@@ -9,18 +11,25 @@ export const clock = {
   cancel: (timer: Timer | undefined): void => clearTimeout(timer as NodeJS.Timeout),
 };
 
+/** A timer that keeps neither the process alive, nor the context of the request that sets it. */
+export const inBackground = AsyncResource.bind((delayMs: number, task: () => void): Timer =>
+  clock.after(delayMs, task).unref(),
+);
+
 export function sleep(delayMs: number): Promise<void> {
   return new Promise((resolve) => clock.after(delayMs, resolve));
 }
 
-export class Timeout extends Error {}
+export class Timeout extends Error {
+  static of(who: string, limitMs: number): Timeout {
+    return new Timeout(`${who} did not answer in ${limitMs} ms.`);
+  }
+}
 
 /** Rejects with `Timeout` if `who` takes longer than `limitMs`. The call itself goes on. */
 export function within<T>(limitMs: number, who: string, call: Promise<T>): Promise<T> {
   return new Promise((resolve, reject) => {
-    const timer = clock.after(limitMs, () => {
-      reject(new Timeout(`${who} did not answer in ${limitMs} ms.`));
-    });
+    const timer = clock.after(limitMs, () => reject(Timeout.of(who, limitMs)));
     const cancel = (): void => clock.cancel(timer);
     call.then(cancel, cancel);
     call.then(resolve, reject);

@@ -1,6 +1,5 @@
-import { AsyncResource } from 'node:async_hooks';
 import { NothingWritten } from './backend.js';
-import { clock, type Timer } from './clock.js';
+import { clock, inBackground, type Timer } from './clock.js';
 import { newOwnerToken } from './format/owner-token.js';
 import type { Grant } from './grant.js';
 import { withFewCopies } from './retry-queue.js';
@@ -31,10 +30,6 @@ interface Stray extends Pick<Grant, 'id' | 'owner' | 'inherited'> {
  */
 export class GiveBacks {
   private readonly watched = new Set<Stray>();
-  /** Runs outside any request, whose context a timer would otherwise keep alive for days. */
-  private readonly after = AsyncResource.bind((delayMs: number, task: () => void) =>
-    clock.after(delayMs, task).unref(),
-  );
 
   constructor(
     private readonly runtime: Runtime,
@@ -80,7 +75,7 @@ export class GiveBacks {
     if (missedMs >= SHUTDOWN_WATCHES_MS && !stray.isPending) runtime.unsettled.delete(stray);
 
     const pauseMs = Math.max(FIRST_PAUSE_MS, Math.min(missedMs, stray.leaseMs / 2), missedMs / 8);
-    stray.timer = this.after(Math.min(pauseMs, MAX_PAUSE_MS), () => this.giveBack(stray, false));
+    stray.timer = inBackground(Math.min(pauseMs, MAX_PAUSE_MS), () => this.giveBack(stray, false));
     if (watched.add(stray).size > MAX_WATCHED) this.end(watched.values().next().value!);
   }
 

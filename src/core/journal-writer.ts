@@ -1,5 +1,5 @@
 import type { OpenTransaction } from './backend.js';
-import { clock, Timeout } from './clock.js';
+import { clock } from './clock.js';
 import { endOfTurn } from './end-of-turn.js';
 import { encodeEntry, type Entry } from './format/entry.js';
 import { newOwnerToken, residueOf } from './format/owner-token.js';
@@ -49,18 +49,9 @@ export class JournalWriter {
 
   /** True once the entry is durable, false if the record is lost. Rejects after `storeTimeoutMs`. */
   write(entry: Entry): Promise<boolean> {
-    const { storeTimeoutMs } = this.grant.runtime.limits;
+    const { deadlines, limits } = this.grant.runtime;
     this.hold(entry);
-    return new Promise((resolve, reject) => {
-      const fail = (): void =>
-        reject(new Timeout(`The backend did not answer in ${storeTimeoutMs} ms.`));
-      // The append itself keeps the process alive, for as long as it is being tried.
-      const timer = clock.after(storeTimeoutMs, fail).unref();
-      void this.flush().then((counted) => {
-        clock.cancel(timer);
-        resolve(counted);
-      });
-    });
+    return deadlines.within(limits.storeTimeoutMs, this.flush());
   }
 
   /**

@@ -1,4 +1,5 @@
-import { clock, type Timer } from './clock.js';
+import { clock } from './clock.js';
+import type { Deadline } from './deadlines.js';
 import type { Grant } from './grant.js';
 
 /** Two renewals in a row may fail before the lease runs out. */
@@ -8,7 +9,7 @@ const RENEWALS_PER_LEASE = 3;
 export class Lease {
   private renewing = false;
   /** Unset once stopped. */
-  private timer: Timer | undefined;
+  private nextTick: Deadline | undefined;
 
   constructor(
     private readonly grant: Grant,
@@ -18,13 +19,13 @@ export class Lease {
   }
 
   stop(): void {
-    clock.cancel(this.timer);
-    this.timer = undefined;
+    if (this.nextTick) this.nextTick.task = undefined;
+    this.nextTick = undefined;
   }
 
   private schedule(): void {
     const delayMs = Math.ceil(this.grant.call.policy.leaseMs / RENEWALS_PER_LEASE);
-    this.timer = clock.after(delayMs, () => this.tick()).unref();
+    this.nextTick = this.grant.runtime.deadlines.add(delayMs, () => this.tick());
   }
 
   private tick(): void {
@@ -53,7 +54,7 @@ export class Lease {
     // An append may have changed the token meanwhile, and then tells for itself what became of it.
     const isCurrent = (grant.nextOwner ?? owner) === owner;
     if (renewed) grant.heldUntil = Math.max(grant.heldUntil, askedAt + call.policy.leaseMs);
-    else if (renewed === false && isCurrent && this.timer) {
+    else if (renewed === false && isCurrent && this.nextTick) {
       this.stop();
       this.onLost();
     }

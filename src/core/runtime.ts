@@ -1,7 +1,8 @@
 import { FORMAT_VERSION, type IdempotencyBackend, type StoredRecord } from './backend.js';
 import type { Call } from './call.js';
 import { Claims } from './claims.js';
-import { clock, sleep, within } from './clock.js';
+import { clock, sleep } from './clock.js';
+import { Deadlines } from './deadlines.js';
 import { Events, messageOf, type IdempotencyEventType, type Log } from './events.js';
 import { Keyring } from './format/keyring.js';
 import { decodeResult, encodeResult, type Result, type StoredResult } from './format/result.js';
@@ -38,6 +39,7 @@ export class Runtime {
   readonly events: Events;
   readonly keyring: Keyring;
   readonly retries = new RetryQueue();
+  readonly deadlines = new Deadlines();
   readonly claims = new Claims(this);
   readonly unsettled: Unsettled;
   stopped = false;
@@ -78,7 +80,7 @@ export class Runtime {
 
   /** Rejects with `Timeout` if a backend call takes too long. The call itself goes on. */
   inTime<T>(call: Promise<T>): Promise<T> {
-    return this.backend.inProcess ? call : within(this.limits.storeTimeoutMs, 'The backend', call);
+    return this.backend.inProcess ? call : this.deadlines.within(this.limits.storeTimeoutMs, call);
   }
 
   read(id: string): Promise<StoredRecord | undefined> {

@@ -3,14 +3,17 @@ import { clock, sleep } from './clock.js';
 
 const POLL_MS = 10;
 
+/** A mark and a count, because the tables that a busy `Set` outgrows keep whole requests alive. */
+const PERIOD = Symbol('unsettled since');
+type Counted = object & { [PERIOD]?: number | undefined };
+
 /**
  * What would leave a record unknown if the process ended now: a claim from the moment that it is
  * sent, and then its attempt or its giving back, until the backend has answered the last write.
  */
 export class Unsettled {
-  /** Each with the number of drains that had begun before it. */
-  private readonly pending = new Map<object, number>();
-  private drains = 0;
+  /** How many are unsettled from before the first drain, from between it and the second, and so on. */
+  private readonly counts = [0];
   private draining: Promise<void> | undefined;
   private isClosed = false;
   /** Used only once shutdown has begun, because it slows every promise of the process down. */
@@ -19,7 +22,7 @@ export class Unsettled {
   constructor(private waitLeftMs: number) {}
 
   get size(): number {
-    return this.pending.size;
+    return this.counts.reduce((sum, count) => sum + count);
   }
 
   /** Once closed, only work that is running may make further calls. It could not end without. */
@@ -27,27 +30,29 @@ export class Unsettled {
     return this.isClosed && !this.insideWork.getStore();
   }
 
-  add(one: object): void {
-    if (!this.pending.has(one)) this.pending.set(one, this.drains);
+  add(one: Counted): void {
+    if (one[PERIOD] === undefined) this.counts[(one[PERIOD] = this.counts.length - 1)]!++;
   }
 
-  delete(one: object): void {
-    this.pending.delete(one);
+  delete(one: Counted): void {
+    if (one[PERIOD] !== undefined) this.counts[one[PERIOD]]!--;
+    one[PERIOD] = undefined;
   }
 
   /** A drain that waits for `one` goes on to wait for `heir`. */
-  handOver(one: object, heir: object): void {
-    this.pending.set(heir, this.pending.get(one) ?? this.drains);
-    this.pending.delete(one);
+  handOver(one: Counted, heir: Counted): void {
+    heir[PERIOD] = one[PERIOD];
+    one[PERIOD] = undefined;
   }
 
   runWork<A, T>(work: (argument: A) => T, argument: A): T {
-    return this.drains === 0 ? work(argument) : this.insideWork.run(true, work, argument);
+    return this.counts.length === 1 ? work(argument) : this.insideWork.run(true, work, argument);
   }
 
   /** Waits for what is unsettled now, and lets new calls in. All drains share one time limit. */
   drain(): Promise<void> {
-    return (this.draining ??= this.waitFor(this.drains++).then(() => (this.draining = undefined)));
+    this.draining ??= this.waitFor(this.counts.push(0) - 1).then(() => (this.draining = undefined));
+    return this.draining;
   }
 
   /** Waits until nothing is unsettled, which under steady traffic means refusing new calls. */
@@ -59,12 +64,10 @@ export class Unsettled {
     this.insideWork.disable();
   }
 
-  private async waitFor(lastDrain: number): Promise<void> {
+  private async waitFor(periods: number): Promise<void> {
     const endsAt = clock.now() + this.waitLeftMs;
-    const isAwaited = (drains: number): boolean => drains <= lastDrain;
-    while (Array.from(this.pending.values()).some(isAwaited) && clock.now() < endsAt) {
+    while (this.counts.slice(0, periods).some(Boolean) && clock.now() < endsAt)
       await sleep(POLL_MS);
-    }
     this.waitLeftMs = endsAt - clock.now();
   }
 }

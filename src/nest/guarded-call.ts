@@ -170,7 +170,7 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
     this.isUnprotected = !call;
     // Requests that take each step together, as behind a shared backend's batches, cost less CPU.
     if (call && runtime.backend.inProcess) await endOfTurn();
-    return call && serve(runtime, call, this);
+    return call && (await serve(runtime, call, this));
   }
 
   /** A record that was claimed before an interceptor named the caller could go to a stranger. */

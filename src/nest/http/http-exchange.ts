@@ -90,9 +90,13 @@ export class HttpExchange extends Exchange<HttpRoute> {
     return refusal;
   }
 
-  async replay(result: KeptResult): Promise<Emission> {
+  replay(result: KeptResult): Emission | Promise<Emission> {
+    const reply = readableBy(this.carrier, result as Reply);
+    return 'then' in reply ? reply.then((decoded) => this.send(decoded)) : this.send(reply);
+  }
+
+  private send(reply: Reply): Emission {
     const { response, route } = this;
-    const reply = await readableBy(this.carrier, result as Reply);
     // A timeout in middleware has answered while the claim was under way.
     if (this.raw.headersSent) throw exceptionFor({ kind: 'wait' });
     new Replay(response, reply);

@@ -21,7 +21,7 @@ function accepts(request: HttpRequest, encoding: string): boolean {
 }
 
 /** Fastify compresses before the reply is saved, and a retry may not accept that encoding. */
-export async function readableBy(request: HttpRequest, reply: Reply): Promise<Reply> {
+export function readableBy(request: HttpRequest, reply: Reply): Reply | Promise<Reply> {
   const encoding = reply.headers['content-encoding'];
   const decode = DECODERS.get(encoding);
   if (!decode || accepts(request, encoding as string)) return reply;

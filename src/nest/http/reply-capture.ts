@@ -2,7 +2,7 @@ import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Readable } from 'node:stream';
 import { clock } from '../../core/clock.js';
 import { carriesBody, clientHasGone } from './platforms.js';
-import { ResponseHold } from './response-hold.js';
+import { holdOn, ResponseHold } from './response-hold.js';
 
 /** A reply as the app wrote it. One that grew past its limit has no body, and is on its way out. */
 export interface Captured {
@@ -11,11 +11,20 @@ export interface Captured {
   readonly body?: Buffer | string;
 }
 
+function onPipe(this: ServerResponse, source: Readable): void {
+  (holdOn(this) as ReplyCapture).watchSource(source);
+}
+
+function onClose(this: ServerResponse): void {
+  (holdOn(this) as ReplyCapture).beginGrace();
+}
+
 /** Holds a reply, and tells a whole one from one that only looks whole. */
 export class ReplyCapture extends ResponseHold {
   private watchingConnection = false;
   private wroteByHand = false;
   private openSources = 0;
+  private graceMs = 0;
 
   constructor(
     response: ServerResponse,
@@ -25,7 +34,7 @@ export class ReplyCapture extends ResponseHold {
   ) {
     super(response);
     this.lookSent();
-    response.on('pipe', (source) => this.onPipe(source));
+    response.on('pipe', onPipe);
   }
 
   cutShort(): void {
@@ -43,11 +52,13 @@ export class ReplyCapture extends ResponseHold {
 
   /** The reply is due. If the client has gone and it has not come after `graceMs`, it never will. */
   expectEnd(graceMs: number): void {
-    const wait = (): void => {
-      if (this.listener) clock.after(graceMs, () => this.cutShort()).unref();
-    };
-    if (clientHasGone(this.response)) wait();
-    else this.response.on('close', wait);
+    this.graceMs = graceMs;
+    if (clientHasGone(this.response)) this.beginGrace();
+    else this.response.on('close', onClose);
+  }
+
+  beginGrace(): void {
+    if (this.listener) clock.after(this.graceMs, () => this.cutShort()).unref();
   }
 
   protected override onWrite(): void {
@@ -67,7 +78,7 @@ export class ReplyCapture extends ResponseHold {
     else this.report({ status, headers, body });
   }
 
-  private onPipe(source: Readable): void {
+  watchSource(source: Readable): void {
     if (source.readableEnded || !this.holding) return;
     this.watchConnection();
     this.openSources++;

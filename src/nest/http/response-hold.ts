@@ -7,8 +7,14 @@ type Chunk = Buffer | string;
 type Callback = () => void;
 type Writers = Record<'writeHead' | 'write' | 'end', (...args: unknown[]) => unknown>;
 
+const NO_HEADERS: OutgoingHttpHeaders = Object.freeze({});
 const HOLD = Symbol('response hold');
 type HeldResponse = ServerResponse & Writers & { [HOLD]: ResponseHold };
+
+/** For listeners that all responses share. */
+export function holdOn(response: ServerResponse): ResponseHold {
+  return (response as HeldResponse)[HOLD];
+}
 
 /** Shared by all responses, because closures for each would be a good part of a request's cost. */
 function holdingWriter(name: keyof Writers): Writers[keyof Writers] {
@@ -56,7 +62,7 @@ export abstract class ResponseHold {
   protected bytes = 0;
   /** Fixed when the reply begins, as on a real response. */
   protected status = 0;
-  protected headers: OutgoingHttpHeaders = {};
+  protected headers = NO_HEADERS;
   private wroteHead = false;
   private chunks: Chunk[] = [];
   private onFinish: Callback | undefined;
@@ -92,7 +98,7 @@ export abstract class ResponseHold {
 
   /** Says in the held reply that the work did not run for this request. */
   markAsReplay(headers = this.headers): void {
-    headers['Idempotent-Replayed'] = 'true';
+    if (headers !== NO_HEADERS) headers['Idempotent-Replayed'] = 'true';
   }
 
   /** Forgets what was held, and lets the next reply through. False if this one has gone out. */
@@ -176,6 +182,7 @@ export abstract class ResponseHold {
     this.holding = false;
     // Frameworks keep a response, and so all that is on it, for a while.
     this.chunks = [];
+    this.headers = NO_HEADERS;
     try {
       // A handler that answers after a timeout may have changed them meanwhile.
       response.statusCode = status;
