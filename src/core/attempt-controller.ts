@@ -1,7 +1,8 @@
 import { leaveAlias } from './alias.js';
 import { AttemptView, withoutSteps } from './attempt.js';
 import type { Attempt, AttemptSource, MethodCall } from './attempt.js';
-import { TransactionEscaped, type OpenTransaction } from './backend.js';
+import { AttemptTransactions } from './attempt-transactions.js';
+import { TransactionEscaped } from './backend.js';
 import { endingOf, NO_ANSWER, objectionTo } from './ending.js';
 import type { Answer, Ending, Facts } from './ending.js';
 import { briefly, type IdempotencyEventType } from './events.js';
@@ -10,20 +11,17 @@ import { isResidue } from './format/owner-token.js';
 import { NOT_KEPT, type Result } from './format/result.js';
 import { isPassing } from './framework.js';
 import type { Grant } from './grant.js';
-import { HeldTransaction } from './held-transaction.js';
 import { JournalWriter } from './journal-writer.js';
 import { writeEnding, type Conclusion } from './last-write.js';
 import { Lease } from './lease.js';
 import { writeNote } from './note.js';
 import type { StepOptions, StepWork } from './steps/step-options.js';
 import { Steps } from './steps/steps.js';
-import type { ErrorKind, Refusal, WayIn } from './way-in.js';
+import { TooLate, type ErrorKind, type Refusal, type WayIn } from './way-in.js';
+
+export { TooLate };
 
 export type Work = (attempt: Attempt) => unknown;
-
-export class TooLate extends Error {
-  override message = 'The caller was answered before the handler could start.';
-}
 
 export class RepeatRefused extends Error {
   override message =
@@ -57,8 +55,7 @@ export class AttemptController implements AttemptSource {
   private ended = false;
   private save: 'unconfirmed' | 'confirmed' | 'refused' = 'unconfirmed';
   private onEnding: ((ending: Ending) => void) | undefined;
-  /** That of the latest run, for work in one transaction. */
-  private transaction: HeldTransaction | undefined;
+  private held: AttemptTransactions | undefined;
 
   constructor(
     readonly grant: Grant,
@@ -101,6 +98,11 @@ export class AttemptController implements AttemptSource {
     return (this.entries ??= new JournalWriter(this.grant, () => this.loseLease()));
   }
 
+  /** Made on first use: most attempts have none. */
+  get transactions(): AttemptTransactions {
+    return (this.held ??= new AttemptTransactions(this, this.way));
+  }
+
   step(name: string, work: StepWork, options?: StepOptions): Promise<unknown> {
     return this.steps?.step(name, work, options) ?? withoutSteps('attempt.step()');
   }
@@ -118,6 +120,8 @@ export class AttemptController implements AttemptSource {
   }
 
   deriveKey(label: string): string {
+    // The key may be free by now, and then no record would tell of the provider's effect.
+    if (this.held?.overrun) throw this.held.overrun;
     this.facts.derivedKey = true;
     return deriveKey(this.grant.id, label);
   }
@@ -168,6 +172,7 @@ export class AttemptController implements AttemptSource {
     const { facts } = this;
     if (this.ended) return undefined;
     this.ended = true;
+    this.held?.noteAnswer(answer);
     if (facts.work === 'running' && !answer.byWork) this.preempt();
 
     if (this.steps) await this.readSteps(this.steps);
@@ -203,7 +208,11 @@ export class AttemptController implements AttemptSource {
   }
 
   private start(work: Work): Promise<unknown> {
-    return this.facts.inTransaction ? this.runInTransaction(work) : this.run(work);
+    if (!this.facts.inTransaction) return this.run(work);
+    return this.transactions.runWhole((tx, transaction) => {
+      this.tx = tx;
+      return this.run((attempt) => transaction.bounded(work(attempt)));
+    });
   }
 
   private async restart(work: Work): Promise<unknown> {
@@ -239,7 +248,7 @@ export class AttemptController implements AttemptSource {
       facts.work = kind === 'decline' ? 'declined' : 'failed';
       facts.retryAllowed ||= this.allowsRetry(error);
       // A nested call's "use a new key" would have the outer caller repeat this work's effect.
-      const mayHaveEffect = this.steps ? this.grant.journal.steps.size > 0 : !facts.retryAllowed;
+      const mayHaveEffect = this.steps ? this.hasBegunStep : !facts.retryAllowed;
       facts.doubt ||= kind === 'refusal' && mayHaveEffect && !facts.inTransaction;
       throw error;
     }
@@ -254,7 +263,14 @@ export class AttemptController implements AttemptSource {
   /** An attempt decides nothing until every step that it started has settled. */
   private async readSteps(steps: Steps): Promise<void> {
     if (this.facts.work !== 'running') await steps.close();
-    this.facts.steps = steps.factsFor(this.facts);
+    const found = steps.factsFor(this.facts);
+    const isDropped = this.facts.work === 'failed' && !this.hasBegunStep;
+    this.facts.steps = isDropped ? { ...found, progress: 'none' } : found;
+  }
+
+  /** A step's start is in the journal before its transaction has begun. */
+  private get hasBegunStep(): boolean {
+    return this.grant.journal.steps.size > 0 && !this.held?.mayBeDropped;
   }
 
   /** Whether the `allowRetry` option picks this error. */
@@ -274,54 +290,19 @@ export class AttemptController implements AttemptSource {
     await this.entry?.catch(() => undefined);
   }
 
-  /** Settles as the work does. The transaction stays open until `closeTransaction`. */
-  private async runInTransaction(work: Work): Promise<unknown> {
-    const { grant } = this;
-    const transaction = (this.transaction = new HeldTransaction(
-      grant,
-      grant.call.policy.transaction,
-    ));
-    try {
-      return await transaction.run((tx) => {
-        this.tx = tx;
-        return this.run(work);
-      });
-    } catch (cause) {
-      if (transaction.hasBegun) throw cause;
-      if (!this.ended) this.emit('storeUnavailable', cause);
-      return this.way.refuse({ kind: 'unavailable', cause });
-    }
-  }
-
-  /** Commits with a result, and rolls back without. True only for a confirmed commit. */
+  /** Commits with a result, and rolls back without. False if that did not go as asked. */
   private async closeTransaction(result?: Result): Promise<boolean> {
-    const { runtime, call, id } = this.grant;
-    if (!this.transaction?.hasBegun) return false;
-    const bytes = result && runtime.pack(id, result, call.policy);
-    try {
-      await this.transaction.close(bytes && ((open) => this.finishIn(open, bytes)));
-      return true;
-    } catch (error) {
-      if (result) this.emit('saveFailed', error);
-      if (result || error instanceof TransactionEscaped) this.error = error;
-      this.facts.doubt ||= error instanceof TransactionEscaped;
-      return false;
-    }
-  }
-
-  private async finishIn(open: OpenTransaction, result: Buffer): Promise<boolean> {
-    const { grant } = this;
-    // A note may have changed the owner token.
-    await this.entries?.close().answered;
-    const counted = await open.finish(grant.id, grant.owner, result, grant.inherited !== undefined);
-    if (!counted) this.loseLease();
-    return counted;
+    const failure = await this.held?.closeWhole(result);
+    if (!failure) return true;
+    this.error = failure.error;
+    this.facts.doubt ||= failure.error instanceof TransactionEscaped;
+    return false;
   }
 
   /** Makes the last write on the record. Gives the answer back, or none if its commit failed. */
   private async conclude(answer: Answer): Promise<Answer> {
     if (this.steps) await this.readSteps(this.steps);
-    if (this.transaction) {
+    if (this.held && this.facts.inTransaction) {
       const commits = endingOf(this.facts, answer) === 'commit';
       // The commit finishes the record, which a renewal would take for a lost lease.
       if (commits) this.lease.stop();
@@ -368,10 +349,18 @@ export class AttemptController implements AttemptSource {
     this.emit('saveFailed', 'The record expired, or was taken over or resolved.');
   }
 
-  private loseLease(): void {
+  closeJournal(): Promise<unknown> | undefined {
+    return this.entries?.close().answered;
+  }
+
+  loseLease(): void {
     if (this.signal.aborted) return;
     this.emit('leaseLost');
-    this.abort!.abort(new Error('The lease on the idempotency key was lost.'));
+    this.abortWork(new Error('The lease on the idempotency key was lost.'));
+  }
+
+  abortWork(reason: Error): void {
+    (this.abort ??= new AbortController()).abort(reason);
   }
 
   private emit(type: IdempotencyEventType, cause?: unknown): void {

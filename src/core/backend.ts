@@ -98,6 +98,16 @@ export interface OpenTransaction {
 /** The work ended its transaction itself, and some of its writes may have been committed. */
 export class TransactionEscaped extends Error {}
 
+export interface TransactionLimit {
+  /**
+   * Once this is aborted nobody waits for the transaction, and a `body` that is running rejects.
+   * It should then leave any queue, and give up its connection even in mid-query.
+   */
+  readonly signal: AbortSignal;
+  /** `signal` is aborted after this long at the latest, unless the process has stopped. */
+  readonly withinMs: number;
+}
+
 export interface Transactions {
   /** Throws, with the reason and the remedy, if transactions cannot work as configured. */
   check(): void;
@@ -109,6 +119,7 @@ export interface Transactions {
   run(
     isolation: IsolationLevel | undefined,
     body: (transaction: OpenTransaction) => Promise<void>,
+    limit?: TransactionLimit,
   ): Promise<void>;
 }
 

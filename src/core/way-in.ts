@@ -23,6 +23,10 @@ export type Refusal = { readonly kind: keyof typeof REFUSAL_EVENTS; readonly cau
  */
 export type ErrorKind = 'decline' | 'refusal' | 'failure';
 
+export class TooLate extends Error {
+  override message = 'The caller was answered before the handler could start.';
+}
+
 /** What the core needs from the service or a route, for one call. */
 export interface WayIn<T = unknown> {
   run(controller: AttemptController): T | Promise<T>;
@@ -32,6 +36,8 @@ export interface WayIn<T = unknown> {
   kindOf(error: unknown): ErrorKind;
   /** Nobody waits for the work after a timeout. An interceptor may answer and yet go on waiting. */
   whoWaits?(): 'caller' | 'background' | 'nobody';
+  /** Calls `listener` once the caller has hung up or has got its answer, which may be at once. */
+  onCallerGone?(listener: () => void): void;
   /** The call as its retry will arrive, if the work has signed the caller in or out. */
   retryOf?(): Call | undefined;
 }

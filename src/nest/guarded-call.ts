@@ -81,6 +81,10 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
     return this.waiting[0] === 0 ? 'background' : 'caller';
   }
 
+  onCallerGone(listener: () => void): void {
+    this.exchange.onCallerGone?.(listener);
+  }
+
   noteError(error: unknown): void {
     this.controller?.noteError(error);
   }

@@ -97,6 +97,8 @@ export abstract class Exchange<R extends Route = Route> {
   entered?(entry: Promise<unknown>): void;
   /** Asked after each value. If so, the values that are held go out now, and cannot be kept. */
   isTooLong?(held: readonly unknown[]): boolean;
+  /** Calls `listener` once the caller has hung up or has got its answer, which may be at once. */
+  onCallerGone?(listener: () => void): void;
   /** Takes what the interceptors made of a captured call, and gives what Nest is to get. */
   abstract finish(emission: Emission): Emission | Promise<Emission>;
   abstract replay(result: KeptResult): Emission | Promise<Emission>;

@@ -272,7 +272,8 @@ test("a lapsed owner's key runs again by itself, and that owner then commits not
   const { service, ledger } = await start();
   const work = pausedWork();
   const pay = (name) => (attempt) => (attempt.tx.push(name), attempt.recovering);
-  const paused = service.run({ ...call, leaseMs: 30, maxRunMs: 1 }, (attempt) =>
+  ledger.renew = down;
+  const paused = service.run({ ...call, leaseMs: 30 }, (attempt) =>
     work.run().then(() => pay('first')(attempt)),
   );
   await eventually(async () => expect((await service.inspect(call))?.state).toBe('rolled-back'));
@@ -281,6 +282,29 @@ test("a lapsed owner's key runs again by itself, and that owner then commits not
   work.end();
   await expect(paused).rejects.toMatchObject({ code: 'IDEMPOTENCY_STORE_UNAVAILABLE' });
   expect([ledger.rows, await service.run(call, pay('third'))]).toEqual([['second'], true]);
+});
+
+test('a backend that ignores the signal still rolls hung work back at maxRunMs', async () => {
+  const { service, ledger } = await start();
+  const hang = ({ tx }) => (tx.push('hung'), new Promise(() => undefined));
+  await expect(service.run({ ...call, maxRunMs: 200 }, hang)).rejects.toMatchObject({
+    status: 503,
+  });
+  expect([ledger.open, ledger.rows, await service.inspect(call)]).toEqual([0, [], undefined]);
+});
+
+test('an interceptor that never answers holds no transaction past maxRunMs', async () => {
+  const interceptor = pausedWork();
+  const { shop, ledger, expectOneRow } = await start({
+    route: { maxRunMs: 1000 },
+    outer: [UseInterceptors(piping(concatMap((value) => interceptor.run().then(() => value))))],
+  });
+  const first = shop.pay();
+  await interceptor.started;
+  await eventually(() => expect(ledger.open).toBe(0));
+  interceptor.end();
+  expect([await first, ledger.rows]).toMatchObject([NOT_COMMITTED, []]);
+  await expectOneRow();
 });
 
 test('a transaction does not clear the doubt about an earlier attempt outside one', async () => {

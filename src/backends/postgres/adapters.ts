@@ -1,6 +1,7 @@
 import type { Pool, PoolClient } from 'pg';
 import { hasMethods } from '../../core/option-checks.js';
 import { isPool } from './connection.js';
+import { lentUntil } from './late-queries.js';
 import { overriding, transactionEnded } from './transaction-adapter.js';
 import type { Body, TransactionAdapter } from './transaction-adapter.js';
 
@@ -8,6 +9,10 @@ import type { Body, TransactionAdapter } from './transaction-adapter.js';
 
 type SqlTag<Query> = (strings: TemplateStringsArray, ...values: unknown[]) => Query;
 type DrizzleDatabase<Tx> = { transaction(body: Body<Tx>): Promise<unknown> };
+type Host<Tx> = {
+  tx: Tx;
+  withTransaction(propagation: never, body: () => Promise<void>): Promise<unknown>;
+};
 type Rows = PromiseLike<{ rows: unknown[] }>;
 
 /** Prisma would end a transaction after 5 s. Leases and `storeTimeoutMs` set the limits here. */
@@ -17,7 +22,7 @@ const NO_PRISMA_LIMITS = { maxWait: 2 ** 31 - 1, timeout: 2 ** 31 - 1 };
 export function typeOrmAdapter<
   Manager extends {
     query(sql: string, parameters: unknown[]): Promise<unknown>;
-    queryRunner?: { connect(): Promise<PoolClient> } | undefined;
+    queryRunner?: { isReleased: boolean; connect(): Promise<PoolClient> } | undefined;
   },
 >(dataSource: {
   manager: Manager;
@@ -28,6 +33,12 @@ export function typeOrmAdapter<
     transaction: (body) => dataSource.transaction(body),
     query: (manager, sql, parameters) => manager.query(sql, parameters),
     client: (manager) => manager.queryRunner!.connect(),
+    // TypeORM looks whether it is released before it awaits its subscribers, and sends after.
+    confine({ queryRunner }) {
+      const runner = queryRunner!;
+      const lent = runner.connect().then((client) => lentUntil(client, () => runner.isReleased));
+      runner.connect = () => lent;
+    },
   };
 }
 
@@ -54,7 +65,24 @@ export function drizzleAdapter<Query, Tx extends { execute(query: Query): Rows }
   return {
     transaction: (body) => transaction(lentTo(body)),
     query: async (tx, text, values) => (await tx.execute(build(sql, text, values))).rows,
+    client: (tx) => sessionOf(tx).client,
+    // Its builders and prepared queries hold the connection itself, and send when they are awaited.
+    confine(tx) {
+      const session = sessionOf(tx);
+      const { client } = session;
+      let isReleased = false;
+      const release = (): void => {
+        isReleased = true;
+        client.release();
+      };
+      session.client = lentUntil(client, () => isReleased, { release });
+    },
   };
+}
+
+/** Drizzle's private state of one transaction. */
+function sessionOf(tx: object): { client: PoolClient } {
+  return (tx as { session: { client: PoolClient } }).session;
 }
 
 /** Takes a `Kysely`, and `sql` from `kysely`. `attempt.tx` is a `Transaction`. */
@@ -74,20 +102,30 @@ export function kyselyAdapter<Tx extends object>(
  * who use that host join it. `adapter` is the one for the library behind the host.
  */
 export function clsAdapter<Tx>(
-  host: {
-    tx: NoInfer<Tx>;
-    withTransaction(propagation: never, body: () => Promise<void>): Promise<unknown>;
-  },
+  host: Host<NoInfer<Tx>>,
   adapter: TransactionAdapter<Tx>,
 ): TransactionAdapter<Tx> {
   const isUsable = hasMethods(host, 'withTransaction') && hasMethods(adapter, 'query');
   checkUsage('clsAdapter(host, adapter)', isUsable);
   return {
     // Joining a caller's transaction would let the reply out before its commit.
-    transaction: (body) => host.withTransaction('REQUIRES_NEW' as never, () => body(host.tx)),
+    transaction: (body) =>
+      host.withTransaction('REQUIRES_NEW' as never, () => inOwnContext(host, () => body(host.tx))),
     query: (tx, sql, parameters) => adapter.query(tx, sql, parameters),
     client: (tx) => adapter.client?.(tx),
+    confine: (tx) => adapter.confine?.(tx),
   };
+}
+
+/**
+ * After a transaction the host clears its context, and `host.tx` falls back on the pool, where a
+ * late write would commit. A copy of the context keeps the ended transaction, which refuses it.
+ */
+async function inOwnContext(host: Host<unknown>, body: () => Promise<void>): Promise<void> {
+  const { cls } = host as { cls?: { run(options: object, task: typeof body): Promise<void> } };
+  // Joining makes such a copy too, but warns each time if the plugin has defaultTxOptions.
+  await (cls?.run({ ifNested: 'inherit' }, body) ??
+    host.withTransaction('REQUIRED' as never, body));
 }
 
 /** Without this, a missing injection would show only as a 503 for the first transaction. */

@@ -1,16 +1,11 @@
 import type { Pool, PoolClient } from 'pg';
 import { within } from '../../core/clock.js';
 import { connect, rowsOf } from './connection.js';
-import { overriding, transactionEnded, type TransactionAdapter } from './transaction-adapter.js';
+import { lentUntil } from './late-queries.js';
+import type { TransactionAdapter } from './transaction-adapter.js';
 
 function refuseRelease(): never {
   throw new Error('attempt.tx is released by IdempotencyModule. Remove the call to release().');
-}
-
-function refuseQuery(...args: unknown[]): Promise<never> | void {
-  const callback = args.at(-1);
-  if (typeof callback !== 'function') return Promise.reject(transactionEnded());
-  process.nextTick(callback, transactionEnded());
 }
 
 /**
@@ -28,16 +23,14 @@ export function pgAdapter(
     stage = 'over';
     return within(endMs, 'PostgreSQL', answer);
   };
-  // Once the work is over the connection goes to others, and a late query would join their transaction.
-  const query = (...args: [string]): unknown =>
-    stage === 'over' || wasEndedByWork() ? refuseQuery(...args) : client.query(...args);
+  const isOver = (): boolean => stage === 'over' || wasEndedByWork();
 
   return {
     async transaction(body) {
       client = await connect(pool, beginMs);
       let reusable = false;
       try {
-        await body(overriding(client, { query, release: refuseRelease })).catch(async (error) => {
+        await body(lentUntil(client, isOver, { release: refuseRelease })).catch(async (error) => {
           if (stage === 'new') throw error;
           reusable = await afterWork(client.query('ROLLBACK')).then(Boolean, () => false);
           throw error;

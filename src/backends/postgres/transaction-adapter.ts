@@ -10,7 +10,15 @@ export interface TransactionAdapter<Tx = unknown> {
   query(tx: Tx, sql: string, parameters: unknown[]): Promise<unknown>;
   /** The client of `pg` under `tx`. Needed only from a library that has a pool of its own. */
   client?(tx: Tx): Promise<PoolClient> | PoolClient | undefined;
+  /** Makes `tx` send nothing once its connection is back in the pool. Needed only from a library that would. */
+  confine?(tx: Tx): void;
 }
+
+/** Runs one of the backend's own statements in a transaction, and resolves to its only row. */
+export type RowQuery = (
+  sql: string,
+  parameters?: unknown[],
+) => Promise<Record<string, string | null>>;
 
 export function transactionEnded(): Error {
   return new Error(

@@ -1,18 +1,34 @@
-import type { Pool } from 'pg';
+import type { Pool, PoolClient } from 'pg';
 import { TransactionEscaped } from '../../core/backend.js';
-import type { IsolationLevel, OpenTransaction, Transactions } from '../../core/backend.js';
+import type { IsolationLevel, OpenTransaction } from '../../core/backend.js';
+import type { TransactionLimit, Transactions } from '../../core/backend.js';
 import { within } from '../../core/clock.js';
 import { messageOf } from '../../core/events.js';
+import { Slots } from '../slots.js';
 import type { BatchQueue } from './batch-queue.js';
-import type { Query } from './connection.js';
+import { breakOff } from './break-off.js';
 import { ClientFinder, EndWatch } from './end-watch.js';
+import { refuseBehindEnd } from './late-queries.js';
 import type { Names } from './names.js';
 import { pgAdapter } from './pg-adapter.js';
 import type { PostgresBackendOptions } from './postgres-backend.js';
-import { Slots } from './slots.js';
-import type { Body, TransactionAdapter } from './transaction-adapter.js';
+import { CURRENT_ROLES, OTHER_ROLES, RoleSwitch } from './roles.js';
+import type { Body, RowQuery, TransactionAdapter } from './transaction-adapter.js';
 
 type Work = Body<OpenTransaction>;
+
+/** What is known of one transaction. Each field is set as it gets that far. */
+interface Progress {
+  /** The server's id of the transaction. */
+  id?: string;
+  /** Absent if the client under the transaction is out of reach. */
+  client?: PoolClient | undefined;
+  /** Absent too if that client does not report the server's answers. */
+  watch?: EndWatch;
+  hasSaved?: boolean;
+  /** The connection was found in another transaction, or in none. */
+  hasLeft?: boolean;
+}
 
 /** Backends on one pool share its connections, and so its slots. */
 const SHARED = new WeakMap<Pool, [Slots, ClientFinder]>();
@@ -20,11 +36,22 @@ const SHARED = new WeakMap<Pool, [Slots, ClientFinder]>();
 const CURRENT_ID = 'txid_current_if_assigned()::text';
 const ENDED =
   'The work ended its transaction itself. Nest with a savepoint, not with COMMIT or ROLLBACK.';
+const NO_RESULT = 'A transaction commits only together with a result.';
 const DRIVER_NOT_HEARD =
   "PostgresBackend cannot follow the server's answers through client.connection, so it would not notice work that ends its own transaction. Use version 8 of 'pg'.";
 
-/** Runs the backend's own statements, which answer in a column named `value`. */
-function queryIn(adapter: TransactionAdapter, tx: unknown): Query {
+/** Names nothing of ours, because it runs under whatever role the work has taken. */
+const failUnlessIn = (id: string): string =>
+  `SELECT 1 / (${CURRENT_ID} IS NOT DISTINCT FROM '${id}')::integer`;
+
+/** A process that has stopped cannot give its locks back, so the server does. The app's own limit stays. */
+function endWhenIdle(limitMs: number): string {
+  const setting = `'idle_in_transaction_session_timeout'`;
+  const value = limitMs < 2 ** 31 ? limitMs : 0;
+  return `CASE current_setting(${setting}) WHEN '0' THEN set_config(${setting}, '${value}', true) END`;
+}
+
+function queryIn(adapter: TransactionAdapter, tx: unknown): RowQuery {
   return async (sql, parameters = []) => {
     let rows: unknown;
     try {
@@ -35,7 +62,7 @@ function queryIn(adapter: TransactionAdapter, tx: unknown): Query {
       const { code } = Object(cause) as { code?: unknown };
       throw Object.assign(new Error(messageOf(cause)), { code });
     }
-    if (Array.isArray(rows)) return (rows as [{ value: string | null }])[0].value ?? undefined;
+    if (Array.isArray(rows)) return rows[0] as Awaited<ReturnType<RowQuery>>;
     throw new TypeError("The transaction adapter's query() must resolve to an array of rows.");
   };
 }
@@ -68,6 +95,7 @@ export class PostgresTransactions implements Transactions {
   storeTimeoutMs = 5000;
   private readonly slots: Slots;
   private readonly finder: ClientFinder;
+  private readonly roles: RoleSwitch;
 
   constructor(
     private readonly options: PostgresBackendOptions,
@@ -75,6 +103,7 @@ export class PostgresTransactions implements Transactions {
     private readonly queue: BatchQueue,
   ) {
     const { pool } = options;
+    this.roles = new RoleSwitch(names);
     // One connection stays free for claims and renewals.
     if (!SHARED.has(pool))
       SHARED.set(pool, [new Slots(pool.options.max - 1), new ClientFinder(pool)]);
@@ -89,80 +118,129 @@ export class PostgresTransactions implements Transactions {
     );
   }
 
-  async run(isolation: IsolationLevel | undefined, body: Work): Promise<void> {
-    const { names, finder, queue, storeTimeoutMs } = this;
-    const { pool, adapter: library, transactionStallMs = 30_000 } = this.options;
-    const level = isolation ? `ISOLATION LEVEL ${isolation}` : '';
-    const plain = { begin: `BEGIN ${level}`, beginMs: storeTimeoutMs, endMs: queue.patienceMs };
-    const adapter = library ?? pgAdapter(pool, plain, () => Boolean(watch?.ended));
-    const failUnlessIn = (id: string): string =>
-      `SELECT ${names.of('guard')}() WHERE ${CURRENT_ID} IS DISTINCT FROM '${id}'`;
-    /** The server's id of the transaction. */
-    let id: string | undefined;
-    /** Absent if the client under the transaction is out of reach. */
-    let watch: EndWatch | undefined;
-    let hasLeft = false;
-
-    await this.slots.take(transactionStallMs);
+  async run(
+    isolation: IsolationLevel | undefined,
+    body: Work,
+    limit?: TransactionLimit,
+  ): Promise<void> {
+    const { adapter: library, transactionStallMs = 30_000 } = this.options;
+    const progress: Progress = {};
+    await this.slots.take(transactionStallMs, limit?.signal);
     try {
-      await transact(adapter, storeTimeoutMs, async (tx, begun) => {
-        const query = queryIn(adapter, tx);
-        if (library && level) await library.query(tx, `SET TRANSACTION ${level}`, []);
-        finder.include(await adapter.client?.(tx));
-        id = await finder.find(
-          (token) => query(`SELECT '${token}'::text AS token, ${names.of('open')}() AS value`),
-          (client, [, opened]) => (watch = new EndWatch(client, failUnlessIn(opened!))),
-        );
-        if (!(watch?.heard ?? finder.heardRows)) {
-          watch?.stop();
-          throw new Error(DRIVER_NOT_HEARD);
-        }
-        try {
-          begun();
-          await this.work(body, tx, query, id!);
-          watch?.stop();
-        } catch (error) {
-          // Also waits for queries that the work did not await. It fails in an aborted transaction.
-          hasLeft = id !== (await query(`SELECT ${CURRENT_ID} AS value`).catch(() => id));
-          if (watch) watch.rollingBack = true;
-          throw error;
-        }
-      });
+      await this.runOnConnection(isolation, body, progress, limit);
       // The libraries do not say when PostgreSQL has answered their COMMIT with ROLLBACK.
-      if (library && (await queue.ask({ action: 'outcome', id: id! })) !== 'committed') {
+      if (
+        library &&
+        (await this.queue.ask({ action: 'outcome', id: progress.id! })) !== 'committed'
+      ) {
         throw new Error('PostgreSQL did not commit the transaction.');
       }
     } catch (cause) {
+      const { watch, hasLeft } = progress;
       // Without a watch, nothing tells what the work sent after it had left.
       if (watch?.mayHaveCommitted ?? hasLeft) {
         throw new TransactionEscaped(`${ENDED} Its writes may have been committed.`, { cause });
       }
       throw watch?.ended ? new Error(ENDED, { cause }) : cause;
     } finally {
-      watch?.stop();
       this.slots.giveBack();
     }
   }
 
-  /** Resolves only if the save ran in the transaction `id`. */
-  private async work(body: Work, tx: unknown, query: Query, id: string): Promise<void> {
+  private async runOnConnection(
+    isolation: IsolationLevel | undefined,
+    body: Work,
+    progress: Progress,
+    limit: TransactionLimit | undefined,
+  ): Promise<void> {
+    const { queue, storeTimeoutMs } = this;
+    const { pool, adapter: library } = this.options;
+    const level = isolation ? `ISOLATION LEVEL ${isolation}` : '';
+    const plain = { begin: `BEGIN ${level}`, beginMs: storeTimeoutMs, endMs: queue.patienceMs };
+    const adapter = library ?? pgAdapter(pool, plain, () => Boolean(progress.watch?.ended));
+    const idleMs = (limit?.withinMs ?? Infinity) + storeTimeoutMs;
+    let brokenOff: Promise<void> | undefined;
+    const onAbort = (): void => void (brokenOff = breakOff(pool, progress, storeTimeoutMs));
+    let stopRefusing: (() => void) | undefined;
+
+    try {
+      await transact(adapter, storeTimeoutMs, async (tx, begun) => {
+        const query = queryIn(adapter, tx);
+        if (library && level) await library.query(tx, `SET TRANSACTION ${level}`, []);
+        const roles = await this.open(adapter, tx, progress, idleMs);
+        const { id, client, watch } = progress;
+        try {
+          begun();
+          limit?.signal.addEventListener('abort', onAbort);
+          await body({ tx, ...this.writes(query, roles, progress) });
+          if (!progress.hasSaved) throw new Error(NO_RESULT);
+          watch?.stop();
+        } catch (error) {
+          // Also waits for queries that the work did not await. It fails in an aborted transaction.
+          const current = await query(`SELECT ${CURRENT_ID} AS id`).catch(() => ({ id }));
+          progress.hasLeft = current.id !== id;
+          if (watch) watch.rollingBack = true;
+          throw error;
+        } finally {
+          if (library && client) stopRefusing = refuseBehindEnd(client);
+        }
+      });
+    } finally {
+      limit?.signal.removeEventListener('abort', onAbort);
+      stopRefusing?.();
+      progress.watch?.stop();
+      // The slot stands for the server's process too.
+      await brokenOff;
+    }
+  }
+
+  /** Readies a new transaction for the work, and resolves to the roles with which it begins. */
+  private async open(
+    adapter: TransactionAdapter,
+    tx: unknown,
+    progress: Progress,
+    idleMs: number,
+  ): Promise<string> {
+    const { names, finder } = this;
+    progress.client = await adapter.client?.(tx);
+    finder.include(progress.client);
+    const columns = `${names.of('open')}() AS id, ${CURRENT_ROLES} AS roles, ${endWhenIdle(idleMs)} AS idle`;
+    const { id, roles } = await finder.find(
+      (token) => queryIn(adapter, tx)(`SELECT '${token}'::text AS token, ${columns}`),
+      (client, [, opened]) => {
+        progress.client = client;
+        progress.watch = new EndWatch(client, failUnlessIn(opened!));
+      },
+    );
+    progress.id = id!;
+    if (!(progress.watch?.heard ?? finder.heardRows)) {
+      progress.watch?.stop();
+      throw new Error(DRIVER_NOT_HEARD);
+    }
+    adapter.confine?.(tx);
+    return roles!;
+  }
+
+  /** The two writes on a record. Each resolves only if it ran in the transaction that was opened. */
+  private writes(query: RowQuery, roles: string, progress: Progress): Omit<OpenTransaction, 'tx'> {
     const commitWithinMs = String(this.storeTimeoutMs);
-    let saveRan = false;
     const save = async (routine: 'save' | 'append', values: unknown[]): Promise<boolean> => {
       // In another transaction the save would fail, and hide which one that is.
-      const sql = `SELECT CASE WHEN ${CURRENT_ID} = $1 THEN ${this.names.of(routine)}($2, $3, $4, $5, $6) ELSE 'left' END AS value`;
-      const answer = await query(sql, [id, ...values]);
-      if (answer === 'left') throw new Error(ENDED);
-      saveRan = true;
-      return answer !== undefined;
+      const sql = `SELECT CASE WHEN ${CURRENT_ID} IS DISTINCT FROM $1 THEN 'left'
+        WHEN ${CURRENT_ROLES} <> $2 THEN '${OTHER_ROLES}'
+        ELSE ${this.names.of(routine)}($3, $4, $5, $6, $7) END AS value`;
+      const send = async (): Promise<unknown> =>
+        (await query(sql, [progress.id, roles, ...values])).value;
+      const answer = await this.roles.saveAs(roles, query, send);
+      if (answer === 'left' || answer === OTHER_ROLES) throw new Error(ENDED);
+      progress.hasSaved = true;
+      return typeof answer === 'string';
     };
-    await body({
-      tx,
+    return {
       finish: (record, owner, result, restartTtl = false) =>
         save('save', [record, owner, result, commitWithinMs, restartTtl]),
       append: (record, from, to, text) =>
         save('append', [record, from, Buffer.from(text), commitWithinMs, to]),
-    });
-    if (!saveRan) throw new Error('A transaction commits only together with a result.');
+    };
   }
 }

@@ -1,3 +1,4 @@
+import type { AttemptTransactions } from '../attempt-transactions.js';
 import { TransactionEscaped } from '../backend.js';
 import { clock } from '../clock.js';
 import type { Facts } from '../ending.js';
@@ -8,7 +9,7 @@ import { resultOf } from '../format/result.js';
 import { decodeValue } from '../format/stored-form.js';
 import { isPassing } from '../framework.js';
 import type { Grant } from '../grant.js';
-import { HeldTransaction } from '../held-transaction.js';
+import type { HeldTransaction } from '../held-transaction.js';
 import { isSaved, type Step } from '../journal.js';
 import type { JournalWriter } from '../journal-writer.js';
 import { show } from '../option-checks.js';
@@ -23,6 +24,7 @@ const MAX_STARTS = 5000;
 export interface StepOwner {
   readonly grant: Grant;
   readonly writer: JournalWriter;
+  readonly transactions: AttemptTransactions;
   readonly signal: AbortSignal;
   readonly state: Readonly<Facts>;
   kindOf(error: unknown): ErrorKind;
@@ -135,15 +137,20 @@ export class StepRun {
 
   /** Runs the work and appends its result in one transaction. Throws what the work throws. */
   private async transact(work: StepWork): Promise<unknown> {
-    const transaction = new HeldTransaction(this.grant, this.options.transaction);
+    const { steps } = this.grant.journal;
+    const isOnlyEffect = (): boolean => steps.size === 1 && steps.get(this.name)!.starts === 1;
+    const transaction = this.owner.transactions.hold(this.options.transaction, isOnlyEffect);
     let outcome: Outcome;
     try {
-      outcome = await transaction.run(async (tx) => this.encode(await this.perform(work, tx)));
+      outcome = await transaction.run(async (tx) =>
+        this.encode(await transaction.bounded(this.perform(work, tx))),
+      );
     } catch (error) {
       if (!transaction.hasBegun) throw new Stop('interrupted', error);
       this.hadNoEffect = true;
       const ending = await transaction.close().catch((reason: unknown) => reason);
-      throw ending instanceof TransactionEscaped ? ending : error;
+      if (ending instanceof TransactionEscaped) throw ending;
+      throw transaction.overrun ? new Stop('not-committed', transaction.overrun) : error;
     }
     await this.commit(transaction, outcome.entry);
     return outcome.value;

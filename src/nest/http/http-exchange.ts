@@ -142,6 +142,11 @@ export class HttpExchange extends Exchange<HttpRoute> {
     }
   }
 
+  override onCallerGone(listener: () => void): void {
+    if (clientHasGone(this.raw)) listener();
+    else this.raw.once('close', listener);
+  }
+
   /** The later route's handler is part of this attempt's work. */
   override passOn(): boolean {
     const { attempt } = this.controller;

@@ -14,7 +14,7 @@ import {
   type PostgresServer,
 } from '../../../support/postgres-server.js';
 import { newClaim } from '../database.js';
-import { generatePrismaClient, LIBRARIES, type Library } from './libraries.js';
+import { generatePrismaClient, LIBRARIES, ownAdapter, type Library } from './libraries.js';
 import '../../../support/nest-for-commonjs.js';
 
 const RESULT = Buffer.from('201 paid');
@@ -33,33 +33,6 @@ const ENDINGS = [
 ];
 
 type Send = (sql: string) => Promise<unknown>;
-
-/** An adapter as an app would write it, on a pool that the backend does not know. */
-function ownAdapter(url: string, showsClient: boolean): Library {
-  const pool = new pg.Pool({ connectionString: url });
-  return {
-    adapter: {
-      async transaction(body) {
-        const client = await pool.connect();
-        try {
-          await client.query('BEGIN');
-          await body(client);
-          await client.query('COMMIT');
-        } catch (error) {
-          await client.query('ROLLBACK');
-          throw error;
-        } finally {
-          client.release();
-        }
-      },
-      query: async (client, sql, parameters) => (await client.query(sql, parameters)).rows,
-      ...(showsClient && { client: (client) => client }),
-    },
-    insert: (tx) => tx.query(INSERT),
-    execute: (tx, sql) => tx.query(sql),
-    close: () => pool.end(),
-  };
-}
 
 describeWith(POSTGRES, INSTALL_POSTGRES)('work that ends its transaction itself', () => {
   let server: PostgresServer;

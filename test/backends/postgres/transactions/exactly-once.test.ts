@@ -27,8 +27,7 @@ import { ENTRIES, openShop, type Shop, type ShopSetup, type Visit } from './shop
 const UNAVAILABLE = { status: 503, code: 'STORE_UNAVAILABLE' };
 const IN_PROGRESS = { status: 409, code: 'IN_PROGRESS' };
 const SERIALIZABLE = { isolation: 'serializable' } as const;
-/** The lease is never renewed, as if the process had stopped. */
-const LAPSING = { leaseMs: 100, maxRunMs: 1 };
+const LAPSING = { stalls: true, options: { leaseMs: 100 } };
 
 describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
   let server: PostgresServer;
@@ -316,7 +315,7 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
       });
 
       test('is rolled back when its owner wakes after a takeover', async () => {
-        const [lapsing, shop] = [await open({ options: LAPSING }), await open()];
+        const [lapsing, shop] = [await open(LAPSING), await open()];
         const paused = pausedWork();
         const late = lapsing.order(key, { work: ({ insert }) => insert().then(paused.run) });
         await paused.started;
@@ -328,8 +327,11 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
     });
 
     test('is ended by the server when its owner stalls between save and COMMIT', async () => {
-      const options = { ...LAPSING, storeTimeoutMs: 1000 };
-      const [lapsing, shop] = [await openAt('run()', { options }), await openAt('run()')];
+      const options = { ...LAPSING.options, storeTimeoutMs: 1000 };
+      const [lapsing, shop] = [
+        await openAt('run()', { ...LAPSING, options }),
+        await openAt('run()'),
+      ];
       const paused = pausedWork();
       const late = lapsing.order(key, { beforeCommit: paused.run });
       await paused.started;

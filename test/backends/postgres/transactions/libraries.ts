@@ -10,7 +10,7 @@ import {
   typeOrmAdapter,
   type TransactionAdapter,
 } from 'nestjs-idempotency-keys/postgres';
-import type pg from 'pg';
+import pg from 'pg';
 
 export interface Library {
   adapter?: TransactionAdapter<any>;
@@ -40,6 +40,34 @@ async function typeOrmOn(pool: pg.Pool) {
   const { connectionString: url, max: poolSize } = pool.options;
   const source = new DataSource({ type: 'postgres', url, poolSize, entities: [orders] });
   return { source: await source.initialize(), orders };
+}
+
+/** An adapter as an app would write it, on a pool that the backend does not know. */
+export function ownAdapter(url: string, showsClient: boolean): Library {
+  const pool = new pg.Pool({ connectionString: url });
+  return {
+    adapter: {
+      async transaction(body) {
+        const client = await pool.connect();
+        try {
+          await client.query('BEGIN');
+          await body(client);
+          await client.query('COMMIT');
+        } catch (error) {
+          await client.query('ROLLBACK');
+          throw error;
+        } finally {
+          client.release();
+        }
+      },
+      query: async (client, sql, parameters) => (await client.query(sql, parameters)).rows,
+      ...(showsClient && { client: (client) => client }),
+    },
+    insert: async (tx, key) =>
+      (await tx.query('INSERT INTO orders (key) VALUES ($1) RETURNING id', [key])).rows[0].id,
+    execute: (tx, sql) => tx.query(sql),
+    close: () => pool.end(),
+  };
 }
 
 export const LIBRARIES: Record<string, (pool: pg.Pool) => Promise<Library>> = {

@@ -27,6 +27,8 @@ export interface ShopSetup {
   transaction?: IdempotentOptions['transaction'];
   options?: IdempotencyModuleOptions;
   interceptors?: any[];
+  /** As if the process had stopped: it renews no lease, and gives no transaction up. */
+  stalls?: boolean;
 }
 
 export interface Visit {
@@ -56,17 +58,22 @@ export async function openShop(setup: ShopSetup) {
   const underWay = new Map<unknown, [Script, Visit]>();
   const runs: string[] = [];
 
+  if (setup.stalls) backend.renew = () => Promise.reject(new Error('The process has stopped.'));
   const run = backend.transactions.run.bind(backend.transactions);
-  backend.transactions.run = async (isolation, body) => {
+  backend.transactions.run = async (isolation, body, limit) => {
     let script: Script | undefined;
     let visit: Visit;
     for (const [key, next] of scripts)
       if (next.beforeBegin && scripts.delete(key)) next.beforeBegin();
-    await run(isolation, async (open) => {
-      await body(open);
-      [script, visit] = underWay.get(open.tx)!;
-      await script.beforeCommit?.(visit);
-    });
+    await run(
+      isolation,
+      async (open) => {
+        await body(open);
+        [script, visit] = underWay.get(open.tx)!;
+        await script.beforeCommit?.(visit);
+      },
+      setup.stalls ? undefined : limit,
+    );
     await script?.afterCommit?.();
   };
 

@@ -1,0 +1,119 @@
+import { randomUUID } from 'node:crypto';
+import { afterAll, afterEach, beforeAll, beforeEach } from '@jest/globals';
+import { Controller, Post, UseInterceptors } from '@nestjs/common';
+import { CurrentAttempt, Idempotent } from 'nestjs-idempotency-keys';
+import { PostgresBackend } from 'nestjs-idempotency-keys/postgres';
+import pg from 'pg';
+import { startApp } from '../../../support/app.js';
+import { send } from '../../../support/client.js';
+import { startPostgres, type PostgresServer } from '../../../support/postgres-server.js';
+import { generatePrismaClient, LIBRARIES, type Library } from './libraries.js';
+import '../../../support/nest-for-commonjs.js';
+
+export const MODES = ['a handler', 'a step'] as const;
+
+export interface Visit {
+  attempt: any;
+  tx: any;
+  insert: () => Promise<number>;
+  execute: (sql: string) => Promise<any>;
+}
+
+export type Work = (visit: Visit) => unknown;
+
+export interface Setup {
+  library?: string | ((pool: pg.Pool) => Promise<Library>);
+  mode: (typeof MODES)[number];
+  platform?: 'express' | 'fastify';
+  pool?: pg.PoolConfig;
+  schema?: string;
+  storeTimeoutMs?: number;
+  /** What the handler does before its transactional step. */
+  before?: (attempt: any) => unknown;
+  interceptors?: any[];
+}
+
+/** A server with a table of orders, and apps on it whose transaction is a handler or a step. */
+export function useWorkshop() {
+  const closers: (() => unknown)[] = [];
+
+  const workshop = {
+    server: undefined as unknown as PostgresServer,
+    key: '',
+    rows: async (key = workshop.key): Promise<number> =>
+      (await workshop.server.query(`SELECT FROM public.orders WHERE key = '${key}'`)).length,
+
+    async open({ library: name = 'pg', mode, platform, schema, ...setup }: Setup) {
+      const pool = new pg.Pool({ connectionString: workshop.server.url, max: 2, ...setup.pool });
+      const library = await (typeof name === 'string' ? LIBRARIES[name]! : name)(pool);
+      const backend = new PostgresBackend({ pool, schema, adapter: library.adapter });
+      const option = mode === 'a step' ? { steps: true } : { transaction: true };
+      const works = new Map<string, Work>();
+      const responses = new Map<string, any>();
+      const runs: string[] = [];
+
+      async function perform(attempt, work: Work = ({ insert }) => insert()) {
+        const visit = (tx) => {
+          runs.push(attempt.key);
+          const insert = () => library.insert(tx, attempt.key);
+          return work({ attempt, tx, insert, execute: (sql) => library.execute(tx, sql) });
+        };
+        if (mode === 'a handler') return visit(attempt.tx);
+        await setup.before?.(attempt);
+        return attempt.step('order', ({ tx }) => visit(tx), { transaction: true });
+      }
+
+      @Controller()
+      @UseInterceptors(...(setup.interceptors ?? []))
+      class Orders {
+        @Post()
+        @Idempotent(option)
+        async add(@CurrentAttempt() attempt: any) {
+          return { id: await perform(attempt, works.get(attempt.key)) };
+        }
+      }
+
+      const { app, service } = await startApp({
+        platform,
+        options: { backend, storeTimeoutMs: setup.storeTimeoutMs ?? 30_000 },
+        controllers: [Orders],
+      });
+      app.getHttpServer().on('request', ({ headers }, response) => {
+        responses.set(headers['idempotency-key'], response);
+      });
+      const address = await app.getUrl();
+      closers.push(async () => {
+        await app.close();
+        await library.close?.();
+        await pool.end();
+      });
+
+      return {
+        pool,
+        backend,
+        service,
+        runs,
+        responseTo: (key: string) => responses.get(key),
+        run: (work?: Work, call = {}): Promise<any> =>
+          service.run({ scope: 'orders', key: workshop.key, ...option, ...call }, (attempt) =>
+            perform(attempt, work),
+          ),
+        post(key: string, work?: Work, signal?: AbortSignal) {
+          if (work) works.set(key, work);
+          return send(address, { key, signal });
+        },
+      };
+    },
+  };
+
+  beforeAll(async () => {
+    [workshop.server] = await Promise.all([startPostgres(), generatePrismaClient()]);
+    await workshop.server.query('CREATE TABLE orders (id serial, key text)');
+  }, 120_000);
+  beforeEach(() => void (workshop.key = randomUUID()));
+  afterEach(async () => {
+    for (const close of closers.splice(0).reverse()) await close();
+  });
+  afterAll(() => workshop.server.stop());
+  return workshop;
+}
