@@ -14,7 +14,7 @@ const RAW_ACCESS = {
       return Buffer.concat(await client.mgetBuffer(await client.keys(`${space}:*`)));
     },
     async swapResults(client, space: string) {
-      const keys = await client.keys(`${space}:*`);
+      const keys = (await client.keys(`${space}:*`)).filter((key) => !key.endsWith('}marker'));
       const values: Buffer[] = await client.mgetBuffer(keys);
       const resultAt = (value: Buffer) => 46 + value[45]!;
       for (const [at, own] of values.entries()) {

@@ -3,6 +3,12 @@ export function fieldOf(info: string, name: string): string | undefined {
   return new RegExp(`^${name}:(\\S+)`, 'm').exec(info)?.[1];
 }
 
+/** Names the server at the start of a sentence. It does not know the address that clients use. */
+export function nameOf(info: string): string {
+  const [runId, port] = [fieldOf(info, 'run_id'), fieldOf(info, 'tcp_port')];
+  return runId ? `The Redis server on port ${port} with run_id ${runId}` : 'Redis';
+}
+
 /** A master's stream of writes, and how much of it its replicas have. */
 export interface Replication {
   /** Changes when a server restarts or is promoted, so equal ids mean one line of writes. */

@@ -9,6 +9,7 @@ import {
   type StoredRecord,
   type UnfinishedRecord,
 } from '../../core/backend.js';
+import { within } from '../../core/clock.js';
 import { A_BOOLEAN, checkOptions, type OptionChecks } from '../../core/option-checks.js';
 import { parseCursor } from '../cursor.js';
 import { FULL_PAGE_BYTES } from '../page-size.js';
@@ -16,6 +17,7 @@ import type { Argument, Command } from './command.js';
 import { CommandQueue, type Reader } from './command-queue.js';
 import { connectionOver, isRedisClient, type Connection, type RedisClient } from './connection.js';
 import { BUCKETS, nameBuckets, type BucketKeys } from './key-names.js';
+import { LossWatch } from './loss-watch.js';
 import { decodeRecord, headBytes, keepUntilOf, TIME_BYTES } from './record-layout.js';
 import { ReplicaWait } from './replica-wait.js';
 import { INLINE_BYTES, PEEK_BYTES } from './script.js';
@@ -63,6 +65,7 @@ const MAX_SCAN = 1000;
 const STAGED_MS = 600_000;
 /** The share of `storeTimeoutMs` that replicas get, so that the error that names them comes first. */
 const REPLICAS_SHARE = 0.8;
+const MAX_WATCH_INTERVAL_MS = 5000;
 const NO_REPLACEMENT: Replacement = { owner: '', result: Buffer.alloc(0), ttlMs: 0 };
 
 type Saving = [owner: string, newOwner: string, result: Buffer, ...rest: Argument[]];
@@ -77,6 +80,7 @@ export class RedisBackend implements IdempotencyBackend {
   private readonly queue: CommandQueue;
   private readonly buckets: BucketKeys;
   private readonly replicas: ReplicaWait;
+  private lossWatch: LossWatch | undefined;
   private warned = false;
 
   /** For a write after which work starts: a failover must not lose it. */
@@ -101,23 +105,33 @@ export class RedisBackend implements IdempotencyBackend {
     );
   }
 
-  async start({ production, storeTimeoutMs, warn }: BackendContext): Promise<void> {
+  async start(context: BackendContext): Promise<void> {
+    const { storeTimeoutMs, warn, reportDataLoss } = context;
+    const { connection } = this;
     this.replicas.settings = { timeoutMs: Math.ceil(storeTimeoutMs * REPLICAS_SHARE), warn };
-    const risk = await checkServer(this.connection, storeTimeoutMs);
-    if (!risk || this.options.acceptDataLoss) return;
-    const message = `RedisBackend: ${risk} A lost record lets the work run twice. To take that risk, pass acceptDataLoss: true.`;
-    if (production) throw new Error(message);
-    if (!this.warned) warn(`${message} With NODE_ENV=production, this stops the start-up.`);
-    this.warned = true;
+    const all = Object.values(this.buckets).map(({ prefix }) => prefix);
+    // In a Cluster, any bucket may be on a master of its own.
+    const prefixes = connection.isCluster ? all : all.slice(0, 1);
+    const risk = await checkServer(connection, prefixes, storeTimeoutMs);
+    if (risk && !this.options.acceptDataLoss) this.objectTo(risk, context);
+
+    this.lossWatch?.stop();
+    const intervalMs = Math.min(storeTimeoutMs, MAX_WATCH_INTERVAL_MS);
+    this.lossWatch = new LossWatch(connection, prefixes, intervalMs, reportDataLoss);
+    // The watch goes on by itself when a server is slow to answer.
+    await within(storeTimeoutMs, 'Redis', this.lossWatch.start()).catch(() => undefined);
   }
 
   async stop(): Promise<void> {
+    this.lossWatch?.stop();
+    this.lossWatch = undefined;
     this.replicas.stop();
   }
 
   claim(claim: Claim): Promise<StoredRecord | undefined> {
     const { id, version, fingerprint, owner, label, leaseMs, ttlMs, keepMs } = claim;
     const args = [version, fingerprint, owner, leaseMs, ttlMs, keepMs, label];
+    this.lossWatch?.noteClaim(keepMs);
     return this.fetch(this.command('claim', id, args));
   }
 
@@ -180,6 +194,13 @@ export class RedisBackend implements IdempotencyBackend {
       }
     }
     return { records, cursor: BUCKETS[BUCKETS.indexOf(bucket) + 1] };
+  }
+
+  private objectTo(risk: string, { production, warn }: BackendContext): void {
+    const message = `RedisBackend: ${risk} A lost record lets the work run twice. To take that risk, pass acceptDataLoss: true.`;
+    if (production) throw new Error(message);
+    if (!this.warned) warn(`${message} With NODE_ENV=production, this stops the start-up.`);
+    this.warned = true;
   }
 
   /** The entry's record if it has lapsed, or `cut` if it has and a peek did not get all of it. */

@@ -2,6 +2,7 @@ import { clock, sleep, Timeout, within } from '../../core/clock.js';
 import { messageOf } from '../../core/events.js';
 import type { Connection } from './connection.js';
 import { fieldOf } from './info.js';
+import { checkWrites, IS_REPLICA } from './write-check.js';
 
 /** The first connection takes longer than a call: name lookup, TLS, finding the masters. */
 const MIN_WAIT_MS = 5000;
@@ -14,7 +15,7 @@ async function describeMasters(connection: Connection): Promise<MasterInfo[]> {
   return Promise.all(masters.map(async (it) => ({ address: it.address, info: await it.info() })));
 }
 
-/** Throws for a server that is too old. */
+/** Throws for a server that is too old, or is a replica. */
 function risksOf({ address, info }: MasterInfo): string[] {
   const field = (name: string): string | undefined => fieldOf(info, name);
   const version = field('redis_version') ?? '';
@@ -22,6 +23,8 @@ function risksOf({ address, info }: MasterInfo): string[] {
     throw new Error(`RedisBackend needs Redis 7 or later, or Valkey. Upgrade Redis ${version}.`);
   }
   const server = address ? `The master at ${address}` : 'The server';
+  // A replica that is set to take writes would pass every other check.
+  if (field('role') === 'slave') throw new Error(`RedisBackend: ${server} ${IS_REPLICA}`);
   const policy = field('maxmemory_policy') ?? 'not reported';
   const risks: string[] = [];
   if (policy !== 'noeviction') {
@@ -37,12 +40,7 @@ function risksOf({ address, info }: MasterInfo): string[] {
   return risks;
 }
 
-/** Throws for a server that cannot work. Otherwise describes how it may lose records, if it may. */
-export async function checkServer(
-  connection: Connection,
-  storeTimeoutMs: number,
-): Promise<string | undefined> {
-  const waitMs = Math.max(storeTimeoutMs, MIN_WAIT_MS);
+async function checkSettings(connection: Connection, waitMs: number): Promise<string | undefined> {
   const giveUpAt = clock.now() + waitMs;
   let failure: unknown;
   // Asks more than once, because a client without an offline queue fails while it connects.
@@ -55,4 +53,21 @@ export async function checkServer(
     await sleep(RETRY_MS);
   }
   return `INFO failed (${messageOf(failure)}), so nothing shows that Redis keeps its records. Connect the client before the app starts, and allow it INFO.`;
+}
+
+/** Throws for a server that cannot work. Otherwise describes how it may lose records, if it may. */
+export async function checkServer(
+  connection: Connection,
+  prefixes: string[],
+  storeTimeoutMs: number,
+): Promise<string | undefined> {
+  const risk = await checkSettings(connection, Math.max(storeTimeoutMs, MIN_WAIT_MS));
+  const writes = within(storeTimeoutMs, 'Redis', checkWrites(connection, prefixes));
+  const seesReplicas = await writes.catch((error: unknown) => {
+    // Silence shows no refusal. The calls that meet it will tell.
+    if (error instanceof Timeout) return true;
+    throw error;
+  });
+  if (risk || seesReplicas) return risk;
+  return 'The server refuses INFO in scripts, so a claim cannot wait for replicas. Allow it.';
 }

@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { readFileSync } from 'node:fs';
 import { RedisBackend } from 'nestjs-idempotency-keys/redis';
 import { backendContract } from 'nestjs-idempotency-keys/testing';
 import { FORMAT_VERSION, type Claim } from '../../../src/core/backend.js';
@@ -12,6 +13,10 @@ export const PRODUCTION = {
   },
   reportDataLoss: (_reason: string): void => undefined,
 };
+
+const manual = readFileSync(new URL('../../../docs/redis.md', import.meta.url), 'utf8');
+/** The arguments of the manual's ACL command. */
+export const MANUAL_ACL = /^ACL (SETUSER .*)/m.exec(manual)![1]!.split(' ');
 
 export function newClaim(given: Partial<Claim> = {}): Claim {
   return {

@@ -1,4 +1,3 @@
-import { readFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { RedisBackend } from 'nestjs-idempotency-keys/redis';
 import { createClientPool } from 'redis';
@@ -17,7 +16,7 @@ import {
   VALKEY_SERVER,
   type RedisServer,
 } from '../../support/redis-server.js';
-import { breaches, newClaim, PRODUCTION } from './claims.js';
+import { breaches, MANUAL_ACL, newClaim, PRODUCTION } from './claims.js';
 
 const EACH_DRIVER = Object.entries(DRIVERS);
 
@@ -58,9 +57,7 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('RedisBackend as a restricted user', (
   const server = during(startRedis);
 
   test('keeps the contract with the rights that the manual lists', async () => {
-    const page = readFileSync(new URL('../../../docs/redis.md', import.meta.url), 'utf8');
-    const [command, ...rules] = /^ACL SETUSER .*/m.exec(page)![0].split(' ');
-    await server.command(command!, ...rules);
+    await server.command('ACL', ...MANUAL_ACL);
     const client = await DRIVERS['ioredis 6'].single(server.url.replace('//', '//app:PASSWORD@'), {
       keyPrefix: 'idempotency:',
     });

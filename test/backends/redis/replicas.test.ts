@@ -1,11 +1,10 @@
-import { readFileSync } from 'node:fs';
 import { expect, test } from '@jest/globals';
 import { RedisBackend, type RedisBackendOptions } from 'nestjs-idempotency-keys/redis';
 import { eventually } from '../../support/eventually.js';
 import { DRIVERS } from '../../support/redis-clients.js';
 import { startRedis, untilMatch, untilReplicated } from '../../support/redis-server.js';
 import { startProxy } from '../../support/tcp-proxy.js';
-import { newClaim, PRODUCTION } from './claims.js';
+import { MANUAL_ACL, newClaim, PRODUCTION } from './claims.js';
 import { open, RESULT, stops } from './open.js';
 import { addReplica, onEachServer, stopLater, TOPOLOGIES } from './topologies.js';
 
@@ -124,6 +123,15 @@ onEachServer('RedisBackend with replicas', (program) => {
     },
   );
 
+  test('takes no confirmation from the replicas of another master', async () => {
+    const [{ server, client }, other] = await Promise.all([open({ program }), open({ program })]);
+    await Promise.all([server, other.server].map((master) => addReplica(master, program)));
+    const backend = await started({ client });
+    // As after a failover that the open connection has not noticed: new ones reach another server.
+    client.options.port = other.server.port;
+    await expect(backend.claim(newClaim())).rejects.toThrow('the master has changed');
+  });
+
   test('waits for each of several replicas, or for as many as it is told', async () => {
     const { server, client } = await open({ program });
     const [, lagging] = await Promise.all([0, 1].map(() => addReplica(server, program, 2)));
@@ -153,9 +161,7 @@ onEachServer('RedisBackend with replicas', (program) => {
   test('is as safe for a user who may not use WAIT, and says what to add', async () => {
     const { server } = await open({ program });
     const replica = await addReplica(server, program);
-    const page = readFileSync(new URL('../../../docs/redis.md', import.meta.url), 'utf8');
-    const [command, ...rules] = /^ACL SETUSER .*/m.exec(page)![0].split(' ');
-    await server.command(command!, ...rules, '-wait');
+    await server.command('ACL', ...MANUAL_ACL, '-wait');
     const client = await DRIVERS['ioredis 6'].single(server.url.replace('//', '//app:PASSWORD@'));
     const warnings: string[] = [];
     const backend = await started({ client }, { warn: (text) => warnings.push(text) });

@@ -6,8 +6,9 @@ import { eventually } from '../../support/eventually.js';
 import { freePort } from '../../support/programs.js';
 import { DRIVERS } from '../../support/redis-clients.js';
 import { INSTALL_REDIS, REDIS_SERVER } from '../../support/redis-server.js';
-import { PRODUCTION } from './claims.js';
+import { MANUAL_ACL, PRODUCTION } from './claims.js';
 import { open } from './open.js';
+import { addReplica, onEachServer } from './topologies.js';
 
 describe('the options of RedisBackend', () => {
   const client = createClient({ password: 'hunter2' });
@@ -20,6 +21,7 @@ describe('the options of RedisBackend', () => {
     ['a promise of a client', { client: Promise.resolve(client) }, 'or a promise'],
     ['a misspelt option', { client, prefix: 'a:' }, "no option 'prefix'"],
     ['an empty hash tag', { client, keyPrefix: 'a{}' }, 'keyPrefix must be text without {}'],
+    ['a flag for a count', { client, waitForReplicas: true }, "waitForReplicas must be 'all', or"],
     [
       'text for a flag',
       { client, acceptDataLoss: 'false' },
@@ -81,5 +83,49 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('the start-up check of RedisBackend', 
       expect(start(unreachable)).rejects.toThrow('INFO failed (Redis did not answer in 5000 ms.)'),
       expect(start(createClient({ url }))).rejects.toThrow('Connect the client'),
     ]);
+  });
+});
+
+onEachServer('RedisBackend at start-up', (program) => {
+  const start = (client, acceptDataLoss = true) =>
+    new RedisBackend({ client, acceptDataLoss }).start(PRODUCTION);
+
+  test.each(['ioredis 6', 'node-redis 6'])(
+    'refuses a replica, even one that takes writes, with %s',
+    async (driver) => {
+      const { server } = await open({ program });
+      const replica = await addReplica(server, program);
+      const client = await DRIVERS[driver].single(replica.url);
+      await expect(start(client)).rejects.toThrow(/is a replica.*address of the master/);
+      await replica.command('CONFIG', 'SET', 'replica-read-only', 'no');
+      await expect(start(client)).rejects.toThrow('is a replica');
+    },
+  );
+
+  test.each(['ioredis 6', 'node-redis 6'])(
+    'names each right that its user lacks, and leaves no key, with %s',
+    async (driver) => {
+      const { server } = await open({ program });
+      const allow = (...changes: string[]) => server.command('ACL', ...MANUAL_ACL, ...changes);
+      await allow();
+      const client = await DRIVERS[driver].single(server.url.replace('//', '//app:PASSWORD@'));
+      // The backend works without the first two, and the check of the settings needs the third.
+      const needed = MANUAL_ACL.filter((rule) => /^\+(?!wait|ping|info)/.test(rule));
+      expect(needed).toContain('+rename');
+      for (const rule of needed) {
+        await allow(rule.replace('+', '-'));
+        await expect(start(client)).rejects.toThrow(`Allow its user ${rule},`);
+      }
+      await allow('resetkeys', '~other:*');
+      await expect(start(client)).rejects.toThrow('keys that begin with the keyPrefix');
+      await allow('-wait');
+      await start(client, false);
+      expect(await server.command('KEYS', '*')).toEqual([]);
+    },
+  );
+
+  test('refuses a server on which a command that only large results need is renamed', async () => {
+    const { client } = await open({ program, config: ['rename-command RENAME ""'] });
+    await expect(start(client)).rejects.toThrow('+rename');
   });
 });

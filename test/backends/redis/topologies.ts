@@ -22,8 +22,8 @@ export interface Topology {
   replica: RedisServer;
   /** A client of each driver. */
   connect: (options?: object) => Promise<any[]>;
-  /** Resolves when `replica` has taken over from `master`, which is dead. */
-  promote: () => Promise<unknown>;
+  /** Has `replica` take over from `master`, which is dead. Gives the way to reach it then. */
+  promote: () => Promise<RedisServer>;
 }
 
 const drivers = Object.values(DRIVERS);
@@ -61,6 +61,7 @@ async function standalone(program: string): Promise<Topology> {
     async promote() {
       await replica.command('REPLICAOF', 'NO', 'ONE');
       await replica.command('CONFIG', 'SET', 'port', master.port);
+      return master;
     },
   };
 }
@@ -74,11 +75,11 @@ async function underSentinel(program: string): Promise<Topology> {
     replica,
     connect: (options) =>
       Promise.all(drivers.map((it) => it.sentinel(sentinel.port, name, options))),
-    promote: () => untilMatch(address, new RegExp(`,${replica.port}$`)),
+    promote: () => untilMatch(address, new RegExp(`,${replica.port}$`)).then(() => replica),
   };
 }
 
-async function inCluster(program: string): Promise<Topology> {
+export async function inCluster(program?: string): Promise<Topology> {
   const setup = { program, config: ['cluster-require-full-coverage no'] };
   const { nodes } = stopLater(await startCluster(2, setup));
   const [other, master] = nodes as [RedisServer, RedisServer];
@@ -100,6 +101,7 @@ async function inCluster(program: string): Promise<Topology> {
         () => other.command('CLUSTER', 'NODES'),
         RegExp(`:${replica.port}@.*-16383`),
       );
+      return replica;
     },
   };
 }
