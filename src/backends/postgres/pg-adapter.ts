@@ -1,7 +1,8 @@
 import type { Pool, PoolClient } from 'pg';
-import { within } from '../../core/clock.js';
-import { connect, rowsOf } from './connection.js';
+import { Timeout, within } from '../../core/clock.js';
+import { connect, ownStatement, rowsOf } from './connection.js';
 import { lentUntil } from './late-queries.js';
+import { outwait } from './slow-commits.js';
 import type { TransactionAdapter } from './transaction-adapter.js';
 
 function refuseRelease(): never {
@@ -24,6 +25,17 @@ export function pgAdapter(
     return within(endMs, 'PostgreSQL', answer);
   };
   const isOver = (): boolean => stage === 'over' || wasEndedByWork();
+  const commit = async (): Promise<{ command: string }> => {
+    const answer = client.query(ownStatement(client, 'COMMIT'));
+    try {
+      return await afterWork(answer);
+    } catch (error) {
+      if (!(error instanceof Timeout)) throw error;
+      await outwait(pool, answer);
+      // The first of two that have settled wins, so an answer that has come meanwhile counts.
+      return Promise.race([answer, Promise.reject(error)]);
+    }
+  };
 
   return {
     async transaction(body) {
@@ -35,7 +47,7 @@ export function pgAdapter(
           reusable = await afterWork(client.query('ROLLBACK')).then(Boolean, () => false);
           throw error;
         });
-        const { command } = await afterWork(client.query('COMMIT'));
+        const { command } = await commit();
         reusable = true;
         if (command !== 'COMMIT') throw new Error('PostgreSQL rolled the transaction back.');
       } finally {

@@ -13,6 +13,7 @@ import type { Names } from './names.js';
 import { pgAdapter } from './pg-adapter.js';
 import type { PostgresBackendOptions } from './postgres-backend.js';
 import { CURRENT_ROLES, OTHER_ROLES, RoleSwitch } from './roles.js';
+import { confirmed } from './slow-commits.js';
 import type { Body, RowQuery, TransactionAdapter } from './transaction-adapter.js';
 
 type Work = Body<OpenTransaction>;
@@ -71,24 +72,26 @@ function queryIn(adapter: TransactionAdapter, tx: unknown): RowQuery {
 async function transact(
   adapter: TransactionAdapter,
   limitMs: number,
-  body: (tx: unknown, begun: () => void) => Promise<void>,
+  body: (tx: unknown, begun: (client: PoolClient | undefined) => void) => Promise<void>,
 ): Promise<void> {
   let entered = false;
   let isTooLate = false;
+  let seenClient: PoolClient | undefined;
   let ended!: Promise<unknown>;
   const beginning = new Promise<unknown>((resolve, reject) => {
     ended = adapter.transaction(async (tx) => {
       if (entered) throw new Error('The transaction adapter must not repeat a transaction.');
       entered = true;
-      await body(tx, () => {
+      await body(tx, (client) => {
         if (isTooLate) throw new Error('The transaction began too late.');
+        seenClient = client;
         resolve(undefined);
       });
     });
     ended.then(resolve, reject);
   });
   await within(limitMs, 'PostgreSQL', beginning).finally(() => (isTooLate = true));
-  await ended;
+  await (seenClient ? confirmed(seenClient, ended) : ended);
 }
 
 export class PostgresTransactions implements Transactions {
@@ -170,7 +173,7 @@ export class PostgresTransactions implements Transactions {
         const roles = await this.open(adapter, tx, progress, idleMs);
         const { id, client, watch } = progress;
         try {
-          begun();
+          begun(client);
           limit?.signal.addEventListener('abort', onAbort);
           await body({ tx, ...this.writes(query, roles, progress) });
           if (!progress.hasSaved) throw new Error(NO_RESULT);

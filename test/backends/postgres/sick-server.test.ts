@@ -1,6 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from '@jest/globals';
-import { PostgresBackend } from 'nestjs-idempotency-keys/postgres';
+import { drizzleAdapter, PostgresBackend } from 'nestjs-idempotency-keys/postgres';
+import { sql } from 'drizzle-orm';
+import { drizzle } from 'drizzle-orm/node-postgres';
 import pg from 'pg';
 import { NothingWritten } from '../../../src/core/backend.js';
 import { describeWith } from '../../support/describe-with.js';
@@ -104,6 +106,38 @@ describeWith(POSTGRES && PGBOUNCER, INSTALL_PGBOUNCER)('PostgresBackend', () => 
       await standbyReturns();
       expect(await claiming).toBeUndefined();
     });
+
+    const saveInTransaction = (backend: PostgresBackend, { id, owner }: any) =>
+      backend.transactions.run(undefined, async (open) => {
+        await open.finish(id, owner, RESULT);
+      });
+
+    test("keeps the connection of a transaction's commit until the standby has it", async () => {
+      const { backend } = await start({ query_timeout: 1500 }, 2100);
+      const claim = await claimed(backend);
+      await standbyLeaves();
+      const committed = saveInTransaction(backend, claim).then(() => 'committed', String);
+      await eventually(async () => {
+        expect(await sessions(`${STUCK} AND query_start < now() - interval '3 s'`)).toBe(1);
+      });
+      await standbyReturns();
+      expect(await committed).toBe('committed');
+    });
+
+    test.each(['pg', 'Drizzle'])(
+      'confirms no transaction of %s whose wait was cancelled',
+      async (library) => {
+        const { pool } = await start();
+        const adapter = library === 'pg' ? undefined : drizzleAdapter(drizzle(pool), sql);
+        const backend = new PostgresBackend({ pool, adapter });
+        const claim = await claimed(backend);
+        await standbyLeaves();
+        const committed = saveInTransaction(backend, claim).then(() => 'committed', String);
+        await untilStuck();
+        await server.query(`SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE ${STUCK}`);
+        expect(await committed).toMatch('standby was cancelled');
+      },
+    );
 
     test('lets the pool end', async () => {
       const { backend, pool } = await start({}, 2100);
