@@ -5,7 +5,12 @@ import { encodeAndCopy, encodeValue } from '../../core/format/stored-form.js';
 import { type IdempotencyException } from '../exceptions.js';
 import { kindOfError } from '../refusals.js';
 import type { Carrier } from '../guarded-handler.js';
-import type { HttpRequest } from '../http/platforms.js';
+import {
+  onClientGone,
+  rawResponse,
+  type HttpRequest,
+  type HttpResponse,
+} from '../http/platforms.js';
 import { hostNameOf } from '../http/request-content.js';
 import { objectClasses } from '../internals/graphql-classes.js';
 import { resolverRoleOf } from '../internals/metadata.js';
@@ -15,8 +20,8 @@ import { FieldWalk } from './field-walk.js';
 import { flatten, revive } from './stored-graph.js';
 
 interface GraphqlContext {
-  readonly req?: Partial<HttpRequest>;
-  readonly reply?: { readonly request?: Partial<HttpRequest> };
+  readonly req?: Partial<HttpRequest> & { readonly res?: HttpResponse };
+  readonly reply?: HttpResponse & { readonly request?: Partial<HttpRequest> };
   readonly user?: unknown;
   readonly connectionParams?: unknown;
   readonly _connectionInit?: unknown;
@@ -75,6 +80,12 @@ class GraphqlExchange extends ValueExchange {
       caller: { user: user ?? (raw as GraphqlContext).user, headers, holders },
       ...this.payloadOf(payload),
     };
+  }
+
+  override onCallerGone(listener: () => void): void {
+    const [, , { req, reply = req?.res } = {}] = this.args;
+    // Over a WebSocket, Mercurius has a stand-in for the reply.
+    if (reply && 'getHeaders' in reply) onClientGone(rawResponse(reply), listener);
   }
 
   override isDecline(error: unknown): boolean {

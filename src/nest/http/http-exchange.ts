@@ -11,7 +11,13 @@ import { exceptionFor } from '../refusals.js';
 import { GATE, type Gate, type Invoke } from '../guarded-handler.js';
 import type { PlacedContext } from '../internals/enhancers.js';
 import { Exchange, type Arrival, type Emission, type Route } from '../transport.js';
-import { clientHasGone, isRead, makeCheapToExtend, rawResponse } from './platforms.js';
+import {
+  clientHasGone,
+  isRead,
+  makeCheapToExtend,
+  onClientGone,
+  rawResponse,
+} from './platforms.js';
 import type { HttpRequest, HttpResponse } from './platforms.js';
 import { readAhead } from './read-ahead.js';
 import { readableBy, Replay } from './replay.js';
@@ -143,8 +149,7 @@ export class HttpExchange extends Exchange<HttpRoute> {
   }
 
   override onCallerGone(listener: () => void): void {
-    if (clientHasGone(this.raw)) listener();
-    else this.raw.once('close', listener);
+    onClientGone(this.raw, listener);
   }
 
   /** The later route's handler is part of this attempt's work. */

@@ -70,6 +70,12 @@ export function clientHasGone(raw: ServerResponse): boolean {
   return raw.destroyed || (raw as { stream?: { destroyed: boolean } }).stream?.destroyed === true;
 }
 
+/** Calls `listener` once the client has hung up or has got its reply, which may be at once. */
+export function onClientGone(raw: ServerResponse, listener: () => void): void {
+  if (clientHasGone(raw)) listener();
+  else raw.once('close', listener);
+}
+
 export function carriesBody(status: number): boolean {
   return status !== 204 && status !== 304;
 }
