@@ -72,7 +72,7 @@ async function meet(failedClaim: Grant, record?: StoredRecord, via?: Alias): Pro
     }
     if (!record.leaseHeld) {
       const grant = new Grant(runtime, call, id, record);
-      if (!mayRunAgain(grant)) return { kind: 'unknown' };
+      if (!mayRunAgain(grant)) return { kind: 'unknown', cause: grant.journal.error };
       if (await grant.takeOver()) return grant;
       // Losing twice means that the record is busy, for instance in its owner's commit.
       if (lostRaces++ === 0) {

@@ -170,3 +170,12 @@ test('shutdown ends under steady calls, and lets running work make calls of its 
   const refused = { reason: { cause: { message: 'The app is shutting down.' } } };
   expect(await stopped).toMatchObject([refused, refused, refused]);
 });
+
+test('the event of a retry that meets an unknown record has the error that left it so', async () => {
+  const { service } = await start();
+  await crash(service);
+  const reasons: unknown[] = [];
+  service.on('unknown', ({ reason }) => reasons.push(reason));
+  await service.begin(call);
+  expect(reasons).toEqual(['down']);
+});
