@@ -51,7 +51,7 @@ export interface Revision {
 export interface Replacement {
   readonly owner: string;
   readonly result: Buffer;
-  /** How long a record that was finished already lives from now. An unfinished one has its own. */
+  /** The least that a finished record lives from now. An unfinished one has a TTL of its own. */
   readonly ttlMs: number;
 }
 
@@ -133,6 +133,8 @@ export interface Transactions {
 export interface IdempotencyBackend {
   /** Set when records live in this process, so that no call can hang and shutdown need not wait. */
   readonly inProcess?: boolean;
+  /** Set while `finish` is less durable than `append`, as when only that waits for a replica. */
+  readonly mayLoseSaves?: boolean;
   readonly transactions?: Transactions;
 
   start?(context: BackendContext): Promise<void>;
@@ -178,7 +180,7 @@ export interface IdempotencyBackend {
 
   /**
    * If the record is still at `revision`, finishes it under a new owner, or deletes it when there
-   * is no `replacement`. Its TTL starts anew. True also when the new owner has it already.
+   * is no `replacement`. Its TTL starts anew, but is never cut short. True also when the new owner has it already.
    */
   resolve(id: string, revision: Revision, replacement?: Replacement): Promise<boolean>;
 

@@ -73,6 +73,13 @@ export class JournalWriter {
     });
   }
 
+  /** Sends the held entries ahead of a save. If that is lost, they give the same answer again. */
+  sendRest(): void {
+    const text = this.unsent;
+    this.unsent = '';
+    if (text !== '') void this.inTurn(() => this.append(text, this.newOwner()));
+  }
+
   /** Takes no more appends. Gives what was never sent, and when the owner token will be final. */
   close(): { unsent: string; answered: Promise<unknown> } {
     const { unsent, queue } = this;

@@ -27,6 +27,7 @@ export function writeEnding(grant: Grant, conclusion: Conclusion): Promise<void>
   const { runtime, call, id, inherited } = grant;
   const { backend, events } = runtime;
   const { ending, result, writer } = conclusion;
+  if (backend.mayLoseSaves && (ending === 'save' || ending === 'method')) writer?.sendRest();
   const { unsent = '', answered } = writer?.close() ?? {};
   const settle = (): void => runtime.unsettled.delete(grant);
   // The owner token is final only when every append has been answered.

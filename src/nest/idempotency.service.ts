@@ -125,8 +125,8 @@ export class IdempotencyService {
   }
 
   /** Settles, replaces or erases the record as you read it, or settles a step. Revokes its owner. */
-  async resolve(record: RevisionRef, resolution: Resolution, options?: Lifetime): Promise<void> {
-    const obstacle = await this.operator.resolve(record, resolution, options);
+  async resolve(record: RevisionRef, resolution: Resolution): Promise<void> {
+    const obstacle = await this.operator.resolve(record, resolution);
     if (obstacle) throw new IdempotencyRecordChangedException(obstacle);
   }
 

@@ -4,7 +4,6 @@ import { once } from 'node:events';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
-import { faultsOf } from '../../chaos/settings.js';
 import { describeWith } from '../support/describe-with.js';
 import { eventually } from '../support/eventually.js';
 import { INSTALL_POSTGRES, POSTGRES } from '../support/postgres-server.js';
@@ -25,11 +24,11 @@ const shortRun = (mode: string, flags: string[] = [], keys = KEYS) =>
 const figure = (output: string, name: string) =>
   Number(new RegExp(`${name}:? +([\\d,]+)`).exec(output)?.[1]?.replaceAll(',', ''));
 
-async function expectPass(mode: string, flags: string[] = []) {
-  const { code, output } = await shortRun(mode, flags);
+async function expectPass(mode: string) {
+  const { code, output } = await shortRun(mode);
   expect(output).toMatch(/violations none/);
   expect(output).toMatch(EVERY_FAULT);
-  expect(output.includes('failover: 1')).toBe(mode === 'redis');
+  expect(output.includes('failover: 1')).toBe(mode.endsWith('redis'));
   expect(figure(output, '  keys')).toBeGreaterThanOrEqual(KEYS);
   expect(figure(output, 'finished')).toBeGreaterThan(0);
   expect(figure(output, '201 replayed')).toBeGreaterThan(0);
@@ -38,8 +37,7 @@ async function expectPass(mode: string, flags: string[] = []) {
 }
 
 async function expectWholeCheckouts(mode: string) {
-  // Without the failover, which can lose the result of a last step that may be skipped.
-  const output = await expectPass(mode, ['--faults', faultsOf('steps-postgres').join()]);
+  const output = await expectPass(mode);
   for (const name of ['abandoned', 'declined and undone', 'lookup found it', 'repeat dropped']) {
     expect(figure(output, name)).toBeGreaterThan(0);
   }

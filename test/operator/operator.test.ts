@@ -102,13 +102,10 @@ test('a look writes nothing in an app with nothing unknown', async () => {
 test('replacing a result does not cut short the life that its call asked for', async () => {
   const backend = new TestBackend();
   const { service } = await startApp({ options: { backend } });
-  for (const [days, options] of [
-    [5, undefined],
-    [30, { ttlMs: 30 * DAY_MS }],
-  ] as const) {
+  for (const days of [5, 30]) {
     const call = { ...CALL, key: days, ttlMs: days * DAY_MS };
     await service.run(call, () => 'wrong');
-    await service.resolve((await service.inspect(call))!, { value: 'right' }, options);
+    await service.resolve((await service.inspect(call))!, { value: 'right' });
     backend.advance((days - 1) * DAY_MS);
     expect(await service.run(call, () => 'again')).toBe('right');
   }

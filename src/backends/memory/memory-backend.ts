@@ -181,7 +181,10 @@ export class MemoryBackend implements IdempotencyBackend {
     if (pending ? revision.finished || now < pending.leaseEndsAt : !revision.finished) return false;
     if (!replacement) return this.settle(entry, now);
     entry.owner = replacement.owner;
-    return this.settle(entry, now + (pending?.claim ?? replacement).ttlMs, replacement.result);
+    const expiresAt = pending
+      ? now + pending.claim.ttlMs
+      : Math.max(now + replacement.ttlMs, entry.expiresAt);
+    return this.settle(entry, expiresAt, replacement.result);
   }
 
   async listLapsed(limit: number, cursor = '0'): Promise<LapsedPage> {

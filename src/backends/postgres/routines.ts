@@ -190,7 +190,7 @@ BEGIN
   ELSIF item.action = 'replace' THEN
     -- A caller of revision 1 sends no TTL.
     UPDATE ${records} SET owner = new_owner, result = ${bytesOf('item')}, label = NULL,
-      expires_at = coalesce(now_ms + item.ttl_ms, expires_at)
+      expires_at = greatest(now_ms + item.ttl_ms, expires_at)
     WHERE id = item.id;
   ELSE
     UPDATE ${records} r

@@ -1,3 +1,4 @@
+import { NothingWritten } from '../../core/backend.js';
 import { oncePerTurn } from '../../core/end-of-turn.js';
 import { messageOf } from '../../core/events.js';
 import { bytesOf, encodeCommands, type Command } from './command.js';
@@ -92,7 +93,7 @@ export class CommandQueue {
     waiting.forEach(({ read, resolve, reject }, at) => {
       const answer = answers[at + 1];
       try {
-        if (Array.isArray(answer)) throw new Error(`Redis refused: ${String(answer[0])}`);
+        if (Array.isArray(answer)) throw new NothingWritten(`Redis refused: ${String(answer[0])}`);
         // ioredis can be set to give numbers as text.
         resolve(read(Buffer.isBuffer(answer) ? answer : Number(answer), now, write) as never);
       } catch (error) {

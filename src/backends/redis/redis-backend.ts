@@ -105,6 +105,10 @@ export class RedisBackend implements IdempotencyBackend {
     );
   }
 
+  get mayLoseSaves(): boolean {
+    return this.replicas.isInUse;
+  }
+
   async start(context: BackendContext): Promise<void> {
     const { storeTimeoutMs, warn, reportDataLoss } = context;
     const { connection } = this;
@@ -199,7 +203,7 @@ export class RedisBackend implements IdempotencyBackend {
   private objectTo(risk: string, { production, warn }: BackendContext): void {
     const message = `RedisBackend: ${risk} A lost record lets the work run twice. To take that risk, pass acceptDataLoss: true.`;
     if (production) throw new Error(message);
-    if (!this.warned) warn(`${message} With NODE_ENV=production, this stops the start-up.`);
+    if (!this.warned) warn(`${message} In production, this stops the start-up.`);
     this.warned = true;
   }
 

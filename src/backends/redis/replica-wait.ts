@@ -58,6 +58,11 @@ export class ReplicaWait {
     private readonly maxReplicas: number,
   ) {}
 
+  /** Whether a write of the last minute had replicas to wait for. */
+  get isInUse(): boolean {
+    return this.masters.size > 0;
+  }
+
   /** Rejects unless the replicas that were online at the write confirm it in time. */
   confirm({ replication, key }: ReplicatedWrite): Promise<undefined> {
     const { id, replicaOffsets } = replication;

@@ -157,8 +157,8 @@ local function perform(action, at)
     return call('UNLINK', key)
   end
   local result, ttlMs = unpack('>I4c0 d', input, at)
-  if state == 'U' then ttlMs = unpack('>d', record, timesAt + 24) end
-  return save(newOwner, result, now + ttlMs)
+  if state == 'F' then return save(newOwner, result, max(now + ttlMs, call('PEXPIRETIME', key))) end
+  return save(newOwner, result, now + unpack('>d', record, timesAt + 24))
 end
 
 local aloneAt, position = unpack('>d', input)

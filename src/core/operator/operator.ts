@@ -18,7 +18,7 @@ import type { StepResolution } from './step-resolution.js';
 export type Resolution = RecordResolution | StepResolution;
 
 export interface Lifetime {
-  /** How long the record lives from now. One that was unfinished keeps the TTL of its claim. */
+  /** How long the record lives from now. Default: the module's. */
   ttlMs?: number | undefined;
 }
 
@@ -81,17 +81,13 @@ export class Operator {
     ref: RevisionRef,
     resolution: Resolution,
   ): Promise<{ effect: string } | { obstacle: string }> {
-    const settlement = await this.settlementOf(ref, resolution, {});
+    const settlement = await this.settlementOf(ref, resolution);
     return 'obstacle' in settlement ? settlement : { effect: settlement.effect };
   }
 
   /** Settles the record, or one of its steps. Resolves to the reason if it could not. */
-  async resolve(
-    ref: RevisionRef,
-    resolution: Resolution,
-    options: Lifetime = {},
-  ): Promise<string | undefined> {
-    const settlement = await this.settlementOf(ref, resolution, options);
+  async resolve(ref: RevisionRef, resolution: Resolution): Promise<string | undefined> {
+    const settlement = await this.settlementOf(ref, resolution);
     if ('obstacle' in settlement) return settlement.obstacle;
     return (await settlement.write()) ? undefined : CHANGED;
   }
@@ -140,13 +136,8 @@ export class Operator {
     return (await recordsAt(this.runtime, where, ref).next()).value;
   }
 
-  private async settlementOf(
-    ref: RevisionRef,
-    resolution: Resolution,
-    options: Lifetime,
-  ): Promise<Settlement> {
+  private async settlementOf(ref: RevisionRef, resolution: Resolution): Promise<Settlement> {
     const { runtime } = this;
-    checkOptions(RESOLVE, options, LIFETIME_CHECKS);
     if (typeof ref?.revision !== 'string') {
       throw new TypeError(
         `${RESOLVE} takes a record from inspect() or listUnknown(), with its revision.`,
@@ -161,18 +152,12 @@ export class Operator {
       if ('step' in Object(resolution)) {
         return settleStep(runtime, found, resolution as StepResolution);
       }
-      const terms = {
-        kind: found.subject?.kind ?? ref.kind,
-        ttlMs: options.ttlMs ?? this.ttlOf(found),
-      };
+      const { saved, subject } = found;
+      // Only a result that was not kept knows its route's TTL. Any other keeps the life that it has.
+      const ttlMs = (saved?.kind === 'not-kept' && saved.ttlMs) || this.policy.ttlMs;
+      const terms = { kind: subject?.kind ?? ref.kind, ttlMs };
       return settleRecord(runtime, found, resolution as RecordResolution, terms);
     }
     return { obstacle: CHANGED };
-  }
-
-  /** A result does not know its route's TTL. Too short a one would let its work run again. */
-  private ttlOf({ saved }: Found): number {
-    if (saved?.kind === 'not-kept') return saved.ttlMs ?? this.policy.ttlMs;
-    return this.runtime.keepMs(this.policy);
   }
 }

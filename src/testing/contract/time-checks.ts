@@ -74,7 +74,7 @@ for (const [name, write, waitMs, start] of TTLS) {
     TIME_CHECKS[`${name} (${size} bytes)`] = async (probe) => {
       // Only the TTL that should count is short.
       const short = { ttlMs: TTL_MS };
-      const sample = await (write === 'replace' ? probe.finished() : probe.lapsed(short));
+      const sample = await (write === 'replace' ? probe.finished(short) : probe.lapsed(short));
       await sleep(waitMs);
       const values = { result: Buffer.alloc(size), ...(write === 'replace' && short) };
       const saved = await probe.write(sample, write, values);
@@ -82,3 +82,9 @@ for (const [name, write, waitMs, start] of TTLS) {
     };
   }
 }
+
+TIME_CHECKS["a new result does not cut its record's life short"] = async (probe) => {
+  const replaced = await probe.write(await probe.finished(), 'replace', { ttlMs: 1 });
+  await sleep(SHORT_MS / 2);
+  await probe.assertStored(replaced);
+};
