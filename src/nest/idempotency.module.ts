@@ -1,6 +1,7 @@
 import { Module } from '@nestjs/common';
 import type { DynamicModule, FactoryProvider, ModuleMetadata, Type } from '@nestjs/common';
 import { DiscoveryModule } from '@nestjs/core';
+import { Operator } from '../core/operator/operator.js';
 import { A_FUNCTION, ANYTHING, checkOptions, type OptionCheck } from '../core/option-checks.js';
 import { loadHiddenFields } from './hidden-fields.js';
 import { IdempotencyContext } from './idempotency.context.js';
@@ -65,6 +66,12 @@ export class IdempotencyModule {
             return new IdempotencyContext(given ?? null, await loadHiddenFields());
           },
         },
+        {
+          provide: Operator,
+          inject: [IdempotencyContext],
+          useFactory: ({ runtime, recovery, policy }: IdempotencyContext) =>
+            new Operator(runtime, recovery, policy),
+        },
         IdempotencyService,
         RouteRegistry,
         ResumableRegistry,
@@ -79,7 +86,7 @@ export class IdempotencyModule {
           },
         },
       ],
-      exports: [IdempotencyService, RouteRegistry, Shutdown],
+      exports: [IdempotencyService, Operator, RouteRegistry, Shutdown],
     };
   }
 }

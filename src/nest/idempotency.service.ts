@@ -34,11 +34,11 @@ export type BeginOutcome<Response = unknown> =
 @Injectable()
 export class IdempotencyService {
   private readonly begun = new WeakMap<AttemptOf, AttemptController | 'ended'>();
-  private readonly operator: Operator;
 
-  constructor(@Inject(IdempotencyContext) private readonly context: IdempotencyContext) {
-    this.operator = new Operator(context.runtime, context.recovery, context.policy);
-  }
+  constructor(
+    @Inject(IdempotencyContext) private readonly context: IdempotencyContext,
+    @Inject(Operator) private readonly operator: Operator,
+  ) {}
 
   /** Runs `work` at most once for the call's key. Every caller gets the stored form of its result. */
   async run<T, Tx = DefaultTransaction>(
