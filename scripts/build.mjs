@@ -1,6 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { tsImport } from 'tsx/esm/api';
 
 const tsc = createRequire(import.meta.url).resolve('typescript/bin/tsc');
 const compile = (...flags) =>
@@ -30,3 +31,9 @@ for (const name of readdirSync('dist/cjs', { recursive: true, encoding: 'utf8' }
   writeFileSync(file, readFileSync(file, 'utf8').replaceAll(DEFERRED_REQUIRE, '$1'));
 }
 writeFileSync('dist/cjs/package.json', '{ "type": "commonjs" }\n');
+
+// The console's page goes into the package as text, so that it needs no bundler and reads no file.
+const { loadAssets } = await tsImport('../src/console/assets.ts', import.meta.url);
+const loader = `async () => (${JSON.stringify(await loadAssets())});\n`;
+writeFileSync('dist/esm/console/assets.js', `export const loadAssets = ${loader}`);
+writeFileSync('dist/cjs/console/assets.js', `exports.loadAssets = ${loader}`);

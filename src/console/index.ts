@@ -1,0 +1,1 @@
+export { IdempotencyConsoleModule, type IdempotencyConsoleOptions } from './console.module.js';
