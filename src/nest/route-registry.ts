@@ -1,4 +1,5 @@
-import { Inject, Injectable, type ExecutionContext, type OnModuleInit } from '@nestjs/common';
+import { Inject, Injectable } from '@nestjs/common';
+import type { ExecutionContext, OnApplicationShutdown, OnModuleInit } from '@nestjs/common';
 import { ApplicationConfig, DiscoveryService, HttpAdapterHost } from '@nestjs/core';
 import { ATTEMPT_POSITIONS, classOptionsOf, DECORATED, HANDLER } from './guarded-handler.js';
 import { GuardedHandler, handlerOn, methodsOf, notMadeByNest } from './guarded-handler.js';
@@ -7,6 +8,7 @@ import { graphqlTransport } from './graphql/graphql-transport.js';
 import { httpTransport } from './http/http-transport.js';
 import { IdempotencyContext } from './idempotency.context.js';
 import { hasOtherDispatcher, resolverRoleOf } from './internals/metadata.js';
+import { HeldEvents } from './messages/held-events.js';
 import { messageTransport } from './messages/message-transport.js';
 import { override, type RouteSettings } from './options.js';
 import type { Route, Transport } from './transport.js';
@@ -19,7 +21,7 @@ function transportsOf(method: Method): Transport[] {
 
 /** Finds the app's guarded handlers, and fails the start-up for any that would run unprotected. */
 @Injectable()
-export class RouteRegistry implements OnModuleInit {
+export class RouteRegistry implements OnModuleInit, OnApplicationShutdown {
   /** By class and then by handler, since subclasses share a handler but not their options. */
   private readonly routes = new Map<object, Map<GuardedHandler, Route>>();
   private readonly titlesByPattern = new Map<string, string>();
@@ -63,6 +65,10 @@ export class RouteRegistry implements OnModuleInit {
       if (!Reflect.hasMetadata(DECORATED, Object(instance))) continue;
       if (!this.routes.has(Object.getPrototypeOf(instance))) throw notMadeByNest(instance);
     }
+  }
+
+  onApplicationShutdown(): Promise<void> {
+    return HeldEvents.of(this.context.runtime).close();
   }
 
   of(context: ExecutionContext): Route {
@@ -127,7 +133,7 @@ export class RouteRegistry implements OnModuleInit {
     const other = this.titlesByPattern.get(pattern) ?? title;
     if (other !== title) {
       throw new Error(
-        `${other} and ${title} both have @Idempotent() and the pattern ${pattern}, so one would pass for a duplicate of the other. Keep the decorator on one. In the other, call IdempotencyService.run() with a scope of its own.`,
+        `${other} and ${title} both have @Idempotent() and the pattern ${pattern}, so one would pass for a duplicate of the other. Give each event handler a consumer option of its own, such as 'billing' and 'mail'.`,
       );
     }
     this.titlesByPattern.set(pattern, title);

@@ -93,7 +93,7 @@ export abstract class ValueExchange<R extends Route = Route> extends Exchange<R>
   }
 
   /** Does what Nest would do next, so that what is saved is what the caller gets. */
-  private async filtered(error: unknown): Promise<Emission> {
+  async filtered(error: unknown): Promise<Emission> {
     try {
       const returned = this.placement.filterFor(error)?.(this.context);
       if (returned === undefined) return await this.unfiltered(error);

@@ -3,16 +3,17 @@ import { Controller, Post, UseInterceptors } from '@nestjs/common';
 import {
   ClientProxyFactory,
   EventPattern,
-  GrpcMethod,
+  GrpcStreamMethod,
   MessagePattern,
   RpcException,
 } from '@nestjs/microservices';
 import { Exclude, instanceToPlain } from 'class-transformer';
 import { Idempotent } from 'nestjs-idempotency-keys';
-import { catchError, EMPTY, from, lastValueFrom, toArray } from 'rxjs';
+import { catchError, EMPTY, from, lastValueFrom, Subject, tap, toArray } from 'rxjs';
 import { startApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
 import { pausedWork } from '../support/latch.js';
+import { eventSuite, unacknowledgedSuite } from './event-suite.js';
 import { sharedSuite } from './shared-suite.js';
 import { messageWire, startMicroservice, tcp } from './wires.js';
 
@@ -20,6 +21,8 @@ const MESSAGE = { idempotencyKey: 'k' };
 
 describe('a message over TCP', () => {
   sharedSuite(messageWire(tcp));
+  eventSuite(tcp);
+  unacknowledgedSuite(tcp);
 
   async function start(controller, serverOptions = {}) {
     return startMicroservice(await tcp(), { controllers: [controller] }, serverOptions);
@@ -64,11 +67,56 @@ describe('a message over TCP', () => {
     },
   );
 
+  it('passes an endless stream on once it outgrows maxResponseBytes, and does not keep it', async () => {
+    const source = new Subject<string>();
+    @Controller()
+    class Exports {
+      @Idempotent({ maxResponseBytes: 1000 })
+      @MessagePattern('export')
+      export() {
+        return source;
+      }
+    }
+    const { client, ask } = await start(Exports);
+    const received: string[] = [];
+    const ended = lastValueFrom(
+      client.send('export', MESSAGE).pipe(tap((it) => received.push(it))),
+    );
+    await eventually(() => expect(source.observed).toBe(true));
+    const rows = Array.from({ length: 40 }, (_, at) => `${at}`.padEnd(100));
+    for (const row of rows.slice(0, 20)) source.next(row);
+    await eventually(() => expect(received).toEqual(rows.slice(0, 20)));
+    for (const row of rows.slice(20)) source.next(row);
+    await eventually(() => expect(received).toEqual(rows));
+    expect((await ask('export', MESSAGE)).code).toBe('IN_PROGRESS');
+    source.complete();
+    await ended;
+    expect((await ask('export', MESSAGE)).code).toBe('RESPONSE_NOT_KEPT');
+  });
+
+  it('stops an endless stream in steps, where nothing may go out before the end', async () => {
+    const source = new Subject<string>();
+    @Controller()
+    class Exports {
+      @Idempotent({ maxResponseBytes: 1000, steps: true })
+      @MessagePattern('export')
+      export() {
+        return source;
+      }
+    }
+    const { ask, errors } = await start(Exports);
+    const reply = ask('export', MESSAGE);
+    await eventually(() => expect(source.observed).toBe(true));
+    for (let rows = 0; rows < 20; rows++) source.next('x'.repeat(100));
+    expect([source.observed, (await reply).error.status]).toEqual([false, 'error']);
+    expect(errors).toEqual([expect.stringContaining('outgrown maxResponseBytes')]);
+  });
+
   it('starts on events in their order, whatever their size', async () => {
     const order: number[] = [];
     @Controller()
     class Orders {
-      @Idempotent()
+      @Idempotent({ consumer: 'orders' })
       @EventPattern('changed')
       changed({ idempotencyKey }) {
         order.push(idempotencyKey);
@@ -133,7 +181,7 @@ describe('a message over TCP', () => {
     const runs: string[] = [];
     @Controller()
     class Listeners {
-      @Idempotent()
+      @Idempotent({ consumer: 'mail' })
       @EventPattern<string>('paid')
       mail() {
         runs.push('mail');
@@ -153,7 +201,7 @@ describe('a message over TCP', () => {
     expect(runs.sort()).toEqual(['audit', 'audit', 'mail']);
     const report = await service.inspect({
       kind: 'message',
-      operation: 'paid',
+      operation: 'paid @mail',
       scope: '',
       key: 'k',
     });
@@ -167,7 +215,7 @@ describe('a message over TCP', () => {
     @Controller()
     @UseInterceptors({ intercept: (_context, next) => next.handle().pipe(operator) })
     class Listeners {
-      @Idempotent()
+      @Idempotent({ consumer: 'mail' })
       @EventPattern<string>('paid')
       mail() {
         throw new RpcException('The mail server hung up.');
@@ -214,16 +262,16 @@ describe('a message over TCP', () => {
     );
   });
 
-  it('refuses to start with a gRPC method, or a method that is also a route', async () => {
+  it('refuses to start with a gRPC stream, or a method that is also a route', async () => {
     @Controller()
     class Grpc {
-      @Idempotent() @GrpcMethod('Payments') pay() {}
+      @Idempotent() @GrpcStreamMethod('Payments') pay() {}
     }
     @Controller()
     class Both {
       @Idempotent() @Post() @MessagePattern('pay') pay() {}
     }
-    await expect(start(Grpc)).rejects.toThrow('Grpc.pay is a gRPC method');
+    await expect(start(Grpc)).rejects.toThrow('Grpc.pay takes a gRPC stream');
     await expect(start(Both)).rejects.toThrow(
       'Both.pay has @Idempotent() and serves more than one',
     );

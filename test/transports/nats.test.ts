@@ -1,25 +1,23 @@
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
 import { expect, it } from '@jest/globals';
-import { connect, headers } from '@nats-io/transport-node';
+import { headers } from '@nats-io/transport-node';
 import { Controller } from '@nestjs/common';
-import { MessagePattern, NatsRecordBuilder, Transport } from '@nestjs/microservices';
+import { MessagePattern, NatsRecordBuilder } from '@nestjs/microservices';
 import { Idempotent } from 'nestjs-idempotency-keys';
 import { describeWith } from '../support/describe-with.js';
-import { eventually } from '../support/eventually.js';
-import { findProgram, freePort } from '../support/programs.js';
-import { closeLater, startMicroservice } from './wires.js';
+import { broadcastSuite } from './broadcast-suite.js';
+import { INSTALL_NATS, NATS_SERVER, startNats, useBroker } from './brokers.js';
+import { eventSuite, unacknowledgedSuite } from './event-suite.js';
+import { sharedSuite } from './shared-suite.js';
+import { messageWire, startMicroservice } from './wires.js';
 
-const SERVER = findProgram('nats-server');
+describeWith(NATS_SERVER, INSTALL_NATS)('a message over NATS', () => {
+  const address = useBroker(startNats);
+  sharedSuite(messageWire(address));
+  eventSuite(address);
+  unacknowledgedSuite(address);
+  broadcastSuite(address);
 
-describeWith(SERVER, 'apt-get install nats-server')('a message over NATS', () => {
   async function start() {
-    const port = await freePort();
-    const server = spawn(SERVER!, ['-a', '127.0.0.1', '-p', String(port)], { stdio: 'ignore' });
-    closeLater({ close: () => server.kill('SIGKILL') && once(server, 'exit') });
-    const options = { servers: [`127.0.0.1:${port}`] };
-    await eventually(async () => (await connect(options)).close());
-
     let runs = 0;
     @Controller()
     class Orders {
@@ -29,12 +27,7 @@ describeWith(SERVER, 'apt-get install nats-server')('a message over NATS', () =>
         return ++runs;
       }
     }
-    const { app, ask } = await startMicroservice(
-      { transport: Transport.NATS, options },
-      { controllers: [Orders] },
-    );
-    // The broker must have the subscription before the first message.
-    await app.unwrap<any>().flush();
+    const { ask } = await startMicroservice(address(), { controllers: [Orders] });
     /** Gives the number of the run that answered, or the refusal's code. */
     return async (fields: Record<string, string>, subject = 'orders.pay') => {
       const sent = headers();
@@ -66,6 +59,20 @@ describeWith(SERVER, 'apt-get install nats-server')('a message over NATS', () =>
       'CALLER_MISMATCH',
       1,
     ]);
+  });
+
+  it('does not keep a reply that is a record, whose copy Nest would not unwrap', async () => {
+    @Controller()
+    class Orders {
+      @Idempotent()
+      @MessagePattern('pay')
+      pay() {
+        return new NatsRecordBuilder({ id: 1 }).build();
+      }
+    }
+    const { ask } = await startMicroservice(address(), { controllers: [Orders] });
+    expect(await ask('pay', { idempotencyKey: 'k' })).toEqual({ value: { id: 1 } });
+    expect((await ask('pay', { idempotencyKey: 'k' })).code).toBe('RESPONSE_NOT_KEPT');
   });
 
   it('takes a quoted key without its parameters', async () => {

@@ -14,7 +14,12 @@ export const globally = (provide: string, useValue: unknown) => ({
   providers: [{ provide, useValue }],
 });
 
-export const recordOn = ({ kind }: Wire) => ({ kind, operation: 'pay', scope: '', key: 'k' });
+export const recordOn = ({ kind, operation = 'pay' }: Wire) => ({
+  kind,
+  operation,
+  scope: '',
+  key: 'k',
+});
 
 /** Starts an app whose guarded `pay` handler does the given work. */
 export function shopOn(wire: Wire) {

@@ -185,7 +185,8 @@ export function sharedSuite(wire: Wire) {
     const { pay } = await wire.start(Payments, {
       providers: [{ provide: 'id', scope: Scope.REQUEST, useFactory: () => ++id }],
     });
-    const value = { id: 1, amount: 45, at: `${wire.kind === 'graphql' ? 4 : 1} arguments` };
+    const count = wire.plainArguments ?? (wire.kind === 'graphql' ? 4 : 1);
+    const value = { id: 1, amount: 45, at: `${count} arguments` };
     expect([await pay(ORDER), await pay(ORDER)]).toEqual([{ value }, { value }]);
     expect(runs).toBe(1);
   });

@@ -10,12 +10,14 @@ import {
   Payload,
   RpcException,
   Transport,
+  type ClientProxy,
 } from '@nestjs/microservices';
 import { Test } from '@nestjs/testing';
 import { GraphQLError } from 'graphql';
 import {
   IdempotencyModule,
   IdempotencyService,
+  type IdempotencyEvent,
   type IdempotencyModuleOptions,
 } from 'nestjs-idempotency-keys';
 import { lastValueFrom } from 'rxjs';
@@ -36,9 +38,13 @@ export interface Reply {
 /** One way to reach a handler named `pay`, which takes `{ amount, user, idempotencyKey }`. */
 export interface Wire {
   kind: 'graphql' | 'message';
+  /** That of the handler's records, unless it is `pay`. */
+  operation?: string;
   Handlers(): ClassDecorator;
   Pay(): MethodDecorator;
   Input(...pipes: any[]): ParameterDecorator;
+  /** How many arguments a handler without parameter decorators gets, if not as its kind says. */
+  plainArguments?: number;
   /** The error with which a handler says no. */
   decline: (details?: object) => Error;
   start(
@@ -109,6 +115,7 @@ function withoutNulls(value: unknown) {
   return JSON.parse(JSON.stringify(value, (_, member) => member ?? undefined) ?? 'null');
 }
 
+const ignore = () => undefined;
 const running: { close(): unknown }[] = [];
 
 afterEach(async () => {
@@ -128,34 +135,61 @@ export function rabbit(url: string, queue: string = randomUUID()) {
   return { transport: Transport.RMQ, options: { urls: [url], queue } };
 }
 
-/** A real microservice and a client of it, which are closed after the test. */
-export async function startMicroservice(
-  address: { transport: Transport; options: object },
+export interface Address {
+  transport: Transport;
+  options: object;
+  /** What a client needs otherwise than the server. */
+  clientOptions?: object;
+  /** Called before the client connects. */
+  prepare?: (client: any) => void;
+  /** Resolves when the broker has the subscriptions of this app, and will lose no message. */
+  subscribed?: (app: any) => Promise<unknown>;
+}
+
+/** A real microservice, which is closed after the test. */
+export async function startServer(
+  address: Address,
   { options, ...metadata }: Setup,
   serverOptions = {},
 ) {
+  const errors: string[] = [];
+  const logger = { log: ignore, warn: ignore, error: (line) => errors.push(String(line)) };
   const module = await Test.createTestingModule({
     ...metadata,
     imports: [IdempotencyModule.forRoot(options)],
   })
-    .setLogger({ log: () => undefined, warn: () => undefined, error: () => undefined })
+    .setLogger(logger)
     .compile();
   const app = module.createNestMicroservice({
-    ...address,
+    transport: address.transport,
     options: { ...address.options, ...serverOptions },
-  });
+  } as any);
   await app.listen();
-  const client = ClientProxyFactory.create(address as any);
-  running.push(app, client);
-  await client.connect();
+  let closing: Promise<void> | undefined;
+  const close = () => (closing ??= app.close());
+  closeLater({ close });
+  await address.subscribed?.(app);
   const service = app.get(IdempotencyService);
   const events: string[] = [];
+  const dropped: IdempotencyEvent[] = [];
   service.on('*', ({ type }) => events.push(type));
+  service.on('dropped', (event) => dropped.push(event));
+  return { app, close, service, events, dropped, errors };
+}
+
+/** A real microservice and a client of it, which are closed after the test. */
+export async function startMicroservice(address: Address, setup: Setup, serverOptions = {}) {
+  const server = await startServer(address, setup, serverOptions);
+  const client: ClientProxy = ClientProxyFactory.create({
+    transport: address.transport,
+    options: { ...address.options, ...address.clientOptions },
+  } as any);
+  closeLater(client);
+  address.prepare?.(client);
+  await client.connect();
   return {
-    app,
+    ...server,
     client,
-    service,
-    events,
     ask: (pattern: unknown, message: unknown): Promise<Reply> =>
       lastValueFrom(client.send(pattern, message), { defaultValue: undefined }).then(
         (value) => ({ value }),
@@ -164,7 +198,8 @@ export async function startMicroservice(
   };
 }
 
-export function messageWire(address: () => any): Wire {
+export function messageWire(address: () => Address | Promise<Address>): Wire {
+  let closeEarlier: (() => unknown) | undefined;
   return {
     kind: 'message',
     Handlers: () => Controller(),
@@ -172,10 +207,13 @@ export function messageWire(address: () => any): Wire {
     Input: (...pipes) => Payload(...pipes),
     decline: (details) => new RpcException({ message: 'Declined', code: 'DECLINED', ...details }),
     async start(handlers, setup) {
-      const { service, ask } = await startMicroservice(await address(), {
+      // On some brokers, an earlier app of the test would answer too.
+      await closeEarlier?.();
+      const { service, ask, close } = await startMicroservice(await address(), {
         ...setup,
         controllers: [handlers],
       });
+      closeEarlier = close;
       return { service, pay: (input) => ask('pay', input) };
     },
   };

@@ -29,7 +29,7 @@ export async function buildReleases(folder: string) {
     build({ ...esbuild, entryPoints: ['src/**/*.ts'], outdir: join(folder, 'new') }),
     build({
       ...esbuild,
-      entryPoints: ['test/upgrade/replica-process.ts', 'test/upgrade/ledger.ts'],
+      entryPoints: ['test/upgrade/*-process.ts', 'test/upgrade/ledger.ts'],
       outdir: folder,
     }),
   ]);

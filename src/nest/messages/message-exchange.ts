@@ -1,0 +1,252 @@
+import { isDeepStrictEqual } from 'node:util';
+import { isObservable, lastValueFrom, throwError } from 'rxjs';
+import type { Attempt } from '../../core/attempt.js';
+import { TooLate, type AttemptController } from '../../core/attempt-controller.js';
+import { FAILURE, type Answer } from '../../core/ending.js';
+import type { KeptResult } from '../../core/format/result.js';
+import { encodeAndCopy } from '../../core/format/stored-form.js';
+import type { IdempotencyErrorCode, IdempotencyException } from '../exceptions.js';
+import type { Carrier, Invoke } from '../guarded-handler.js';
+import type { PlacedContext } from '../internals/enhancers.js';
+import { deliveryOf } from '../internals/servers.js';
+import type { Arrival, Emission, Route } from '../transport.js';
+import { reportsFailure, ValueExchange, type Kept } from '../value-exchange.js';
+import type { Nest } from './brokers.js';
+import type { Delivery, Outcome } from './delivery.js';
+import { isGrpcFailure } from './grpc.js';
+import { collect, ReplyMeter } from './long-replies.js';
+import { subjectOf, type MessageContext } from './message-context.js';
+
+/** Nest reads the payload, the context and a gRPC call from the first three. */
+const FIRST_FREE_ARGUMENT = 3;
+
+/** Stored format: a reply of several values, or of none, is a list under this key. */
+const STREAM = '@stream';
+
+/** What a refusal means for a message that has not reached its handler. Any other is `invalid`. */
+const OUTCOMES: Partial<Record<IdempotencyErrorCode, Outcome>> = {
+  IDEMPOTENCY_IN_PROGRESS: 'postponed',
+  IDEMPOTENCY_STORE_UNAVAILABLE: 'postponed',
+  IDEMPOTENCY_OUTCOME_UNKNOWN: 'unknown',
+  IDEMPOTENCY_RECORD_UNREADABLE: 'unknown',
+  IDEMPOTENCY_RESPONSE_NOT_KEPT: 'answered',
+};
+
+function isStream(data: unknown): data is { [STREAM]: unknown[] } {
+  return Object.hasOwn(Object(data) as object, STREAM);
+}
+
+function dataOf(values: readonly unknown[]): unknown {
+  return values.length === 1 && !isStream(values[0]) ? values[0] : { [STREAM]: values };
+}
+
+export interface MessageRoute extends Route {
+  readonly nest: Nest;
+  readonly patterns: readonly string[];
+  readonly isGrpc: boolean;
+  /** The operation in the id of a record of this pattern. */
+  operationOf(pattern: string): string;
+}
+
+/** What one try of a message has shown. */
+interface Try {
+  controller?: AttemptController;
+  refusal?: IdempotencyException;
+  answer?: Answer['kind'];
+  isReplay?: boolean;
+  meter?: ReplyMeter;
+}
+
+/** One message in one guarded handler. An event may be tried several times. */
+export class MessageExchange extends ValueExchange<MessageRoute> {
+  /** The context will not do: all handlers of an event share it, and a custom server may omit it. */
+  readonly carrier: Carrier = {};
+  readonly delivery: Delivery;
+  readonly isEvent: boolean;
+  /** The latest run of the handler. */
+  entry: Promise<unknown> | undefined;
+  private current: Try = {};
+
+  constructor(route: MessageRoute, context: PlacedContext) {
+    super(route, context);
+    const args = context.getArgs();
+    args[Math.max(args.length, FIRST_FREE_ARGUMENT)] = this.carrier;
+    this.delivery = deliveryOf(args[1]);
+    this.isEvent = this.delivery.isEvent || route.oneWay === true;
+  }
+
+  /** Whether work that has not finished is safe to run again. */
+  get isRepeatable(): boolean {
+    const { transaction, steps } = this.route.settings;
+    return transaction !== false || steps;
+  }
+
+  get refusal(): IdempotencyException | undefined {
+    return this.current.refusal;
+  }
+
+  get hasStarted(): boolean {
+    return (this.current.controller?.state.work ?? 'not-started') !== 'not-started';
+  }
+
+  /** That of the current try, once it has ended. */
+  get outcome(): Outcome {
+    const { refusal, answer, isReplay } = this.current;
+    if (isReplay) return 'answered';
+    const refused = refusal && (OUTCOMES[refusal.code] ?? 'invalid');
+    if (!this.hasStarted) return refused ?? (answer === 'success' ? 'ran' : 'not-run');
+    if (!this.isRepeatable || this.delivery.isGivenBack) return 'ran';
+    if (refused === 'answered') return refused;
+    if (refusal?.code === 'IDEMPOTENCY_IN_PROGRESS') return 'postponed';
+
+    const { state, ending } = this.controller;
+    // A timeout dooms a transaction, whose handler may yet acknowledge its message.
+    const isCutShort = state.inTransaction
+      ? state.preempted
+      : ending !== 'save' && ending !== 'free';
+    return refusal || isCutShort || answer === 'failure' ? 'unfinished' : 'ran';
+  }
+
+  beginTry(): void {
+    this.current = {};
+  }
+
+  /** The part of the arrival that cannot fail to be read. */
+  naming(): Pick<Arrival, 'kind' | 'operation' | 'route' | 'address'> {
+    const { patterns, oneWay } = this.route;
+    const { queue, consumer } = this.delivery.server.options;
+    const subject = subjectOf(this.context.getArgByIndex<MessageContext | undefined>(1) ?? {});
+    const pattern = patterns.find((each) => each === subject) ?? patterns.toSorted().join(' ');
+    return {
+      kind: 'message',
+      operation: this.route.operationOf(pattern),
+      route: `${oneWay ? 'event' : 'message'} ${pattern}`,
+      // Another service that gets the same event and shares the backend has not handled it. A
+      // mismatch tells it so, where a replay would drop the event without a word.
+      address: [[subject ?? pattern, oneWay ? (queue ?? consumer?.groupId) : undefined]],
+    };
+  }
+
+  arrival(): Arrival {
+    const { delivery } = this;
+    const { keyInPayload, content } = this.payloadOf(this.context.getArgByIndex(0));
+    return {
+      ...this.naming(),
+      version: delivery.recordKey,
+      caller: delivery.caller(),
+      // Protobuf gives an empty string for a field that was not set.
+      keyInPayload: this.route.isGrpc && keyInPayload === '' ? undefined : keyInPayload,
+      fallbackKey: this.isEvent ? delivery.position : undefined,
+      content,
+    };
+  }
+
+  override capture(controller: AttemptController): void {
+    super.capture(controller);
+    this.current.controller = controller;
+    // An early acknowledgement would lose the message if the commit or a step then failed.
+    if (this.isRepeatable) this.delivery.holdAcks();
+  }
+
+  override async runHandler(args: unknown[], invoke: Invoke, attempt: Attempt): Promise<unknown> {
+    const { controller, route } = this;
+    const mayPassOn = (): boolean => !this.isRepeatable && !controller.state.preempted;
+    try {
+      const value = await invoke(args, attempt);
+      if (!isObservable(value)) return value;
+      return await collect(value, route.settings.maxResponseBytes, mayPassOn);
+    } catch (error) {
+      // With this, the app asks for the record to come again.
+      if (error instanceof route.nest.KafkaRetriableException) attempt.allowRetry();
+      throw error;
+    }
+  }
+
+  override isTooLong(held: readonly unknown[]): boolean {
+    if (this.isRepeatable || (held.length < 2 && !this.current.meter)) return false;
+    this.current.meter ??= new ReplyMeter(this.route.settings.maxResponseBytes);
+    return this.current.meter.exceeds(held);
+  }
+
+  /** An event's `RpcException` is none: a saved error counts as done, and nobody would see it. */
+  override isDecline(error: unknown): boolean {
+    const { nest, isGrpc, settings } = this.route;
+    const isDeliberate =
+      error instanceof nest.RpcException ||
+      // Nest 11 has no such class.
+      (nest.GrpcException && error instanceof nest.GrpcException);
+    if (this.route.oneWay || !isDeliberate) return false;
+    const body = error.getError();
+    if (body instanceof Error || reportsFailure(body)) return false;
+    return !(isGrpc && isGrpcFailure(body, settings.steps));
+  }
+
+  /** A message whose handler could not start must come again. */
+  override entered(entry: Promise<unknown>): void {
+    const outcome = this.isEvent ? 'postponed' : 'answered';
+    this.entry = entry.catch((error) => error instanceof TooLate && this.delivery.settle(outcome));
+  }
+
+  override replay(result: KeptResult): Emission {
+    this.current.isReplay = true;
+    // A saved error would have Kafka fetch the event again for ever.
+    return this.isEvent ? { values: [null] } : super.replay(result);
+  }
+
+  refuse(refusal: IdempotencyException): unknown {
+    this.current.refusal = refusal;
+    return new this.route.nest.RpcException(this.delivery.bodyOf(refusal));
+  }
+
+  protected override end(given: Answer): Promise<IdempotencyException | undefined> {
+    const isGivenBack = this.isEvent && this.delivery.isGivenBack;
+    const answer = isGivenBack ? { ...FAILURE, byWork: true } : given;
+    this.current.answer = answer.kind;
+    return super.end(answer);
+  }
+
+  /** An event is not done just because the app caught its error. Its redelivery would be dropped. */
+  protected kindOfValues(values: readonly unknown[]): Answer['kind'] {
+    const { work } = this.controller.state;
+    const isSwallowed = this.isEvent && work !== 'returned' && values.at(-1) == null;
+    if (!isSwallowed) return 'success';
+    return work === 'declined' ? 'rejection' : 'failure';
+  }
+
+  protected async unfiltered(error: unknown): Promise<Emission> {
+    const filter = new this.route.nest.BaseRpcExceptionFilter();
+    return { values: [await lastValueFrom(filter.catch(error, this.context))] };
+  }
+
+  protected fail(error: unknown): unknown {
+    return throwError(() => error);
+  }
+
+  protected keep(given: Emission): Kept {
+    const { route, delivery } = this;
+    if (route.oneWay) return { kind: 'value', text: 'null', emission: given };
+    if (this.current.meter?.isOver) throw new Error('Part of the reply has gone out.');
+    const emission =
+      'error' in given ? given : { values: given.values.map((each) => this.storable(each)) };
+    const data = 'error' in emission ? emission.error : dataOf(emission.values);
+    const { text, copy } = encodeAndCopy(data);
+    // A server's own serializer comes after us, and may hide the fields of a class.
+    if (delivery.server.options.serializer && !isDeepStrictEqual(data, copy())) {
+      throw new Error('The serializer could treat the stored value differently.');
+    }
+    return { kind: 'error' in emission ? 'error' : 'value', text, emission };
+  }
+
+  protected restore(kind: Kept['kind'], data: unknown): Emission {
+    if (kind === 'error') return { error: this.delivery.revive(data) };
+    return { values: isStream(data) ? data[STREAM] : [data] };
+  }
+
+  private storable(value: unknown): unknown {
+    const { RmqRecord, NatsRecord, MqttRecord } = this.route.nest;
+    if (value instanceof RmqRecord || value instanceof NatsRecord || value instanceof MqttRecord) {
+      throw new Error('Nest unwraps a record by its class, which a stored copy lacks.');
+    }
+    return this.delivery.storable(value);
+  }
+}

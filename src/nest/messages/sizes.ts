@@ -1,0 +1,18 @@
+import { encodeValue } from '../../core/format/stored-form.js';
+
+/** Stands for the size of a value that cannot be stored. */
+const GUESSED_BYTES = 1024;
+
+/** The stored form of a value, if it has one. */
+export function textOf(value: unknown): string | undefined {
+  try {
+    return encodeValue(value);
+  } catch {
+    return undefined;
+  }
+}
+
+export function sizeOf(value: unknown): number {
+  const text = textOf(value);
+  return text === undefined ? GUESSED_BYTES : Buffer.byteLength(text);
+}
