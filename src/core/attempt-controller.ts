@@ -264,7 +264,7 @@ export class AttemptController implements AttemptSource {
   private async readSteps(steps: Steps): Promise<void> {
     if (this.facts.work !== 'running') await steps.close();
     const found = steps.factsFor(this.facts);
-    const isDropped = this.facts.work === 'failed' && !this.hasBegunStep;
+    const isDropped = this.facts.work === 'failed' && this.held?.mayBeDropped;
     this.facts.steps = isDropped ? { ...found, progress: 'none' } : found;
   }
 
