@@ -10,6 +10,8 @@ import { SCRIPT, SCRIPT_SHA } from './script.js';
 /** Small enough that Redis works on one batch while the app fills the next, and never blocks long. */
 const BATCH_COMMANDS = 64;
 const BATCH_BYTES = 256 * 1024;
+const CLOSED =
+  'The Redis client is closed. Connect it before the app starts, and close it no earlier than in onApplicationShutdown.';
 
 /**
  * Turns the script's answer, and the server's time when it gave it, into the caller's. `write` comes
@@ -74,6 +76,7 @@ export class CommandQueue {
     const commands = waiting.sort(claimsFirst).map(({ command }) => command);
     let answers: unknown[];
     try {
+      if (this.connection.isClosed()) throw new NothingWritten(CLOSED);
       const [keys, input] = encodeCommands(commands, bytes, this.aloneAt.get(group) ?? 0);
       answers = (await this.connection.run('evalSha', SCRIPT_SHA, keys, input).catch((error) => {
         if (!failedWith(error, 'NOSCRIPT')) throw error;

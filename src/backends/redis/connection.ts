@@ -16,6 +16,8 @@ export type RedisClient = { callBuffer: Method } | { withTypeMapping: Method; ev
 /** What the backend needs of either driver. Keys get the client's own prefix; strings are Buffers. */
 export interface Connection {
   readonly isCluster: boolean;
+  /** Whether the client would refuse a command without sending it. */
+  isClosed(): boolean;
   run(how: 'evalSha' | 'eval', script: string, keys: string[], input: Buffer): Promise<unknown>;
   get(key: string): Promise<Buffer | null>;
   set(key: string, value: Buffer, ttlMs: number): Promise<unknown>;
@@ -51,6 +53,7 @@ function overIoredis(client: Ioredis): Connection {
   const needsOwnPipeline = client.isCluster && client.options.enableAutoPipelining;
   return {
     isCluster: client.isCluster,
+    isClosed: () => client.status === 'end',
     async run(how, script, keys, input) {
       const command = how === 'eval' ? 'evalBuffer' : 'evalshaBuffer';
       const args = [script, keys.length, keys, input];
@@ -104,6 +107,8 @@ function overNodeRedis(client: NodeRedis): Connection {
   const binary = (client as RedisClientType).withTypeMapping({ [BLOB_STRING]: Buffer });
   return {
     isCluster: 'nodeClient' in client,
+    // A pool that is not open may still connect for a command.
+    isClosed: () => !client.isOpen && !('execute' in client),
     run: (how, script, keys, input) => binary[how](script, { keys, arguments: [input] }),
     get: (key) => binary.get(key),
     set: (key, value, ttlMs) =>
