@@ -1,4 +1,5 @@
 import { NothingWritten } from './backend.js';
+import { sleep } from './clock.js';
 import { GiveBacks } from './give-backs.js';
 import type { Grant } from './grant.js';
 import type { Runtime } from './runtime.js';
@@ -8,6 +9,8 @@ import type { Runtime } from './runtime.js';
  * Past this many, a claim waits here, and leaves nothing behind if its time runs out.
  */
 const MAX_UNANSWERED = 2000;
+/** A worker that is refused takes its next job, and without a pause would fail its whole queue. */
+const SHUTDOWN_REFUSAL_MS = 1000;
 
 /** Sends claims and takeovers, and answers for each until it is known what became of it. */
 export class Claims {
@@ -26,7 +29,7 @@ export class Claims {
     const { runtime } = this;
     const { unsettled } = runtime;
     if (runtime.backend.inProcess) return write();
-    if (unsettled.refusesCalls) return Promise.reject(new Error('The app is shutting down.'));
+    if (unsettled.refusesCalls) return this.refuseForShutdown();
 
     let sent = this.room > 0 ? write() : undefined;
     const ticket = sent ? 0 : ++this.lastTicket;
@@ -54,6 +57,11 @@ export class Claims {
 
   stop(): void {
     this.giveBacks.stop();
+  }
+
+  private async refuseForShutdown(): Promise<never> {
+    await sleep(Math.min(SHUTDOWN_REFUSAL_MS, this.runtime.limits.storeTimeoutMs));
+    throw new Error('The app is shutting down.');
   }
 
   private makeRoom(): void {

@@ -134,6 +134,7 @@ export class Runtime {
       this.events.warn(`Shutting down with ${unsaved} attempts unsaved. They may show as unknown.`);
     }
     this.stopped = true;
+    this.unsettled.stop();
     this.retries.stop();
     this.claims.stop();
     await this.backend.stop?.();

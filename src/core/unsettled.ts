@@ -61,6 +61,10 @@ export class Unsettled {
     await this.drain();
     this.isClosed = true;
     await this.waitFor(Infinity);
+  }
+
+  /** Lets the process's promises run at full speed again. */
+  stop(): void {
     this.insideWork.disable();
   }
 

@@ -54,6 +54,6 @@ export class ResumableRegistry {
   /** Nest destroys a provider's module before those that it imports, which may close its clients. */
   private drainBeforeDestroying(instance: Partial<OnModuleDestroy>): void {
     instance.onModuleDestroy ??= () => undefined;
-    delayHook(instance, 'onModuleDestroy', () => this.shutdown.drain());
+    delayHook(instance, 'onModuleDestroy', (call) => this.shutdown.drain().then(call));
   }
 }

@@ -44,11 +44,18 @@ export class Shutdown {
     });
   }
 
-  /** Calls may begin until the servers close, and the app's last hooks may close its client. */
+  /**
+   * The app's last hooks may close its client, while timers and queue workers still make calls. So
+   * all work ends before the first of them, and only the hooks themselves may begin more.
+   */
   beforeApplicationShutdown(): Promise<void> {
     const { discovery } = this;
+    const { unsettled } = this.context.runtime;
     for (const { instance } of [...discovery.getControllers(), ...discovery.getProviders()]) {
-      delayHook(instance, 'onApplicationShutdown', () => this.drain());
+      delayHook(instance, 'onApplicationShutdown', async (call) => {
+        await unsettled.close();
+        return unsettled.runWork(call, undefined);
+      });
     }
     return this.drain();
   }

@@ -8,9 +8,29 @@ const tasks = new Set<() => Promise<void>>();
 
 function ignore(): void {}
 
+/**
+ * The listeners of `signal-exit`, which many libraries load. They end the process only if nothing
+ * else listens, and run their tasks at any exit. Versions 4 and 3 each publish their count.
+ */
+function signalExitListeners(): number {
+  const emitters: ({ count: number } | undefined)[] = [
+    Reflect.get(globalThis, Symbol.for('signal-exit emitter')),
+    Reflect.get(process, '__signal_exit_emitter__'),
+  ];
+  return emitters.reduce((sum, emitter) => sum + (emitter?.count ?? 0), 0);
+}
+
+/** Listens while there are tasks: first and once, so that listeners that count find it gone. */
+function listen(signal: NodeJS.Signals): void {
+  process.off(signal, onSignal);
+  if (tasks.size > 0) process.prependOnceListener(signal, onSignal);
+}
+
 function onSignal(signal: NodeJS.Signals): void {
-  // Whoever else listens decides how the process ends.
-  if (process.listenerCount(signal) > 0) return;
+  // Whoever else listens decides how the process ends, and may do so by sending the signal again.
+  if (process.listenerCount(signal) > signalExitListeners()) {
+    return process.nextTick(listen, signal);
+  }
   // A signal often comes twice: to the whole group, and passed on by npm.
   process.on(signal, ignore);
   void Promise.allSettled(Array.from(tasks, (task) => task())).then(() => {
@@ -26,11 +46,10 @@ function onSignal(signal: NodeJS.Signals): void {
  * that undoes this.
  */
 export function beforeUnheardSignal(task: () => Promise<void>): () => void {
-  // First and once, so that other listeners, which may count too, find it gone.
-  if (tasks.size === 0) for (const name of SIGNALS) process.prependOnceListener(name, onSignal);
   tasks.add(task);
+  SIGNALS.forEach(listen);
   return () => {
     tasks.delete(task);
-    if (tasks.size === 0) for (const name of SIGNALS) process.off(name, onSignal);
+    SIGNALS.forEach(listen);
   };
 }

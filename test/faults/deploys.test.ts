@@ -3,11 +3,13 @@ import { once } from 'node:events';
 import { Agent, request } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { Test } from '@nestjs/testing';
+import { IdempotencyModule, IdempotencyService } from 'nestjs-idempotency-keys';
 import { eventually } from '../support/eventually.js';
 import { startProxy, type TcpProxy } from '../support/tcp-proxy.js';
 import { gist, newFleet, type Fleet, type Payments, type ProcessSetup } from './payments.js';
 import { SERVERS } from './servers.js';
-import { newSpace, type Store } from './stores.js';
+import { newSpace, openStore, type Store } from './stores.js';
 
 /** Keeps 20 connections busy with fresh payments, each until it breaks. */
 function keepPaying(app: Payments) {
@@ -117,6 +119,43 @@ for (const driver of ['ioredis', 'pg'] as const) {
       await app.terminate();
       expect(gist(await app.pay('default', randomUUID()))).toBe('ran');
     });
+
+    test.each(['signal-exit', 'sends-again'] as const)(
+      'a listener that only passes the signal on (%s) does not cut the work short',
+      async (listener) => {
+        const { app, exited } = await startLeaver({ listener });
+        const slow = await app.hold('default');
+        app.child.kill('SIGTERM');
+        await eventually(() => expect(app.pay('default', randomUUID())).rejects.toThrow());
+        app.finish(slow.key);
+        expect(gist(await slow.reply)).toBe('ran');
+        await exited;
+      },
+    );
+
+    test.each(['hooks', 'none'] as const)(
+      'workers that go on taking jobs lose no save and fail few jobs (listener: %s)',
+      async (listener) => {
+        const { app, exited } = await startLeaver({ listener, hasWorkers: true });
+        const jobs = () =>
+          fleet.charges().filter(({ key }) => key.startsWith(`job ${app.child.pid} `));
+        await eventually(() => expect(jobs().length).toBeGreaterThan(10));
+        app.child.kill('SIGTERM');
+        await exited;
+
+        const { backend, close } = await openStore(store);
+        const imports = [IdempotencyModule.forRoot({ backend })];
+        const operator = await (await Test.createTestingModule({ imports }).compile()).init();
+        const service = operator.get(IdempotencyService);
+        const reports = await Promise.all(
+          jobs().map(({ key }) => service.inspect({ scope: 'jobs', key })),
+        );
+        await operator.close();
+        await close();
+        expect(reports.filter((report) => report?.state !== 'finished')).toEqual([]);
+        expect(fleet.refusedJobs(app).length).toBeLessThan(20);
+      },
+    );
 
     test('SIGTERM while 200 claims hang waits until they are given back', async () => {
       const { app, exited } = await startLeaver({ options: { storeTimeoutMs: 500 } });

@@ -1,4 +1,5 @@
 // A payments API in a process of its own. `startPayments` runs it.
+import { randomUUID } from 'node:crypto';
 import { EventEmitter, once } from 'node:events';
 import { appendFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -8,6 +9,7 @@ import { ExpressAdapter } from '@nestjs/platform-express';
 import {
   CurrentAttempt,
   IdempotencyModule,
+  IdempotencyService,
   Idempotent,
   type Attempt,
 } from 'nestjs-idempotency-keys';
@@ -28,7 +30,7 @@ process.on('message', (order: string) => orders.emit(order));
 process.on('disconnect', () => process.exit(1));
 
 /** Written before anything else happens, so that no kill can lose it. */
-function note(event: Entry['event'], { key, recovering }: Attempt, derived = '') {
+function note(event: Entry['event'], { key, recovering = false }, derived = '') {
   const entry: Entry = { event, key, recovering, derived, pid: process.pid };
   appendFileSync(ledger, `${JSON.stringify(entry)}\n`);
 }
@@ -93,8 +95,23 @@ const app = await NestFactory.create(App, adapter, {
   forceCloseConnections,
 });
 if (listener === 'hooks') app.enableShutdownHooks();
-if (listener !== 'none') process.once('SIGTERM', () => process.send!('stopping'));
+if (listener === 'signal-exit') (await import('signal-exit')).onExit(() => undefined);
+else if (listener === 'sends-again') {
+  process.once('SIGTERM', () => setImmediate(() => process.kill(process.pid, 'SIGTERM')));
+} else if (listener !== 'none') process.once('SIGTERM', () => process.send!('stopping'));
 process.send!('loaded');
 await once(orders, 'start');
 await app.listen(0, '127.0.0.1');
 process.send!(await app.getUrl());
+
+async function takeJobs(jobMs: number) {
+  const work = (attempt: Attempt) => Promise.all([pay(attempt), sleep(jobMs)]);
+  const service = app.get(IdempotencyService);
+  for (;;) {
+    const key = `job ${process.pid} ${randomUUID()}`;
+    await service.run({ scope: 'jobs', key }, work).catch(() => note('refused', { key }));
+    await new Promise(setImmediate);
+  }
+}
+
+if (setup.hasWorkers) for (const jobMs of [20, 30, 500, 700]) void takeJobs(jobMs);

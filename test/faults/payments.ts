@@ -22,11 +22,13 @@ export interface ProcessSetup {
   platform?: 'express' | 'fastify';
   forceCloseConnections?: boolean;
   /** What listens for SIGTERM. Default: Nest's shutdown hooks. */
-  listener?: 'hooks' | 'none' | 'own';
+  listener?: 'hooks' | 'none' | 'own' | 'signal-exit' | 'sends-again';
+  /** Runs four workers beside the server, which take one job after another until the process ends. */
+  hasWorkers?: boolean;
 }
 
 export interface Entry {
-  event: 'charged' | 'aborted';
+  event: 'charged' | 'aborted' | 'refused';
   key: string;
   recovering: boolean;
   derived: string;
@@ -116,6 +118,8 @@ export function newFleet() {
 
   return {
     charges: (key?: string) => entries('charged', key),
+    refusedJobs: ({ child }: { child: ChildProcess }) =>
+      entries('refused').filter(({ pid }) => pid === child.pid),
     aborts: (key: string) => entries('aborted', key),
     /** Loads the processes, and then has them all start their backends in the same moment. */
     async start(...setups: ProcessSetup[]) {
