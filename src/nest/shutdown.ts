@@ -1,12 +1,10 @@
-import type { Server, ServerResponse } from 'node:http';
+import type { Server } from 'node:http';
 import { Inject, Injectable } from '@nestjs/common';
 import { DiscoveryService, HttpAdapterHost } from '@nestjs/core';
 import { IdempotencyContext } from './idempotency.context.js';
 import { delayHook } from './internals/hooks.js';
+import { prepareToEndKeepAlive } from './keep-alive.js';
 import { beforeUnheardSignal } from './sigterm.js';
-
-/** Long enough for a busy client to send its next request, whose reply then tells it to leave. */
-const LAST_KEEP_ALIVE_MS = 1000;
 
 /**
  * Keeps the process alive until no record would be left unknown, and no longer. Nest's order is
@@ -14,7 +12,7 @@ const LAST_KEEP_ALIVE_MS = 1000;
  */
 @Injectable()
 export class Shutdown {
-  private hasBegun = false;
+  private endKeepAlive: (() => void) | undefined;
   private stopListening: (() => void) | undefined;
 
   constructor(
@@ -29,13 +27,14 @@ export class Shutdown {
 
   /** Waits for the calls and recoveries that are under way. New calls are still served. */
   drain(): Promise<void> {
-    if (!this.hasBegun) this.endKeepAlive();
-    this.hasBegun = true;
+    this.endKeepAlive?.();
+    this.endKeepAlive = undefined;
     this.context.recovery.stop();
     return this.context.runtime.unsettled.drain();
   }
 
   onApplicationBootstrap(): void {
+    this.endKeepAlive = this.server && prepareToEndKeepAlive(this.server);
     if (this.context.runtime.backend.inProcess) return;
     this.stopListening = beforeUnheardSignal(async () => {
       this.server?.close();
@@ -63,15 +62,5 @@ export class Shutdown {
   async onApplicationShutdown(): Promise<void> {
     this.stopListening?.();
     await this.context.runtime.stop();
-  }
-
-  /** A server that closes waits for its connections, and one that is kept busy never ends. */
-  private endKeepAlive(): void {
-    const { server } = this;
-    if (!server) return;
-    server.keepAliveTimeout = LAST_KEEP_ALIVE_MS;
-    server.prependListener('request', (_, response: ServerResponse) => {
-      response.shouldKeepAlive = false;
-    });
   }
 }

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { Agent, request } from 'node:http';
+import { connect } from 'node:http2';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { Test } from '@nestjs/testing';
@@ -93,6 +94,26 @@ for (const driver of ['ioredis', 'pg'] as const) {
         await expectNoneStuck('brief', traffic.keys);
       },
     );
+
+    test('SIGTERM ends an HTTP/2 session once its payment is answered, and then the process', async () => {
+      const { app, exited } = await startLeaver({ platform: 'http2' });
+      const key = randomUUID();
+      const session = connect(app.url);
+      const toldToLeave = once(session, 'goaway', { signal: AbortSignal.timeout(15_000) });
+      const headers = {
+        'idempotency-key': key,
+        'content-type': 'application/json',
+        'x-hold': 'yes',
+      };
+      const stream = session.request({ ':method': 'POST', ':path': '/default', ...headers });
+      const reply = once(stream.end('{"amount":45}').resume(), 'response');
+      await eventually(() => expect(fleet.charges(key)).toHaveLength(1));
+      await app.terminate();
+      await toldToLeave;
+      app.finish(key);
+      expect((await reply)[0][':status']).toBe(201);
+      expect(await exited).toEqual([null, 'SIGTERM']);
+    });
 
     test('requests are served while shutdown waits for slow work', async () => {
       const { app, exited } = await startLeaver({});

@@ -85,11 +85,13 @@ class App {
   }
 }
 
-const { platform, forceCloseConnections, listener = 'hooks' } = setup;
+const { platform = 'express', forceCloseConnections, listener = 'hooks' } = setup;
 const adapter =
-  platform === 'fastify'
-    ? new (await import('@nestjs/platform-fastify')).FastifyAdapter()
-    : new ExpressAdapter();
+  platform === 'express'
+    ? new ExpressAdapter()
+    : new (await import('@nestjs/platform-fastify')).FastifyAdapter({
+        http2: platform === 'http2',
+      } as never);
 const app = await NestFactory.create(App, adapter, {
   logger: ['error', 'fatal'],
   forceCloseConnections,

@@ -19,7 +19,7 @@ export interface ProcessSetup {
   store: Store;
   options?: IdempotencyModuleOptions;
   clockOffsetMs?: number;
-  platform?: 'express' | 'fastify';
+  platform?: 'express' | 'fastify' | 'http2';
   forceCloseConnections?: boolean;
   /** What listens for SIGTERM. Default: Nest's shutdown hooks. */
   listener?: 'hooks' | 'none' | 'own' | 'signal-exit' | 'sends-again';
