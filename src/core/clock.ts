@@ -9,6 +9,8 @@ export const clock = {
   now: (): number => performance.now(),
   after: (delayMs: number, task: () => void): Timer => setTimeout(task, delayMs),
   cancel: (timer: Timer | undefined): void => clearTimeout(timer as NodeJS.Timeout),
+  /** Changes when an app's test switches between real and fake timers. */
+  source: (): unknown => setTimeout,
 };
 
 /** A timer that keeps neither the process alive, nor the context of the request that sets it. */

@@ -9,6 +9,9 @@ export interface Deadline {
 
 /** Deadlines with equal delays fall due in the order in which they came, so none needs sorting. */
 interface Lane {
+  readonly delayMs: number;
+  /** A lane's timer may never fire once this has changed, so later deadlines get a new lane. */
+  readonly source: unknown;
   first: Deadline;
   last: Deadline;
 }
@@ -24,13 +27,11 @@ export class Deadlines {
   add(delayMs: number, task: () => void): Deadline {
     const deadline = { dueAt: clock.now() + delayMs, task, next: undefined };
     const lane = this.lanes.get(delayMs);
-    if (lane) {
+    const source = clock.source();
+    if (lane && lane.source === source) {
       lane.last = lane.last.next = deadline;
       dropCancelled(lane);
-    } else {
-      this.lanes.set(delayMs, { first: deadline, last: deadline });
-      inBackground(delayMs, () => this.visit(delayMs));
-    }
+    } else this.open({ delayMs, source, first: deadline, last: deadline });
     return deadline;
   }
 
@@ -45,16 +46,20 @@ export class Deadlines {
     });
   }
 
-  private visit(delayMs: number): void {
-    const lane = this.lanes.get(delayMs)!;
+  private open(lane: Lane): void {
+    this.lanes.set(lane.delayMs, lane);
+    inBackground(lane.delayMs, () => this.visit(lane));
+  }
+
+  private visit(lane: Lane): void {
     const now = clock.now();
     for (dropCancelled(lane); lane.first.task; dropCancelled(lane)) {
       const { dueAt, task } = lane.first;
-      if (dueAt > now) return void inBackground(Math.ceil(dueAt - now), () => this.visit(delayMs));
+      if (dueAt > now) return void inBackground(Math.ceil(dueAt - now), () => this.visit(lane));
       lane.first.task = undefined;
       task();
     }
-    this.lanes.delete(delayMs);
+    if (this.lanes.get(lane.delayMs) === lane) this.lanes.delete(lane.delayMs);
   }
 }
 

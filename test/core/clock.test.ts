@@ -1,6 +1,7 @@
 import { afterEach, expect, jest, test } from '@jest/globals';
 import { clock } from '../../src/core/clock.js';
 import { startShop } from '../support/shop.js';
+import { never, start } from './tampering.js';
 
 afterEach(() => void jest.restoreAllMocks());
 
@@ -36,3 +37,25 @@ test('a replaced clock moves leases, the limit on a run and expiry', async () =>
   await advance(7 * 24 * 3_600_000);
   expect(await state()).toBeUndefined();
 });
+
+test('a lease is renewed under fake timers, although an earlier call had real ones', async () => {
+  const { service } = await startShop({});
+  await service.run({ scope: 'payout', key: 'earlier' }, () => 'paid');
+  const call = { scope: 'payout', key: 'p1' };
+  jest.useFakeTimers({ doNotFake: ['nextTick', 'queueMicrotask'] });
+  await service.begin(call);
+  await jest.advanceTimersByTimeAsync(120_000);
+  const report = await service.inspect(call);
+  jest.useRealTimers();
+  expect(report?.state).toBe('in-progress');
+});
+
+test('a backend that hangs still times out after a call under fake timers', async () => {
+  const { service, faults } = await start();
+  jest.useFakeTimers({ doNotFake: ['nextTick', 'queueMicrotask'] });
+  await service.run({ scope: 'payout', key: 'earlier' }, () => 'paid');
+  jest.useRealTimers();
+  faults.claim = never;
+  const late = service.run({ scope: 'payout', key: 'p1' }, never);
+  await expect(late).rejects.toMatchObject({ code: 'IDEMPOTENCY_STORE_UNAVAILABLE' });
+}, 10_000);
