@@ -338,9 +338,10 @@ export function rabbitSuite(start: () => ReturnType<typeof startRabbitMq>) {
     store.isAway = true;
     emit();
     await eventually(() => expect(events).toContain('storeUnavailable'));
+    // Until the suite ends, since the clock must never go back.
     const { now } = clock;
-    const later = jest.spyOn(clock, 'now').mockImplementation(() => now() + 600_000);
-    await eventually(() => expect(deliveries).toHaveLength(2)).finally(() => later.mockRestore());
+    jest.spyOn(clock, 'now').mockImplementation(() => now() + 600_000);
+    await eventually(() => expect(deliveries).toHaveLength(2));
     store.isAway = false;
     await eventually(() => expect(events).toContain('ran'));
     expect(dropped).toEqual([]);
