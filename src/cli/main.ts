@@ -3,7 +3,27 @@ import { buffer } from 'node:stream/consumers';
 import { parseArgs } from 'node:util';
 import { runCommands } from './run-commands.js';
 
-const USAGE = `Usage: idempotency-keys 'COMMAND##COMMAND...'
+const SUBCOMMAND = /^(list|show|resolve|free|stats|migrate|console|help)$/;
+/** Never valid ## input, whose error would print the URL with its password. */
+const STORE_ARGUMENT = /^(--url\b|[\w+]+:\/\/)/;
+
+const USAGE = `Usage: idempotency-keys SUBCOMMAND --url URL [OPTIONS]
+
+Finds and settles the records in an app's store.
+
+  list     the records whose outcome is unknown
+  show     one record, by its id or its key
+  resolve  give a record or one step its outcome, or erase a record
+  free     let a record's work or one step run again
+  stats    count the unknown records
+  migrate  create or upgrade the tables
+  console  serve all this as a web page, on this machine
+
+Examples:
+  idempotency-keys list --url redis://localhost
+  idempotency-keys resolve --help
+
+Usage: idempotency-keys 'COMMAND##COMMAND...'
        idempotency-keys < FILE
 
 Runs the commands on an empty store and prints one line for each. They come from
@@ -28,6 +48,12 @@ async function readInput([argument, ...others]: string[]): Promise<string> {
 }
 
 async function main(): Promise<void> {
+  const args = process.argv.slice(2);
+  if (SUBCOMMAND.test(args[0] ?? '') || args.some((arg) => STORE_ARGUMENT.test(arg))) {
+    // Loaded only now, so that the ## input does not pay for it.
+    const { operate } = await import('./operate.js');
+    return operate(args, USAGE);
+  }
   const { values, positionals } = parseArgs({
     options: { help: { type: 'boolean', short: 'h' } },
     allowPositionals: true,

@@ -110,16 +110,25 @@ describe('the idempotency-keys command', () => {
     expect({ code: child.exitCode, stderr }).toEqual({ code: 0, stderr: '' });
   });
 
-  it('loads no package, so it runs where Nest is not installed', async () => {
+  it('loads no package and no subcommand for its ## input', async () => {
     const { metafile } = await build({
       entryPoints: [MAIN],
       bundle: true,
       packages: 'external',
       platform: 'node',
+      format: 'esm',
       metafile: true,
       write: false,
     });
-    const imports = Object.values(metafile.outputs).flatMap((output) => output.imports);
-    expect(new Set(imports.map(({ path }) => path.split(':')[0]))).toEqual(new Set(['node']));
+    const loaded = new Set([MAIN]);
+    for (const file of loaded) {
+      for (const { path, kind } of metafile.inputs[file]?.imports ?? []) {
+        if (kind !== 'dynamic-import') loaded.add(path);
+      }
+    }
+    expect([...loaded].filter((path) => !/^(node:|src\/core\/)/.test(path))).toEqual([
+      MAIN,
+      'src/cli/run-commands.ts',
+    ]);
   });
 });

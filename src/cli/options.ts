@@ -1,0 +1,70 @@
+export interface Option {
+  /** What the help calls its value. A switch has none. */
+  readonly value?: string;
+  readonly help: string;
+  readonly repeats?: true;
+  /** Other values must not be empty, which is what an unset shell variable gives. */
+  readonly mayBeEmpty?: true;
+  /** The environment variable that stands in for it. */
+  readonly variable?: string;
+}
+
+const TABLE = {
+  url: {
+    value: 'URL',
+    help: 'the store: redis://, rediss:// or postgres://',
+    variable: 'IDEMPOTENCY_URL',
+  },
+  prefix: {
+    value: 'TEXT',
+    help: 'the keyPrefix on Redis; default idempotency:',
+    variable: 'IDEMPOTENCY_PREFIX',
+    mayBeEmpty: true,
+  },
+  schema: { value: 'NAME', help: 'default public', variable: 'IDEMPOTENCY_SCHEMA' },
+  table: { value: 'NAME', help: 'default idempotency_keys', variable: 'IDEMPOTENCY_TABLE' },
+  timeout: { value: 'TIME', help: 'the longest wait for the store; default 5s' },
+  json: { help: 'print one JSON object a line' },
+  help: { help: 'print this help' },
+
+  key: { value: 'KEY', help: "the client's idempotency key" },
+  scope: {
+    value: 'SCOPE',
+    help: "whose key it is: the user's id, '' for nobody's, or a service call's scope",
+    mayBeEmpty: true,
+  },
+  kind: { value: 'KIND', help: 'http, service, graphql or message; the first two are tried' },
+  operation: { value: 'NAME', help: "a GraphQL field's name or a message's pattern" },
+  handler: { value: 'NAME', help: "only records of this handler, such as 'POST /orders/:id/pay'" },
+  'older-than': { value: 'TIME', help: 'only records of at least this age: 90s, 15m, 2h, 1d' },
+  'waits-for': { value: 'WHO', help: 'only records that wait for operator, recovery or retry' },
+  all: { help: 'every record that list gives' },
+  limit: { value: 'N', help: 'stop after this many records' },
+  derive: { value: 'LABEL', help: 'also give attempt.deriveKey(LABEL); repeatable', repeats: true },
+
+  status: { value: 'CODE', help: "the reply's HTTP status, or a step's 4xx" },
+  body: { value: 'JSON', help: 'its body; @FILE reads a file, and @- standard input' },
+  header: {
+    value: 'HEADER',
+    help: "'Name: value'; repeatable. With a Content-Type, the body need not be JSON",
+    repeats: true,
+  },
+  value: { value: 'JSON', help: 'the result of a step, or of a call that is not HTTP; or @FILE' },
+  step: { value: 'NAME', help: 'settle only this step' },
+  erase: { help: 'keep only that the key was used, so that retries get a 410' },
+  revision: { value: 'TEXT', help: 'change the record only if it still has this revision' },
+  replace: { help: 'with --yes, also change what is already settled' },
+  unreadable: { help: 'also change a record that cannot be read' },
+  yes: { help: 'do not ask' },
+
+  sql: { help: 'print the SQL and change nothing' },
+  port: { value: 'PORT', help: 'default: a free one' },
+} satisfies Record<string, Option>;
+
+export type OptionName = keyof typeof TABLE;
+export const OPTIONS: Readonly<Record<OptionName, Option>> = TABLE;
+
+/** Every subcommand takes these. */
+export const COMMON = ['url', 'prefix', 'schema', 'table', 'timeout', 'json', 'help'] as const;
+/** Holds the app's `encryptionKeys`. As an option, they would show in the list of processes. */
+export const KEYS_VARIABLE = 'IDEMPOTENCY_KEYS';

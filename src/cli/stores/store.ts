@@ -1,0 +1,34 @@
+import type { IdempotencyBackend } from '../../core/backend.js';
+import type { Arguments } from '../arguments.js';
+import type { StoreUrl } from './url.js';
+
+/** The options that say where in a server the records are. */
+export const LOCATION_OPTIONS = ['prefix', 'schema', 'table'] as const;
+
+/** A backend that the command can reach by a URL. */
+export interface StoreKind {
+  readonly name: string;
+  readonly schemes: readonly string[];
+  readonly options: readonly (typeof LOCATION_OPTIONS)[number][];
+  /** Loads the project's driver and connects. It writes nothing. */
+  readonly connect: (url: StoreUrl, args: Arguments, timeoutMs: number) => Promise<Store>;
+  /** Only for a backend with a schema, whose stores then have `planMigration`. */
+  readonly migrationSql?: (args: Arguments) => Promise<string>;
+}
+
+export interface Store {
+  /** Not started. */
+  readonly backend: IdempotencyBackend;
+  /** Such as `prefix 'idempotency:'`. */
+  readonly location: string;
+  /** Throws if the backend cannot work here without a migration. */
+  check?(): Promise<void>;
+  /**
+   * Called when nothing was found. Throws if the records are evidently elsewhere, and resolves to
+   * a warning if they may be.
+   */
+  checkEmptiness?(): Promise<string | undefined>;
+  /** `run` resolves to a warning, if there is one. */
+  planMigration?(): Promise<{ effect: string; run(): Promise<string | undefined> }>;
+  close(): void;
+}

@@ -1,0 +1,30 @@
+import { badUsage } from '../failure.js';
+import type { StoreKind } from './store.js';
+import type { StoreUrl } from './url.js';
+
+const STORES: readonly StoreKind[] = [
+  {
+    name: 'Redis',
+    schemes: ['redis', 'rediss'],
+    options: ['prefix'],
+    connect: async (...given) => (await import('./redis.js')).connectRedis(...given),
+  },
+  {
+    name: 'PostgreSQL',
+    schemes: ['postgres', 'postgresql'],
+    options: ['schema', 'table'],
+    connect: async (...given) => (await import('./postgres.js')).connectPostgres(...given),
+    migrationSql: async (args) => (await import('./postgres.js')).sqlFor(args),
+  },
+];
+
+const STARTS = STORES.flatMap(({ schemes }) => schemes.map((scheme) => `${scheme}://`));
+
+export function isStoreUrl(text: string): boolean {
+  return STARTS.some((start) => text.startsWith(start));
+}
+
+export function kindOf({ scheme }: StoreUrl): StoreKind {
+  const kind = STORES.find(({ schemes }) => schemes.includes(scheme));
+  return kind ?? badUsage(`The URL must begin with one of ${STARTS.join(', ')}.`);
+}
