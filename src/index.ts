@@ -7,6 +7,7 @@ export { IdempotencyProcessor } from './core/idempotency-processor.js';
 export { IdempotencyStore } from './core/idempotency-store.js';
 export type { CallerKind } from './core/format/identity.js';
 export type { StoredForm } from './core/format/stored-form.js';
+export type { Typed } from './core/format/typed.js';
 export type { ListOptions, RecordPage } from './core/operator/listing.js';
 export type { Resolution } from './core/operator/operator.js';
 export type { IdRef, RecordRef } from './core/operator/record-ref.js';
@@ -20,9 +21,12 @@ export { IdempotencyInterceptor } from './nest/idempotency.interceptor.js';
 export * from './nest/idempotency.module.js';
 export { IdempotencyService, type BeginOutcome } from './nest/idempotency.service.js';
 export { Idempotent } from './nest/idempotent.decorator.js';
+export { IdempotentMethod } from './nest/methods/idempotent-method.decorator.js';
+export type { IdempotentMethodOptions } from './nest/methods/method-options.js';
+export { bullMqErrorHandler, rabbitErrorHandler } from './nest/methods/redelivery.js';
 export type {
   IdempotencyModuleOptions,
   IdempotentCall,
   IdempotentOptions,
 } from './nest/options.js';
-export { Resumable } from './nest/resumable.decorator.js';
+export { Resumable, type ResumableOptions } from './nest/resumable.decorator.js';

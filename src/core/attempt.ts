@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { deriveKey } from './format/identity.js';
+import type { Class } from './format/typed.js';
 import type { StepFunction, StepOptions, StepWork } from './steps/step-options.js';
 
 /** One run of the work for one key. */
@@ -29,6 +30,8 @@ export interface MethodCall {
   readonly name: string;
   readonly args: unknown[];
   readonly attemptAt: number;
+  /** The class to give the method's result back as. */
+  readonly type: Class | undefined;
   /** Runs the method's own body. */
   readonly invoke: (args: unknown[]) => unknown;
   /** Calls the method as the background would, with another attempt among the arguments. */

@@ -1,11 +1,10 @@
-import { ATTEMPT_POSITIONS } from './guarded-handler.js';
+import { ATTEMPT_POSITIONS, attemptPositionsOf } from './guarded-handler.js';
 
-/** Passes the `Attempt` to a handler under `@Idempotent()`. */
+/** Passes the `Attempt` to a method under `@Idempotent()` or `@IdempotentMethod()`. */
 export function CurrentAttempt(): ParameterDecorator {
   // Not createParamDecorator: its value goes through the app's pipes, which may clone it.
   return (prototype, name, position) => {
-    const positions = (Reflect.getOwnMetadata(ATTEMPT_POSITIONS, prototype, name!) ??
-      []) as number[];
+    const positions = attemptPositionsOf(prototype, name!);
     Reflect.defineMetadata(ATTEMPT_POSITIONS, [...positions, position], prototype, name!);
   };
 }

@@ -38,6 +38,22 @@ export function methodsOf(prototype: object): [string, Method][] {
   return names.map((name) => [name, (prototype as Record<string, Method>)[name]!]);
 }
 
+export function attemptPositionsOf(prototype: object, name: string | symbol): number[] {
+  return Reflect.getOwnMetadata(ATTEMPT_POSITIONS, prototype, name) ?? [];
+}
+
+/** Gives the method that a decorator is on. Throws if it is on anything else. */
+export function decoratedMethod(
+  decorator: string,
+  ...[prototype, name, descriptor]: [object, string | symbol, PropertyDescriptor | undefined]
+): Method {
+  if (typeof descriptor?.value === 'function' && typeof prototype !== 'function') {
+    return descriptor.value as Method;
+  }
+  const what = name === undefined ? 'a class' : String(name);
+  throw new TypeError(`${decorator} goes on an instance's method, and ${what} is none.`);
+}
+
 export function classOptionsOf(type: object): IdempotentOptions[] {
   return Reflect.getMetadata(CLASS_OPTIONS, type) ?? [];
 }
@@ -153,6 +169,6 @@ export class GuardedHandler {
 /** For a decorated class whose instance Nest did not make, and so gave no interceptors. */
 export function notMadeByNest(instance: object): Error {
   return new Error(
-    `${instance.constructor.name} has @Idempotent(), but comes from useFactory or useValue, for which Nest runs no interceptor. List the class itself in controllers or providers, or call IdempotencyService.run() in it.`,
+    `${instance.constructor.name} has @Idempotent(), but comes from useFactory or useValue, for which Nest runs no interceptor. List the class itself in controllers or providers, or use @IdempotentMethod() in its place.`,
   );
 }

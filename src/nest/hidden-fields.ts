@@ -1,11 +1,13 @@
 import type * as ClassTransformer from 'class-transformer';
-import type { Hides } from '../core/format/stored-form.js';
+import { decodeValue, encodeValue, type Hides } from '../core/format/stored-form.js';
+import type { Class, Declared, FieldRule } from '../core/format/typed.js';
+import { storageOf, TO_PLAIN, type TransformerStorage } from './internals/class-transformer.js';
 import { isMissingPackage } from './optional-package.js';
 import { remembering } from './remembering.js';
 
 /**
- * class-transformer does not publish its decorators' metadata. So it gets a stand-in for an
- * instance to serialize, and a field that it never reads is one that the class hides.
+ * Strategies, groups and inheritance decide together what class-transformer leaves out. So it gets a
+ * stand-in for an instance to serialize, and a field that it never reads is one that the class hides.
  */
 function serializerReads(transformer: typeof ClassTransformer, type: object, key: string): boolean {
   let wasRead = false;
@@ -28,8 +30,87 @@ function serializerReads(transformer: typeof ClassTransformer, type: object, key
   return wasRead;
 }
 
-/** Tells which fields `@Exclude()` keeps out of replies. `undefined` without class-transformer. */
-export async function loadHiddenFields(): Promise<Hides | undefined> {
+/** Runs the transforms on a copy. One that leaves the value as it is, as a trim does, masks nothing. */
+function transformsChange(
+  transforms: ClassTransformer.TransformMetadata[],
+  [owner, key]: [object, string],
+  stored: unknown,
+): boolean {
+  // The reply's groups and version are not known yet, so what depends on them counts as a mask.
+  if (transforms.some(({ options }) => options?.groups || options?.since || options?.until)) {
+    return true;
+  }
+  let readsOptions = false;
+  try {
+    let value = decodeValue(encodeValue(Reflect.get(owner, key)));
+    for (const { transformFn } of transforms) {
+      value = transformFn({
+        value,
+        key,
+        obj: owner,
+        type: TO_PLAIN,
+        get options() {
+          readsOptions = true;
+          return {};
+        },
+      });
+    }
+    return readsOptions || encodeValue(value) !== encodeValue(stored);
+  } catch {
+    return true;
+  }
+}
+
+/** What `@Type()` says of the objects in one field of `owner`. */
+function declaredBy(metadata: ClassTransformer.TypeMetadata, owner: object): Declared {
+  const { typeFunction, reflectedType, propertyName, options } = metadata;
+  const { property = '', subTypes = [] } = options?.discriminator ?? {};
+  const context = { newObject: owner, object: owner, property: propertyName };
+  const nameOf = (instance: object): string | undefined =>
+    subTypes.find(({ value }) => value === instance.constructor)?.name;
+  return {
+    discriminator: options?.discriminator && { property, nameOf },
+    classOf: (data) =>
+      subTypes.find(({ name }) => name === Reflect.get(data, property))?.value ??
+      (typeFunction ? typeFunction(context) : reflectedType),
+  };
+}
+
+const SHOWN: FieldRule = { isExcluded: false };
+const EXCLUDED: FieldRule = { isExcluded: true };
+
+function rulesOf(
+  transformer: typeof ClassTransformer,
+  storage: TransformerStorage,
+  type: Class,
+): (key: string) => FieldRule {
+  const isExcluded = remembering((key) => !serializerReads(transformer, type, key));
+  // Only decorated fields, since a client may choose the names of the others.
+  const decorated = new Map<string, FieldRule>();
+  const isDecorated = remembering((key) => {
+    const transforms = storage.findTransformMetadatas(type, key, TO_PLAIN);
+    const typeMetadata = storage.findTypeMetadata(type, key);
+    // A getter that is exposed under this field's name takes its place in a reply.
+    const { propertyName = key } = storage.findExposeMetadataByCustomName(type, key) ?? {};
+    const isReplaced = propertyName !== key;
+    const mayMask = isReplaced || transforms.length > 0;
+    if (!mayMask && !typeMetadata) return false;
+    const masks: FieldRule['masks'] = (owner, stored) =>
+      isReplaced || transformsChange(transforms, [owner, key], stored);
+    decorated.set(key, {
+      isExcluded: isExcluded(key),
+      masks: mayMask ? masks : undefined,
+      declared: typeMetadata && ((owner) => declaredBy(typeMetadata, owner)),
+    });
+    return true;
+  });
+  return (key) => {
+    if (isDecorated(key)) return decorated.get(key)!;
+    return isExcluded(key) ? EXCLUDED : SHOWN;
+  };
+}
+
+async function load(): Promise<Hides | undefined> {
   let transformer: typeof ClassTransformer;
   try {
     transformer = await import('class-transformer');
@@ -37,12 +118,17 @@ export async function loadHiddenFields(): Promise<Hides | undefined> {
     if (isMissingPackage(error, 'class-transformer')) return undefined;
     throw error;
   }
-  const byClass = new WeakMap<object, (key: string) => boolean>();
-  return (instance, key) => {
-    const type: object = Object.getPrototypeOf(instance)?.constructor ?? Object;
-    const hides =
-      byClass.get(type) ?? remembering((name) => !serializerReads(transformer, type, name));
-    byClass.set(type, hides);
-    return hides(key);
+  const storage = await storageOf(transformer);
+  const byClass = new WeakMap<Class, (key: string) => FieldRule>();
+  return (type, key) => {
+    if (!byClass.has(type)) byClass.set(type, rulesOf(transformer, storage, type));
+    return byClass.get(type)!(key);
   };
+}
+
+let loading: Promise<Hides | undefined> | undefined;
+
+/** Tells what class-transformer's decorators keep out of replies. `undefined` without that package. */
+export function loadHiddenFields(): Promise<Hides | undefined> {
+  return (loading ??= load());
 }

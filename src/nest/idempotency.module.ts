@@ -8,6 +8,8 @@ import { IdempotencyContext } from './idempotency.context.js';
 import { IdempotencyInterceptor } from './idempotency.interceptor.js';
 import { IdempotencyService } from './idempotency.service.js';
 import { arrangeEnhancers } from './internals/enhancers.js';
+import { MethodRunner } from './methods/method-runner.js';
+import { ProviderWatch } from './methods/provider-watch.js';
 import type { Configuration } from './options.js';
 import { ResumableRegistry } from './resumable-registry.js';
 import { RouteRegistry } from './route-registry.js';
@@ -75,6 +77,8 @@ export class IdempotencyModule {
         IdempotencyService,
         RouteRegistry,
         ResumableRegistry,
+        MethodRunner,
+        ProviderWatch,
         Shutdown,
         // A provider and not a hook: a hybrid app's microservices start before any hook runs.
         {
@@ -86,7 +90,7 @@ export class IdempotencyModule {
           },
         },
       ],
-      exports: [IdempotencyService, Operator, RouteRegistry, Shutdown],
+      exports: [IdempotencyService, MethodRunner, Operator, RouteRegistry, Shutdown],
     };
   }
 }

@@ -7,6 +7,7 @@ import type { IdempotencyEvent, IdempotencyEventType, Listener } from '../core/e
 import { fingerprint } from '../core/format/fingerprint.js';
 import { resultOf, type Encoded } from '../core/format/result.js';
 import { decodeValue, type StoredForm } from '../core/format/stored-form.js';
+import { asType, type Class, type Typed } from '../core/format/typed.js';
 import type { ListOptions, RecordPage } from '../core/operator/listing.js';
 import { Operator, type Lifetime, type Resolution } from '../core/operator/operator.js';
 import type { IdRef, RecordRef, RevisionRef } from '../core/operator/record-ref.js';
@@ -22,7 +23,7 @@ import { exceptionFor, kindOfError, payloadError } from './refusals.js';
 import { errorFrom } from './framework.js';
 import { IdempotencyContext } from './idempotency.context.js';
 import { keyFrom } from './key.js';
-import { CALL_CHECKS, override, type IdempotentCall } from './options.js';
+import { CALL_CHECKS, checkScope, override, RUN_CHECKS, type IdempotentCall } from './options.js';
 import { ServiceCall } from './service-call.js';
 
 export type BeginOutcome<Response = unknown> =
@@ -41,17 +42,23 @@ export class IdempotencyService {
   ) {}
 
   /** Runs `work` at most once for the call's key. Every caller gets the stored form of its result. */
-  async run<T, Tx = DefaultTransaction>(
-    call: IdempotentCall,
+  run<T, Tx = DefaultTransaction>(
+    call: IdempotentCall & { type?: undefined },
     work: (attempt: Attempt<Tx>) => T,
-  ): Promise<StoredForm<Settled<T>>> {
+  ): Promise<StoredForm<Settled<T>>>;
+  /** Gives the result back as an instance of `type`, or as an array of them. */
+  run<T, Instance extends object, Tx = DefaultTransaction>(
+    call: IdempotentCall & { type: Class<Instance> },
+    work: (attempt: Attempt<Tx>) => T,
+  ): Promise<Typed<Settled<T>, Instance>>;
+  async run(call: IdempotentCall & { type?: Class | undefined }, work: Work): Promise<unknown> {
     if (typeof work !== 'function') {
       throw new TypeError('IdempotencyService.run() takes the work as a function: () => doIt().');
     }
-    const identified = this.identify('IdempotencyService.run()', call);
+    const identified = this.identify('IdempotencyService.run()', call, RUN_CHECKS);
     const { runtime } = this.context;
-    const way = new ServiceCall(work as Work, runtime.framework.hides);
-    return (await serve(runtime, identified, way)) as StoredForm<Settled<T>>;
+    const { hides } = runtime.framework;
+    return asType(await serve(runtime, identified, new ServiceCall(work, hides)), call.type, hides);
   }
 
   /** The first step of `run`, by hand. After `kind: 'run'`, call `finish`, `release` or `abandon`. */
@@ -144,14 +151,10 @@ export class IdempotencyService {
     return this.context.runtime.events.on(type, listener as Listener);
   }
 
-  private identify(where: string, call: IdempotentCall): Call {
-    checkOptions(where, call, CALL_CHECKS);
+  private identify(where: string, call: IdempotentCall, checks = CALL_CHECKS): Call {
+    checkOptions(where, call, checks);
     const { scope } = call;
-    if (typeof scope !== 'string' || scope.trim() === '') {
-      throw new TypeError(
-        `${where}: scope must name the operation, such as 'send-receipt', but is ${show(scope)}.`,
-      );
-    }
+    checkScope(where, scope);
     const key = keyFrom(call.key);
     if (key === undefined) {
       throw new IdempotencyKeyMissingException(`The call in scope ${show(scope)} has no key.`);

@@ -1,12 +1,14 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { IdempotencyBackend } from '../core/backend.js';
 import { isEncryptionKey } from '../core/format/keyring.js';
+import { A_CLASS } from '../core/format/typed.js';
 import {
   A_BOOLEAN,
   A_FUNCTION,
   ANYTHING,
   hasMethods,
   oneOf,
+  show,
   timerMs,
   TRANSACTION,
   wholeNumber,
@@ -17,7 +19,7 @@ import { DEFAULT_POLICY, type Limits, type Policy } from '../core/policy.js';
 type Optional<Settings> = { [Name in keyof Settings]?: Settings[Name] | undefined };
 
 /** Text or a number. `undefined` and `null` are accepted so that a lookup can be returned as it is. */
-type Name = string | number | bigint | null | undefined;
+export type Name = string | number | bigint | null | undefined;
 
 /** Reads something from a call, as guards have left it. */
 type Reader<Value> = ((context: ExecutionContext) => Value | Promise<Value>) | undefined;
@@ -158,3 +160,12 @@ export const CALL_CHECKS: ChecksOf<IdempotentCall> = {
   transaction: TRANSACTION,
   steps: A_BOOLEAN,
 };
+
+export const RUN_CHECKS = { ...CALL_CHECKS, type: A_CLASS };
+
+export function checkScope(where: string, scope: unknown): void {
+  if (typeof scope === 'string' && scope.trim() !== '') return;
+  throw new TypeError(
+    `${where}: scope must name the operation, such as 'send-receipt', but is ${show(scope)}.`,
+  );
+}

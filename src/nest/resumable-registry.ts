@@ -1,9 +1,9 @@
-import { Inject, Injectable, type OnModuleDestroy } from '@nestjs/common';
+import { Inject, Injectable } from '@nestjs/common';
 import { DiscoveryService } from '@nestjs/core';
 import { show } from '../core/option-checks.js';
+import { drainBeforeDestroying } from './drain.js';
 import type { Method } from './guarded-handler.js';
 import { IdempotencyContext } from './idempotency.context.js';
-import { delayHook } from './internals/hooks.js';
 import { resumablesOf } from './resumable.decorator.js';
 import { Shutdown } from './shutdown.js';
 
@@ -30,7 +30,7 @@ export class ResumableRegistry {
         );
       }
       for (const [key, name] of resumablesOf(instance)) this.add(instance, key, name);
-      this.drainBeforeDestroying(instance);
+      drainBeforeDestroying(instance, this.shutdown);
     }
   }
 
@@ -49,11 +49,5 @@ export class ResumableRegistry {
     const call = (args: unknown[]): unknown =>
       (instance as Record<string | symbol, Method>)[key]!(...args);
     this.context.recovery.methods.set(name, call);
-  }
-
-  /** Nest destroys a provider's module before those that it imports, which may close its clients. */
-  private drainBeforeDestroying(instance: Partial<OnModuleDestroy>): void {
-    instance.onModuleDestroy ??= () => undefined;
-    delayHook(instance, 'onModuleDestroy', (call) => this.shutdown.drain().then(call));
   }
 }

@@ -1,7 +1,8 @@
 import { CALL_METHOD, type AttemptView } from '../core/attempt.js';
-import { show } from '../core/option-checks.js';
+import { A_CLASS, type Class } from '../core/format/typed.js';
+import { checkOptions, show } from '../core/option-checks.js';
 import { checkName } from '../core/steps/step-options.js';
-import { standingInFor, type Method } from './guarded-handler.js';
+import { decoratedMethod, standingInFor } from './guarded-handler.js';
 
 /** Metadata on a prototype: for each method that has `@Resumable()`, the name that it was given. */
 const RESUMABLE = Symbol('resumable methods');
@@ -10,17 +11,21 @@ export function resumablesOf(target: object): ReadonlyMap<string | symbol, strin
   return Reflect.getMetadata(RESUMABLE, target) ?? new Map();
 }
 
+export interface ResumableOptions {
+  /** The class to give the result back as, or each member of an array. Default: plain data. */
+  type?: Class | undefined;
+}
+
 /**
  * Saves the method's arguments with the record, so that any replica can call it again if the client
  * never retries. One argument is the attempt, and all steps of the call are inside the method.
  */
-export function Resumable(name: string): MethodDecorator {
+export function Resumable(name: string, options: ResumableOptions = {}): MethodDecorator {
   checkName('@Resumable()', name);
+  checkOptions('@Resumable()', options, { type: A_CLASS });
+  const { type } = options;
   return (prototype, key, descriptor: PropertyDescriptor) => {
-    const method = descriptor?.value as Method;
-    if (typeof method !== 'function' || typeof prototype === 'function') {
-      throw new TypeError(`@Resumable() goes on an instance's method, and ${String(key)} is none.`);
-    }
+    const method = decoratedMethod('@Resumable()', prototype, key, descriptor);
     Reflect.defineMetadata(RESUMABLE, new Map(resumablesOf(prototype)).set(key, name), prototype);
 
     descriptor.value = standingInFor(method, async function (this: unknown, ...given) {
@@ -35,7 +40,7 @@ export function Resumable(name: string): MethodDecorator {
         method.apply(this, args.toSpliced(attemptAt, 0, attempt));
       const repeat = (args: unknown[]): unknown => Reflect.get(Object(this), key).apply(this, args);
       const args = given.toSpliced(attemptAt, 1);
-      return attempt[CALL_METHOD]({ name, args, attemptAt, invoke, repeat });
+      return attempt[CALL_METHOD]({ name, args, attemptAt, type, invoke, repeat });
     });
   };
 }

@@ -13,7 +13,7 @@ import { messageTransport } from './messages/message-transport.js';
 import { override, type RouteSettings } from './options.js';
 import type { Route, Transport } from './transport.js';
 
-const USE_THE_SERVICE = 'In other code, call IdempotencyService.run().';
+const USE_THE_SERVICE = 'In other code, use @IdempotentMethod() or IdempotencyService.run().';
 
 function transportsOf(method: Method): Transport[] {
   return [httpTransport, graphqlTransport, messageTransport].filter((each) => each.roleOf(method));

@@ -1,10 +1,12 @@
 import { CALL_METHOD, type MethodCall } from '../core/attempt.js';
 import { deriveKey, nameRecord } from '../core/format/identity.js';
 import { resultOf } from '../core/format/result.js';
+import { asType, type Class } from '../core/format/typed.js';
 import { checkStep, stepContext } from '../core/steps/step-options.js';
 import type { StepFunction, StepOptions, StepWork } from '../core/steps/step-options.js';
 import type { Attempt, DefaultTransaction } from '../nest/attempt.js';
 import { lastOf } from '../nest/framework.js';
+import { loadHiddenFields } from '../nest/hidden-fields.js';
 
 export interface FakeAttempt<Tx = DefaultTransaction> extends Attempt<Tx> {
   /** Whether the handler, or one of its steps, called `allowRetry()`. */
@@ -22,9 +24,10 @@ export type FakeAttemptOptions<Tx> = Partial<
   steps?: Record<string, unknown>;
 };
 
-function storedForm(value: unknown): unknown {
-  const result = resultOf('value', value);
-  return result.kind === 'not-kept' ? value : result.copy();
+async function storedForm(value: unknown, type?: Class): Promise<unknown> {
+  const hides = await loadHiddenFields();
+  const result = resultOf('value', value, hides);
+  return asType(result.kind === 'not-kept' ? value : result.copy(), type, hides);
 }
 
 /** An attempt for calling a handler directly in a unit test. Equal keys derive equal keys. */
@@ -41,13 +44,13 @@ export function fakeAttempt<Tx = DefaultTransaction>(
     checkStep(reached, name, work, options);
     if (Object.hasOwn(saved, name)) {
       if (saved[name] instanceof Error) throw saved[name];
-      return storedForm(saved[name]);
+      return storedForm(saved[name], options.type);
     }
     attempt.stepsRun.push(name);
     const tx = options.transaction ? (given.tx ?? {}) : undefined;
     try {
       const context = stepContext({ key: deriveKey(id, name), signal, allowRetry }, tx);
-      return storedForm(await lastOf(work(context)));
+      return await storedForm(await lastOf(work(context)), options.type);
     } catch (error) {
       if (options.onUnknown !== 'skip') throw error;
     }
@@ -66,8 +69,8 @@ export function fakeAttempt<Tx = DefaultTransaction>(
     deriveKey: (label: string): string => deriveKey(id, label),
     step: step as StepFunction<Tx>,
     note: async (value: unknown): Promise<void> => void attempt.notes.push(value),
-    [CALL_METHOD]: async ({ invoke, args }: MethodCall): Promise<unknown> =>
-      storedForm(await lastOf(invoke(storedForm(args) as unknown[]))),
+    [CALL_METHOD]: async ({ invoke, args, type }: MethodCall): Promise<unknown> =>
+      storedForm(await lastOf(invoke((await storedForm(args)) as unknown[])), type),
   };
   return attempt;
 }

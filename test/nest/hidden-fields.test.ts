@@ -2,11 +2,13 @@ import 'reflect-metadata';
 import { describe, expect, test } from '@jest/globals';
 import { ClassSerializerInterceptor, Controller, Post, UseInterceptors } from '@nestjs/common';
 import { Exclude, Expose, instanceToPlain, Transform, Type } from 'class-transformer';
-import { IdempotencyService, Idempotent } from 'nestjs-idempotency-keys';
+import { IdempotencyService, Idempotent, Resumable } from 'nestjs-idempotency-keys';
+import { fakeAttempt } from 'nestjs-idempotency-keys/testing';
 import { fingerprint } from '../../src/core/format/fingerprint.js';
 import { decodeValue, encodeAndCopy, encodeValue } from '../../src/core/format/stored-form.js';
 import { loadHiddenFields } from '../../src/nest/hidden-fields.js';
 import { PLATFORMS, startApp } from '../support/app.js';
+import { recipe } from '../support/recipe.js';
 
 const hides = await loadHiddenFields();
 const stored = (value): any => decodeValue(encodeAndCopy(value, hides).text);
@@ -63,7 +65,7 @@ describe('the stored form of an entity', () => {
     [Admin, { name: 'Ada', level: 1 }],
     [WriteOnly, { name: 'Ada' }],
     [ForAdmins, { name: 'Ada' }],
-    [AllowList, { strength: 7, method: { last4: '4242' }, name: 'Ada' }],
+    [AllowList, { method: { last4: '4242' }, name: 'Ada' }],
     [ListsEverything, { name: 'Ada' }],
   ])('lets code read the hidden field of %p, and serializers only the rest', (Entity, shown) => {
     const { text, copy } = encodeAndCopy(new Entity(), hides);
@@ -206,4 +208,192 @@ test('run() refuses a payload with private state before the work, and takes its 
     await pay(new PublicPrice(45)),
     await pay(new PublicPrice(99)),
   ]).toEqual(['IDEMPOTENCY_PAYLOAD_UNSUPPORTED', 1, 'IDEMPOTENCY_PAYLOAD_MISMATCH']);
+});
+
+const mask = ({ value }) => `**** ${value.slice(-4)}`;
+
+class PaymentCard {
+  @Transform(mask, { toPlainOnly: true }) number = '4242424242424242';
+  @Exclude() cvc = '123';
+  @Expose() get brand() {
+    return this.number.startsWith('4') ? 'visa' : 'other';
+  }
+}
+
+class GiftCard extends PaymentCard {
+  @Exclude() pin = '0000';
+}
+
+class Wallet {
+  @Expose({ name: 'opened_at' }) openedAt = new Date(0);
+  @Type(() => PaymentCard) cards = [new PaymentCard()];
+  @Type(() => PaymentCard, {
+    discriminator: { property: 'kind', subTypes: [{ name: 'gift', value: GiftCard }] },
+  })
+  gift = new GiftCard();
+}
+
+describe('without a type, the stored form hides', () => {
+  class ForGuests {
+    @Transform(mask, { groups: ['guest'] }) number = '4242424242424242';
+  }
+  class ByOptions {
+    @Transform((given) => (given.options.groups ? mask(given) : given.value))
+    number = '4242424242424242';
+  }
+  class InPlace {
+    @Transform(({ value }) => Object.assign(value, { length: 0 })) number = ['4242424242424242'];
+  }
+  class Replaced {
+    number = '4242424242424242';
+    @Expose({ name: 'number' }) get masked() {
+      return mask({ value: this.number });
+    }
+  }
+
+  test.each([PaymentCard, ForGuests, ByOptions, InPlace, Replaced])('what %p masks', (Entity) => {
+    const value = stored(new Entity());
+    expect([instanceToPlain(value), String(value.number)]).toEqual([{}, '4242424242424242']);
+  });
+
+  test('what @Type() hides in a plain object', () => {
+    const wallet = new Wallet();
+    wallet.cards.push(Object.assign({}, new PaymentCard()));
+    expect(instanceToPlain(stored(wallet))).toEqual({
+      openedAt: new Date(0),
+      cards: [{}, {}],
+      gift: {},
+    });
+  });
+
+  test('no field that its transform leaves as it is', () => {
+    class SignUp {
+      @Transform(({ value }) => value.trim()) name = 'Ada';
+      @Transform(({ value }) => new Date(value)) bornAt = new Date(0);
+      @Transform(({ value }) => value * 100, { toClassOnly: true }) cents = 500;
+    }
+    expect({ ...stored(new SignUp()) }).toEqual(new SignUp());
+  });
+
+  test('no field that a toJSON() has masked already', () => {
+    class Masking extends PaymentCard {
+      toJSON() {
+        return instanceToPlain(this);
+      }
+    }
+    expect({ ...stored(new Masking()) }).toEqual({ number: '**** 4242', brand: 'visa' });
+  });
+});
+
+describe('with a type', () => {
+  const call = { scope: 'wallet', key: 'k' };
+  const inSteps = { ...call, steps: true };
+  const failOnce = () => {
+    let calls = 0;
+    return () => {
+      if (++calls === 1) throw new Error('After the step.');
+    };
+  };
+  class Wallets {
+    @Resumable('open', { type: Wallet })
+    open(attempt) {
+      return attempt.step('open', () => [new Wallet()]);
+    }
+  }
+
+  test('a reply is what the class says, the first time and on a replay', async () => {
+    @Controller()
+    @UseInterceptors(ClassSerializerInterceptor)
+    class Routes {
+      constructor(private readonly idempotency: IdempotencyService) {}
+
+      @Post('direct') direct() {
+        return [new Wallet()];
+      }
+      @Post('stored') stored() {
+        return this.idempotency.run({ ...call, type: Wallet }, () => this.direct());
+      }
+    }
+    const { send } = await startApp({ controllers: [Routes] });
+    const { json } = await send('/direct');
+    expect(json[0].gift).toEqual({ number: '**** 4242', brand: 'visa', kind: 'gift' });
+    expect([(await send('/stored')).json, (await send('/stored')).json]).toEqual([json, json]);
+  });
+
+  test('an excluded field can be read, and reaches no client without a serializer either', async () => {
+    const { service } = await startApp({});
+    const row = () => ({ name: 'Ada', secret: 'hunter2' });
+    for (const _time of ['first', 'replay']) {
+      const user = await service.run({ ...call, type: User }, row);
+      expect([user instanceof User, user.secret, JSON.stringify(user)]).toEqual([
+        true,
+        'hunter2',
+        '{"name":"Ada"}',
+      ]);
+    }
+  });
+
+  test('a field that only the subclass of the result hides stays hidden', async () => {
+    const { service } = await startApp({});
+    const card: any = await service.run({ ...call, type: PaymentCard }, () => new GiftCard());
+    expect([card.pin, instanceToPlain(card)]).toEqual([
+      '0000',
+      { number: '**** 4242', brand: 'visa' },
+    ]);
+  });
+
+  test('a step gives it in every attempt, and its hidden fields survive a second storing', async () => {
+    const { service } = await startApp({});
+    const [fail, seen] = [failOnce(), [] as unknown[]];
+    const run = () =>
+      service.run(inSteps, async ({ step }) => {
+        const card = await step('card', () => new PaymentCard(), { type: PaymentCard });
+        seen.push(card.brand);
+        fail();
+        return card;
+      });
+    await expect(run()).rejects.toThrow('After the step.');
+    const card = await run();
+    expect(seen).toEqual(['visa', 'visa']);
+    expect([{ ...card }, card.number, card.cvc]).toEqual([{}, '4242424242424242', '123']);
+  });
+
+  test('a resumable method gives it, also from its saved result and under fakeAttempt()', async () => {
+    const { service } = await startApp({});
+    const [fail, seen] = [failOnce(), [await new Wallets().open(fakeAttempt())]];
+    const run = () =>
+      service.run(inSteps, async (attempt) => {
+        seen.push(await new Wallets().open(attempt));
+        fail();
+      });
+    await run().catch(run);
+    expect(seen.map((it) => instanceToPlain(it))).toEqual(
+      Array(3).fill(instanceToPlain([new Wallet()])),
+    );
+  });
+
+  test('nothing stays nothing, and a result that cannot be stored gets the class too', async () => {
+    const { service } = await startApp({});
+    const run = (key, result): any => service.run({ ...call, key, type: User }, () => result);
+    expect(await run('null', null)).toBeNull();
+    const user = await run('function', { secret: 'hunter2', greet: () => 'Hello' });
+    expect([user instanceof User, Object.keys(user)]).toEqual([true, ['greet']]);
+  });
+
+  test.each([[[User]], [ListsEverything], [Map], [() => User], ['User']])(
+    '%p is refused before the work',
+    async (type: any) => {
+      const { service } = await startApp({});
+      await expect(service.run({ ...call, type }, () => 1)).rejects.toThrow('type must be a class');
+      expect(await service.inspect(call)).toBeUndefined();
+    },
+  );
+});
+
+test("the manual's card goes out masked, the first time and on a replay", async () => {
+  const { Card: Entity, addCard } = await recipe('service.md', 'function addCard');
+  const { service } = await startApp({});
+  const add = () => Object.assign(new Entity(), { number: '4000000000000077', token: 't' });
+  const cards = [await addCard(service, 'k', add), await addCard(service, 'k', add)];
+  expect(instanceToPlain(cards)).toEqual(Array(2).fill({ number: '**** 0077', brand: 'visa' }));
 });

@@ -3,7 +3,7 @@ import { Body, Controller, Get, Injectable, Post, Scope, SetMetadata } from '@ne
 import { CurrentAttempt, Idempotent, type Attempt } from 'nestjs-idempotency-keys';
 import { PLATFORMS, startApp } from '../support/app.js';
 
-const REMEDY = /IdempotencyService\.run\(\)|@IdempotentMethod\(/;
+const REMEDY = '@IdempotentMethod()';
 
 // These leave the metadata of their namesakes in Nest's other packages, which do nothing more.
 const WebSocketGateway = () => SetMetadata('websockets:is_gateway', true);
@@ -82,6 +82,26 @@ describe('the start-up fails, and names the remedy, for @Idempotent() on', () =>
     }
     await expect(startApp({ providers: [Misplaced] })).rejects.toThrow('Misplaced');
   });
+});
+
+test('what a request-scoped factory makes with @Idempotent() fails the request before any work', async () => {
+  let runs = 0;
+  class Payouts {
+    @Idempotent() send() {
+      runs++;
+    }
+  }
+  @Controller()
+  class Routes {
+    constructor(private readonly payouts: Payouts) {}
+    @Post() pay() {
+      this.payouts.send();
+    }
+  }
+  const providers = [{ provide: Payouts, scope: Scope.REQUEST, useFactory: () => new Payouts() }];
+  const { send, logged } = await startApp({ controllers: [Routes], providers });
+  expect([(await send('/', { key: 'k' })).status, runs]).toEqual([500, 0]);
+  expect(logged.join()).toMatch(/Payouts has @Idempotent\(\).*@IdempotentMethod\(\)/);
 });
 
 test('providers that are no objects, or have getters that throw, do not disturb the start-up', async () => {

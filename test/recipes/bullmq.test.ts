@@ -1,46 +1,43 @@
 import { randomUUID } from 'node:crypto';
-import { afterAll, afterEach, beforeAll, expect, it } from '@jest/globals';
+import { afterAll, beforeAll, expect, it } from '@jest/globals';
+import { BullModule, getQueueToken } from '@nestjs/bullmq';
 import { BadRequestException } from '@nestjs/common';
-import { Queue, Worker, type Job } from 'bullmq';
-import { Redis } from 'ioredis';
+import type { Job, Queue } from 'bullmq';
 import type { Attempt, IdempotencyModuleOptions } from 'nestjs-idempotency-keys';
 import { startApp } from '../support/app.js';
 import { describeWith } from '../support/describe-with.js';
 import { eventually } from '../support/eventually.js';
+import { FlakyStore } from '../support/flaky-store.js';
 import { pausedWork } from '../support/latch.js';
 import { recipe } from '../support/recipe.js';
 import { HAS_REDIS, INSTALL_REDIS, sharedRedis } from '../support/redis-server.js';
 
 describeWith(HAS_REDIS, INSTALL_REDIS)('the BullMQ recipe', () => {
   let redis: Awaited<ReturnType<typeof sharedRedis>>;
-  let connection: Redis;
-  const open: { close(): Promise<void> }[] = [];
 
   beforeAll(async () => {
     redis = await sharedRedis();
-    connection = new Redis(redis.url, { maxRetriesPerRequest: null });
   });
-  afterEach(async () => {
-    for (const part of open.splice(0)) await part.close();
-  });
-  afterAll(async () => {
-    await connection.quit();
-    await redis.stop();
-  });
+  afterAll(() => redis.stop());
 
   async function mailer(
     work: (run: number, attempt: Attempt) => unknown,
     options?: IdempotencyModuleOptions,
   ) {
-    const { once } = await recipe('jobs.md', 'function once');
-    const { service } = await startApp({ options });
-    const queue = new Queue(randomUUID(), { connection });
+    const { ReceiptProcessor } = await recipe('jobs.md', 'class ReceiptProcessor');
     let runs = 0;
-    const processor = once(service, (_, attempt) => work(++runs, attempt));
-    open.push(new Worker(queue.name, processor, { connection }), queue);
+    const mail = { send: (_data, attempt) => work(++runs, attempt) };
+    const { app, service } = await startApp({
+      options,
+      imports: [
+        BullModule.forRoot({ connection: { url: redis.url }, prefix: randomUUID() }),
+        BullModule.registerQueue({ name: 'receipts' }),
+      ],
+      providers: [ReceiptProcessor, { provide: 'MAIL', useValue: mail }],
+    });
+    const queue = app.get<Queue>(getQueueToken('receipts'));
     return {
       service,
-      queue,
       runs: () => runs,
       add: (attempts = 5) => queue.add('receipt', { order: 42 }, { jobId: 'r-42', attempts }),
       until: (state: string) =>
@@ -113,10 +110,20 @@ describeWith(HAS_REDIS, INSTALL_REDIS)('the BullMQ recipe', () => {
     expect(runs()).toBe(1);
   });
 
+  it('delays a job while the store is away, and spends no attempt on it', async () => {
+    const backend = new FlakyStore();
+    const { add, until } = await mailer(() => 'sent', { backend });
+    backend.isAway = true;
+    await add(1);
+    await until('delayed');
+    backend.isAway = false;
+    expect((await until('completed')).returnvalue).toBe('sent');
+  });
+
   it('delays a job whose first attempt is still running, and spends no attempt on it', async () => {
-    const { add, until, runs, service, queue } = await mailer(() => 'sent again');
+    const { add, until, runs, service } = await mailer(() => 'sent again');
     const work = pausedWork();
-    const call = { scope: `${queue.name}/receipt`, key: 'r-42', payload: { order: 42 } };
+    const call = { scope: 'receipts', key: 'r-42', payload: { order: 42 } };
     const stalled = service.run(call, () => work.run().then(() => 'sent'));
     await work.started;
     await add(1);

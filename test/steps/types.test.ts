@@ -3,7 +3,7 @@ import { mkdirSync, writeFileSync } from 'node:fs';
 import { expect, test } from '@jest/globals';
 
 const USES = `
-import type { Attempt } from 'nestjs-idempotency-keys';
+import { IdempotentMethod, type Attempt, type IdempotencyService } from 'nestjs-idempotency-keys';
 import { of } from 'rxjs';
 
 type Id = string & { __brand: 'id' };
@@ -25,9 +25,33 @@ export async function uses({ step }: Attempt) {
   const maybe: number = await step('g', () => 1, { onUnknown: flag ? 'skip' : 'rerun' });
   return [row, last, found, maybe];
 }
+
+class User { name = ''; greet() { return this.name; } }
+
+export async function classes({ step }: Attempt, service: IdempotencyService) {
+  const call = { scope: 's', key: 'k', type: User };
+  const one: User = await service.run(call, async () => ({ name: 'Ada' }));
+  const many: User[] = await service.run(call, () => [new User()]);
+  const stepped: User[] = await step('a', () => of([new User()]), { type: User });
+  // @ts-expect-error Work that may give null still may.
+  const found: User = await service.run(call, () => (flag ? one : null));
+  // @ts-expect-error So may a step that may be skipped.
+  const maybe: User = await step('b', () => one, { type: User, onUnknown: 'skip' });
+  // @ts-expect-error Without a type there are no methods.
+  (await service.run({ scope: 's', key: 'k' }, () => one)).greet();
+  return [many, stepped, found, maybe];
+}
+
+export class Users {
+  @IdempotentMethod({ scope: 's', key: (user: User) => user.name, type: User })
+  async add(user: User): Promise<User> { return user; }
+  // @ts-expect-error The method will return a promise, and must say so.
+  @IdempotentMethod({ scope: 's', key: () => 1 })
+  count(): number { return 1; }
+}
 `;
 
-test('steps have the types of their work', async () => {
+test('steps, calls and methods have the types of their work', async () => {
   const folder = 'build/step-types';
   mkdirSync(folder, { recursive: true });
   writeFileSync(`${folder}/uses.ts`, USES);

@@ -8,6 +8,8 @@ import {
   WITH_HIDDEN_FIELDS,
   type HasToJSON,
 } from './data-kind.js';
+import { givenAClass, isEnumerable } from './typed.js';
+import type { Class, Declared, Discriminator, FieldRule } from './typed.js';
 
 /** What comes back when a value of type `T` has been stored: its data, without classes or methods. */
 export type StoredForm<T> = unknown extends T
@@ -37,8 +39,8 @@ type Json =
 /** The key, unless its value is a method. */
 type DataKey<Key, T> = unknown extends T ? Key : [T] extends [Function] ? never : Key;
 
-/** Whether the instance's class keeps this field from clients. */
-export type Hides = (instance: object, key: string) => boolean;
+/** Tells what a class keeps from clients of one of its fields. */
+export type Hides = (type: Class, key: string) => FieldRule;
 
 // Stored format: JSON, in which what JSON lacks is an object with one key that starts with `$`.
 // The value's own keys that start with `$` get a second one, and a hidden field's key gets `$#`.
@@ -58,7 +60,8 @@ function setKey(target: Record<string, unknown>, key: string, value: unknown): v
   else target[key] = value;
 }
 
-function toJson(value: unknown, depth: number, hides?: Hides): unknown {
+/** `declared` is what the field that holds the value says of its class. */
+function toJson(value: unknown, depth: number, hides?: Hides, declared?: Declared): unknown {
   if (value === null || typeof value === 'string' || typeof value === 'boolean') return value;
   if (typeof value === 'number') {
     // Adding 0 turns -0 into 0, as JSON does.
@@ -71,48 +74,76 @@ function toJson(value: unknown, depth: number, hides?: Hides): unknown {
   checkDepth(++depth);
   switch (kindOf(value)) {
     case 'object':
-      return fieldsToJson(value, depth, hides);
-    case 'instance':
-      if (showsNoData(value)) throw UnsupportedData.hiding(value);
-      return fieldsToJson(value, depth, hides, value);
+      return fieldsToJson(value, depth, hides, declared?.classOf(value));
+    case 'instance': {
+      if (showsNoData(value) && !givenAClass.has(value)) throw UnsupportedData.hiding(value);
+      // An earlier result with hidden fields is plain data, though it has a prototype.
+      const type = hasHiddenFields(value) ? declared?.classOf(value) : undefined;
+      const json = fieldsToJson(value, depth, hides, type ?? classOf(value));
+      if (declared?.discriminator) noteSubclass(json, value, declared.discriminator);
+      return json;
+    }
     case 'array':
-      return allToJson(value as unknown[], depth, hides);
+      return allToJson(value as unknown[], depth, hides, declared);
     case 'date':
       return { $date: toJson((value as Date).getTime(), depth) };
     case 'bytes':
       return { $bytes: Buffer.from(value as Uint8Array).toString('base64') };
     case 'map':
-      return { $map: allToJson(value as Map<unknown, unknown>, depth - 1, hides) };
+      return { $map: allToJson(value as Map<unknown, unknown>, depth - 1, hides, declared) };
     case 'set':
-      return { $set: allToJson(value as Set<unknown>, depth, hides) };
+      return { $set: allToJson(value as Set<unknown>, depth, hides, declared) };
     case 'toJSON': {
       const data = (value as HasToJSON).toJSON();
       const isFields = typeof data === 'object' && data !== null && kindOf(data) === 'object';
+      if (!isFields) return toJson(data, depth, hides);
       // A serializer goes by the class and not by toJSON(), which may well list a hidden field.
-      return isFields ? fieldsToJson(data, depth + 1, hides, value) : toJson(data, depth, hides);
+      return fieldsToJson(data, depth + 1, hides, classOf(value), value);
     }
   }
 }
 
-/** `instance` is the one whose class may hide some of the fields. */
-function fieldsToJson(fields: object, depth: number, hides?: Hides, instance?: object): unknown {
+/** Without the name of its subclass, the data could not get that class back. */
+function noteSubclass(json: object, instance: object, { property, nameOf }: Discriminator): void {
+  const name = nameOf(instance);
+  if (name !== undefined && !(property in json)) define(json, HIDDEN + property, name);
+}
+
+function classOf(instance: object): Class | undefined {
+  return Object.getPrototypeOf(instance)?.constructor;
+}
+
+/** `type` may hide some of the fields. They are the `owner`'s own, or what its toJSON() gives. */
+function fieldsToJson(
+  fields: object,
+  depth: number,
+  hides: Hides | undefined,
+  type: Class | undefined,
+  owner = fields,
+): Record<string, unknown> {
   checkDepth(depth);
   const json: Record<string, unknown> = {};
-  const wasStored = hides && instance && hasHiddenFields(instance);
+  const wasStored = hides && type && (hasHiddenFields(fields) || givenAClass.has(fields));
   for (const key of wasStored ? Object.getOwnPropertyNames(fields) : Object.keys(fields)) {
-    const member = toJson((fields as Record<string, unknown>)[key], depth, hides);
-    const isHidden = wasStored
-      ? !Object.getOwnPropertyDescriptor(fields, key)!.enumerable
-      : instance && key in instance && hides?.(instance, key);
+    const value = (fields as Record<string, unknown>)[key];
+    const rule = hides && type && key in owner ? hides(type, key) : undefined;
+    const member = toJson(value, depth, hides, rule?.declared?.(owner));
+    const isHidden =
+      (wasStored && !isEnumerable(fields, key)) || rule?.isExcluded || rule?.masks?.(owner, value);
     if (isHidden) json[HIDDEN + key] = member;
     else setKey(json, key.startsWith('$') ? `$${key}` : key, member);
   }
   return json;
 }
 
-function allToJson(members: Iterable<unknown>, depth: number, hides: Hides | undefined): unknown[] {
+function allToJson(
+  members: Iterable<unknown>,
+  depth: number,
+  hides: Hides | undefined,
+  declared: Declared | undefined,
+): unknown[] {
   const json: unknown[] = [];
-  for (const member of members) json.push(toJson(member, depth, hides));
+  for (const member of members) json.push(toJson(member, depth, hides, declared));
   return json;
 }
 
@@ -146,7 +177,7 @@ export function encodeValue(value: unknown): string {
 
 /**
  * Also gives the copy that `decodeValue` would make of the text, without parsing it. In both, a
- * field that `hides` names is not enumerable, so code can read it and serializers pass it over.
+ * field that a class hides or masks is not enumerable, so code can read it and serializers pass it over.
  */
 export function encodeAndCopy(value: unknown, hides?: Hides): Encoding {
   const json = toJson(value, 0, hides);

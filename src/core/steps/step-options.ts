@@ -1,5 +1,6 @@
 import type { Remedy } from '../format/entry.js';
 import type { StoredForm } from '../format/stored-form.js';
+import { A_CLASS, type Class, type Typed } from '../format/typed.js';
 import { A_FUNCTION, checkOptions, oneOf, show, TRANSACTION } from '../option-checks.js';
 import { wholeNumber, type OptionChecks } from '../option-checks.js';
 import type { Policy } from '../policy.js';
@@ -29,6 +30,8 @@ export interface StepOptions<Result = unknown> {
   rerunForMs?: number | undefined;
   /** Asks the provider for the result of a step in doubt. Gives `undefined` or `null` if it has none. */
   lookup?: ((step: Pick<StepContext, 'key' | 'signal'>) => Eventually<Found<Result>>) | undefined;
+  /** The class to give the result back as, or each member of an array. Default: plain data. */
+  type?: Class | undefined;
 }
 
 /** What a promise or an Observable ends with. */
@@ -37,11 +40,23 @@ export type Settled<T> =
     ? Last
     : Awaited<T>;
 
+type NeverSkipped = { onUnknown?: 'refuse' | 'rerun' | undefined };
+
 export interface StepFunction<Tx = unknown> {
+  <T, Instance extends object>(
+    name: string,
+    work: (step: StepContext<Tx>) => T,
+    options: StepOptions<NoInfer<Settled<T>>> & { type: Class<Instance> } & NeverSkipped,
+  ): Promise<Typed<Settled<T>, Instance>>;
+  <T, Instance extends object>(
+    name: string,
+    work: (step: StepContext<Tx>) => T,
+    options: StepOptions<NoInfer<Settled<T>>> & { type: Class<Instance> },
+  ): Promise<Typed<Settled<T>, Instance> | undefined>;
   <T>(
     name: string,
     work: (step: StepContext<Tx>) => T,
-    options?: StepOptions<NoInfer<Settled<T>>> & { onUnknown?: 'refuse' | 'rerun' | undefined },
+    options?: StepOptions<NoInfer<Settled<T>>> & NeverSkipped,
   ): Promise<StoredForm<Settled<T>>>;
   <T>(
     name: string,
@@ -61,6 +76,7 @@ const CHECKS: OptionChecks = {
   onUnknown: oneOf('refuse', 'rerun', 'skip'),
   rerunForMs: wholeNumber('milliseconds', 1),
   lookup: A_FUNCTION,
+  type: A_CLASS,
 };
 
 export function checkName(where: string, name: unknown): void {

@@ -2,6 +2,7 @@ import type { MethodCall } from '../attempt.js';
 import type { Facts, StepFacts } from '../ending.js';
 import { endOfTurn } from '../end-of-turn.js';
 import type { MethodResult } from '../format/result.js';
+import { asType } from '../format/typed.js';
 import type { Refusal } from '../way-in.js';
 import { progressOf, unansweredDecline, type Progress } from './progress.js';
 import { ResumableMethod } from './resumable-method.js';
@@ -65,7 +66,7 @@ export class Steps {
       : new StepRun(this.owner, name, options, () => this.workHasThrown).run(work);
     this.running.add(running);
     try {
-      return await running;
+      return asType(await running, options.type, runtime.framework.hides);
     } catch (thrown) {
       throw this.noteThrown(thrown);
     } finally {
@@ -77,7 +78,8 @@ export class Steps {
   resumable(call: MethodCall): Promise<unknown> {
     const called = this.method.call(call, this.reached.size > 0, () => this.settled());
     this.methodEnd = Promise.allSettled([this.methodEnd, called]);
-    return called;
+    const { hides } = this.owner.grant.runtime.framework;
+    return called.then((result) => asType(result, call.type, hides));
   }
 
   /** Resolves when no step is running, and the code that waited for one has begun no other. */
