@@ -1,8 +1,7 @@
 import type { Pool, PoolClient } from 'pg';
-import { Timeout, within } from '../../core/clock.js';
+import { within } from '../../core/clock.js';
 import { connect, ownStatement, rowsOf } from './connection.js';
 import { lentUntil } from './late-queries.js';
-import { outwait } from './slow-commits.js';
 import type { TransactionAdapter } from './transaction-adapter.js';
 
 function refuseRelease(): never {
@@ -11,7 +10,8 @@ function refuseRelease(): never {
 
 /**
  * Plain `pg`, for one transaction. `begin` goes with the first query, to save a round trip. Any
- * later query comes after the work, and its connection counts as dead after `endMs`.
+ * later query comes after the work, and its connection counts as dead after `endMs`. The COMMIT has
+ * no such limit, because it may be waiting for a standby.
  */
 export function pgAdapter(
   pool: Pool,
@@ -25,17 +25,6 @@ export function pgAdapter(
     return within(endMs, 'PostgreSQL', answer);
   };
   const isOver = (): boolean => stage === 'over' || wasEndedByWork();
-  const commit = async (): Promise<{ command: string }> => {
-    const answer = client.query(ownStatement(client, 'COMMIT'));
-    try {
-      return await afterWork(answer);
-    } catch (error) {
-      if (!(error instanceof Timeout)) throw error;
-      await outwait(pool, answer);
-      // The first of two that have settled wins, so an answer that has come meanwhile counts.
-      return Promise.race([answer, Promise.reject(error)]);
-    }
-  };
 
   return {
     async transaction(body) {
@@ -47,7 +36,8 @@ export function pgAdapter(
           reusable = await afterWork(client.query('ROLLBACK')).then(Boolean, () => false);
           throw error;
         });
-        const { command } = await commit();
+        stage = 'over';
+        const { command } = await client.query(ownStatement(client, 'COMMIT'));
         reusable = true;
         if (command !== 'COMMIT') throw new Error('PostgreSQL rolled the transaction back.');
       } finally {

@@ -8,6 +8,8 @@ import { sidePool } from './side-pool.js';
 // connection leaves the server's process waiting, so each new try would add one until the server is
 // full. Cancelling it ends the wait with a success that the standby has not confirmed.
 
+/** No healthy commit takes this long. */
+const STUCK_MS = 2000;
 const LOOK_TIMEOUT_MS = 5000;
 const LOOK_PAUSE_MS = 1000;
 const POLL_MS = 100;
@@ -20,7 +22,7 @@ const TOO_MANY_CONNECTIONS = '53300';
 const STUCK_COMMIT = `SET LOCAL ROLE NONE;
 SELECT 'yes' FROM pg_stat_activity
 WHERE datname = current_database() AND state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'
-  AND query ~ '^(COMMIT|CALL .*_batch")' AND query_start < clock_timestamp() - interval '2 s' LIMIT 1`;
+  AND query ~* '^(COMMIT|CALL .*_batch")' AND query_start < clock_timestamp() - interval '${STUCK_MS} ms' LIMIT 1`;
 
 /** All connections of a pool that are overdue share one look at the server. */
 const LOOKS = new WeakMap<Pool, Promise<boolean>>();
@@ -64,7 +66,7 @@ function look(pool: Pool): Promise<boolean> {
 export async function outwait(
   pool: Pool,
   answer: Promise<unknown>,
-  isStopped: () => boolean = () => false,
+  isStopped: () => boolean,
 ): Promise<void> {
   let isOver = false;
   const goesOn = (): boolean => !isOver && !pool.ending && !isStopped();
@@ -77,6 +79,18 @@ export async function outwait(
   };
   await Promise.race([answer.catch(() => undefined), untilDead(), untilShutdown()]);
   isOver = true;
+}
+
+/** Like `outwait`, for a commit that may be too young to count as stuck. Tells whether it has ended. */
+export async function outwaitCommit(
+  pool: Pool,
+  commit: Promise<unknown>,
+  isStopped: () => boolean,
+): Promise<boolean> {
+  let hasEnded = false;
+  const ended = commit.catch(() => undefined).then(() => (hasEnded = true));
+  await within(STUCK_MS, 'PostgreSQL', ended).catch(() => outwait(pool, ended, isStopped));
+  return hasEnded;
 }
 
 /** Rejects if the server answers `commit` with success only because its wait was cancelled. */

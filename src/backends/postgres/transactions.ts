@@ -13,7 +13,7 @@ import type { Names } from './names.js';
 import { pgAdapter } from './pg-adapter.js';
 import type { PostgresBackendOptions } from './postgres-backend.js';
 import { CURRENT_ROLES, OTHER_ROLES, RoleSwitch } from './roles.js';
-import { confirmed } from './slow-commits.js';
+import { confirmed, outwaitCommit } from './slow-commits.js';
 import type { Body, RowQuery, TransactionAdapter } from './transaction-adapter.js';
 
 type Work = Body<OpenTransaction>;
@@ -162,12 +162,17 @@ export class PostgresTransactions implements Transactions {
     const plain = { begin: `BEGIN ${level}`, beginMs: storeTimeoutMs, endMs: queue.patienceMs };
     const adapter = library ?? pgAdapter(pool, plain, () => Boolean(progress.watch?.ended));
     const idleMs = (limit?.withinMs ?? Infinity) + storeTimeoutMs;
+    let ended: Promise<void>;
     let brokenOff: Promise<void> | undefined;
-    const onAbort = (): void => void (brokenOff = breakOff(pool, progress, storeTimeoutMs));
+    const giveUp = async (): Promise<void> => {
+      if (progress.hasSaved && (await outwaitCommit(pool, ended, () => queue.stopped))) return;
+      await breakOff(pool, progress, storeTimeoutMs);
+    };
+    const onAbort = (): void => void (brokenOff = giveUp());
     let stopRefusing: (() => void) | undefined;
 
     try {
-      await transact(adapter, storeTimeoutMs, async (tx, begun) => {
+      ended = transact(adapter, storeTimeoutMs, async (tx, begun) => {
         const query = queryIn(adapter, tx);
         if (library && level) await library.query(tx, `SET TRANSACTION ${level}`, []);
         const roles = await this.open(adapter, tx, progress, idleMs);
@@ -188,6 +193,7 @@ export class PostgresTransactions implements Transactions {
           if (library && client) stopRefusing = refuseBehindEnd(client);
         }
       });
+      await ended;
     } finally {
       limit?.signal.removeEventListener('abort', onAbort);
       stopRefusing?.();

@@ -112,7 +112,7 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
         () => library.close?.(),
         () => backend.stop(),
       );
-      return { proxy, library, backend, transactions: backend.transactions };
+      return { proxy, pool, library, backend, transactions: backend.transactions };
     }
 
     test('leaves its place in the pool when the connection breaks at BEGIN', async () => {
@@ -127,6 +127,22 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
         await transaction.finish(id, owner, RESULT);
       });
       expect(await backend.read(id)).toMatchObject({ result: RESULT });
+    });
+
+    test('gives up a commit whose connection has gone silent', async () => {
+      const { proxy, pool, backend, transactions } = await open();
+      const { id, owner } = newClaim();
+      await backend.claim(newClaim({ id, owner }));
+      const abort = new AbortController();
+      const save = async (transaction) => {
+        await transaction.finish(id, owner, RESULT);
+        // New connections reach the server, as after a failover.
+        pool.options.connectionString = server.url;
+        proxy.hang();
+        abort.abort();
+      };
+      const limit = { signal: abort.signal, withinMs: 60_000 };
+      await expect(transactions.run(undefined, save, limit)).rejects.toThrow();
     });
 
     test('commits with an append', async () => {
