@@ -3,8 +3,8 @@ import { createJoinParts, grownLabel, hasParts, insertPart } from './label-parts
 import { PARTS_MARK, wholeLabel } from './label-parts.js';
 import { literal, type Names } from './names.js';
 
-/** Goes up with every change here. Callers of earlier revisions must still be served. */
-export const REVISION = 3;
+/** Goes up with every release that changes a routine. Callers of earlier revisions must still be served. */
+export const REVISION = 2;
 
 /** What `createRoutines` makes, with a name once for each of its forms. */
 export const ROUTINES = [
@@ -13,6 +13,7 @@ export const ROUTINES = [
   'try_claim',
   'list',
   'sweep',
+  'is_large',
   'apply',
   'batch',
   'guard',
@@ -23,8 +24,9 @@ export const ROUTINES = [
   'revision',
 ];
 
-/** Once a batch's answers are longer, its further reads are answered with 'busy'. */
+/** Once a batch's answers are longer, it answers 'busy' in place of any further large one. */
 export const ANSWER_ROOM_BYTES = 16 * 1024 * 1024;
+const SMALL_RECORD_BYTES = 32 * 1024;
 
 const CLOCK = `floor(date_part('epoch', clock_timestamp()) * 1000)`;
 const COLUMNS = `claimed_at, ttl_ms, expires_at, lease_ends_at, version, id, fingerprint, owner, label`;
@@ -69,7 +71,7 @@ const DESCRIBE_SEEN = `concat_ws(',',
 
 /**
  * Makes `changes` to the unfinished record `record_id` if `token` owns it, or raises no_data_found.
- * An upsert finds the row without a predicate lock. Those that an UPDATE takes cover whole index
+ * An upsert takes no predicate lock beyond that row. Those that an UPDATE takes cover whole index
  * pages, and make SERIALIZABLE transactions on unrelated keys fail each other.
  */
 const updateOwned = (names: Names, changes: string): string => `
@@ -271,6 +273,13 @@ BEGIN
   RETURN deleted || ',' || reached_ms;
 END $$;
 
+-- Reads no result, because PostgreSQL keeps its length in the row.
+CREATE OR REPLACE FUNCTION ${names.of('is_large')}(record_id text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN EXISTS (SELECT FROM ${records} r WHERE r.id = record_id COLLATE "C"
+    AND (octet_length(coalesce(r.result, r.label)) > ${SMALL_RECORD_BYTES} OR ${hasParts('r')}));
+END $$;
+
 -- Answers each item, in order. Claims and finishes first try one statement for all. Of several items
 -- only that insert can wait for another session, and it goes in order of id, so none deadlock.
 -- OFFSET 0 keeps each lookup on the primary key.
@@ -320,7 +329,8 @@ BEGIN
     answer := CASE
       WHEN item.action = 'claim' AND claimed = cardinality(claims) THEN 'yes'
       WHEN item.action = 'finish' AND finished = cardinality(finishes) THEN 'yes'
-      WHEN room < 0 AND item.action IN ('claim', 'try_claim', 'read', 'list', 'page') THEN 'busy'
+      WHEN room < 0 AND item.action IN ('list', 'page') THEN 'busy'
+      WHEN room < 0 AND item.action IN ('claim', 'try_claim', 'read') AND ${names.of('is_large')}(item.id) THEN 'busy'
       WHEN item.action = 'try_claim' THEN ${names.of('try_claim')}(item, bytes)
       WHEN item.action IN ('list', 'page') THEN ${names.of('list')}(item)
       WHEN item.action = 'sweep' THEN ${names.of('sweep')}(item)

@@ -251,12 +251,13 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('PostgresBackend', () => {
               ? open.append(id, 'next', 'last', LONG_TEXT)
               : open.finish(id, 'next', RESULT);
           expect(await counted).toBe(true);
-          const locks = await database.query(
-            "SELECT mode FROM pg_locks WHERE pid = $1 AND locktype <> 'tuple'",
-            [rows[0].pid],
-          );
-          expect(locks).toContainEqual({ mode: 'RowExclusiveLock' });
-          expect(locks).not.toContainEqual({ mode: 'SIReadLock' });
+          const locks = await database.query('SELECT mode, locktype FROM pg_locks WHERE pid = $1', [
+            rows[0].pid,
+          ]);
+          expect(locks).toContainEqual({ mode: 'RowExclusiveLock', locktype: 'relation' });
+          // Some versions of the server lock the one row that an upsert has found.
+          const predicateLocks = locks.filter(({ mode }) => mode === 'SIReadLock');
+          expect(['', 'tuple']).toContain(predicateLocks.map(({ locktype }) => locktype).join());
         });
       },
     );

@@ -287,6 +287,22 @@ describeWith(POSTGRES && PGBOUNCER, INSTALL_PGBOUNCER)('PostgresBackend', () => 
     for (const copy of copies) expect(copy?.equals(result)).toBe(true);
   });
 
+  test('answers small calls in the first batch, however many large replays come before them', async () => {
+    const { backend } = await start();
+    const large = await Promise.all(Array.from({ length: 20 }, () => claimed(backend)));
+    const small = await claimed(backend);
+    const result = Buffer.alloc(4 * 1024 * 1024, 'large');
+    for (const { id, owner } of large) await backend.finish(id, owner, result);
+    await backend.finish(small.id, small.owner, RESULT);
+
+    let replayed = 0;
+    const replays = large.map(({ id }) => backend.claim(newClaim({ id })).then(() => replayed++));
+    const smallCalls = [backend.claim(newClaim()), backend.claim(newClaim({ id: small.id }))];
+    expect(await Promise.all(smallCalls)).toMatchObject([undefined, { result: RESULT }]);
+    expect(replayed).toBeLessThan(5);
+    await Promise.all(replays);
+  });
+
   describe('on a server that has turned read-only', () => {
     async function turnReadOnly() {
       closers.push(() => server.set('default_transaction_read_only', 'off'));
