@@ -1,14 +1,13 @@
-import type { Pool, PoolClient } from 'pg';
+import type { PoolClient } from 'pg';
 import { hasMethods } from '../../core/option-checks.js';
-import { isPool } from './connection.js';
+import { BeginGuard, type DrizzleDatabase } from './drizzle-begin.js';
 import { lentUntil } from './late-queries.js';
-import { overriding, transactionEnded } from './transaction-adapter.js';
+import { transactionEnded } from './transaction-adapter.js';
 import type { Body, TransactionAdapter } from './transaction-adapter.js';
 
 // The types here describe only what is called, so that an app needs just the library that it uses.
 
 type SqlTag<Query> = (strings: TemplateStringsArray, ...values: unknown[]) => Query;
-type DrizzleDatabase<Tx> = { transaction(body: Body<Tx>): Promise<unknown> };
 type Host<Tx> = {
   tx: Tx;
   withTransaction(propagation: never, body: () => Promise<void>): Promise<unknown>;
@@ -17,6 +16,9 @@ type Rows = PromiseLike<{ rows: unknown[] }>;
 
 /** Prisma would end a transaction after 5 s. Leases and `storeTimeoutMs` set the limits here. */
 const NO_PRISMA_LIMITS = { maxWait: 2 ** 31 - 1, timeout: 2 ** 31 - 1 };
+
+/** Those of the adapters for Drizzle, for a `clsAdapter` around one. */
+const BEGIN_GUARDS = new WeakMap<object, BeginGuard>();
 
 /** `attempt.tx` is an `EntityManager`. */
 export function typeOrmAdapter<
@@ -61,9 +63,9 @@ export function drizzleAdapter<Query, Tx extends { execute(query: Query): Rows }
   sql: SqlTag<Query>,
 ): TransactionAdapter<Tx> {
   checkUsage('drizzleAdapter(db, sql)', hasMethods(db, 'transaction') && typeof sql === 'function');
-  const transaction = withoutLeak(db);
-  return {
-    transaction: (body) => transaction(lentTo(body)),
+  const guard = new BeginGuard(db);
+  const adapter: TransactionAdapter<Tx> = {
+    transaction: (body) => guard.transaction(lentTo(body)),
     query: async (tx, text, values) => (await tx.execute(build(sql, text, values))).rows,
     client: (tx) => sessionOf(tx).client,
     // Its builders and prepared queries hold the connection itself, and send when they are awaited.
@@ -78,6 +80,8 @@ export function drizzleAdapter<Query, Tx extends { execute(query: Query): Rows }
       session.client = lentUntil(client, () => isReleased, { release });
     },
   };
+  BEGIN_GUARDS.set(adapter, guard);
+  return adapter;
 }
 
 /** Drizzle's private state of one transaction. */
@@ -107,10 +111,12 @@ export function clsAdapter<Tx>(
 ): TransactionAdapter<Tx> {
   const isUsable = hasMethods(host, 'withTransaction') && hasMethods(adapter, 'query');
   checkUsage('clsAdapter(host, adapter)', isUsable);
+  const guard = BEGIN_GUARDS.get(adapter);
+  // Joining a caller's transaction would let the reply out before its commit.
+  const open = (body: Body<Tx>): Promise<unknown> =>
+    host.withTransaction('REQUIRES_NEW' as never, () => inOwnContext(host, () => body(host.tx)));
   return {
-    // Joining a caller's transaction would let the reply out before its commit.
-    transaction: (body) =>
-      host.withTransaction('REQUIRES_NEW' as never, () => inOwnContext(host, () => body(host.tx))),
+    transaction: (body) => guard?.around(open, body) ?? open(body),
     query: (tx, sql, parameters) => adapter.query(tx, sql, parameters),
     client: (tx) => adapter.client?.(tx),
     confine: (tx) => adapter.confine?.(tx),
@@ -153,43 +159,5 @@ function lentTo<Tx extends object>(body: Body<Tx>): Body<Tx> {
       return isMethod ? new Proxy(value, { apply }) : value;
     };
     return body(new Proxy(tx, { get })).finally(() => (ended = true));
-  };
-}
-
-const POOL_NOT_FOUND =
-  "drizzleAdapter() needs a database that takes its connections from a Pool of 'pg': drizzle(pool), from 'drizzle-orm/node-postgres' 0.45.";
-
-/**
- * Drizzle never releases a connection whose BEGIN failed, so one failover could use up the pool for
- * good. This notes the connection that Drizzle takes from its private `session.client`.
- */
-function withoutLeak<Tx>(given: DrizzleDatabase<Tx>): DrizzleDatabase<Tx>['transaction'] {
-  // A database from withReplicas() hands its transactions to the primary.
-  const { $primary: db = given } = given as { $primary?: DrizzleDatabase<Tx> };
-  const { session } = db as { session?: { client: Pool } };
-  // On one Client, transactions would share a connection, and one's rollback would end them all.
-  if (!session || !isPool(session.client)) throw new TypeError(POOL_NOT_FOUND);
-
-  return async (body) => {
-    let release: PoolClient['release'] | undefined;
-    const connect = async (): Promise<PoolClient> => {
-      const client = await session.client.connect();
-      release = client.release.bind(client);
-      return client;
-    };
-    const noting = overriding(session, { client: overriding(session.client, { connect }) });
-    try {
-      return await overriding(db, { session: noting }).transaction((tx) => {
-        if (!release) throw new TypeError(POOL_NOT_FOUND);
-        release = undefined;
-        return body(tx);
-      });
-    } finally {
-      try {
-        release?.(true);
-      } catch {
-        // A Drizzle without this fault has released it already.
-      }
-    }
   };
 }

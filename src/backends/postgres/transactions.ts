@@ -233,11 +233,14 @@ export class PostgresTransactions implements Transactions {
   /** The two writes on a record. Each resolves only if it ran in the transaction that was opened. */
   private writes(query: RowQuery, roles: string, progress: Progress): Omit<OpenTransaction, 'tx'> {
     const commitWithinMs = String(this.storeTimeoutMs);
+    // An unwatched client may be of another driver, and pg-native would send bytes as UTF-8.
+    const bytesSql = progress.watch ? '$5' : `decode($5::text, 'hex')`;
+    const encode = (bytes: Buffer): unknown => (progress.watch ? bytes : bytes.toString('hex'));
     const save = async (routine: 'save' | 'append', values: unknown[]): Promise<boolean> => {
       // In another transaction the save would fail, and hide which one that is.
       const sql = `SELECT CASE WHEN ${CURRENT_ID} IS DISTINCT FROM $1 THEN 'left'
         WHEN ${CURRENT_ROLES} <> $2 THEN '${OTHER_ROLES}'
-        ELSE ${this.names.of(routine)}($3, $4, $5, $6, $7) END AS value`;
+        ELSE ${this.names.of(routine)}($3, $4, ${bytesSql}, $6, $7) END AS value`;
       const send = async (): Promise<unknown> =>
         (await query(sql, [progress.id, roles, ...values])).value;
       const answer = await this.roles.saveAs(roles, query, send);
@@ -247,9 +250,9 @@ export class PostgresTransactions implements Transactions {
     };
     return {
       finish: (record, owner, result, restartTtl = false) =>
-        save('save', [record, owner, result, commitWithinMs, restartTtl]),
+        save('save', [record, owner, encode(result), commitWithinMs, restartTtl]),
       append: (record, from, to, text) =>
-        save('append', [record, from, Buffer.from(text), commitWithinMs, to]),
+        save('append', [record, from, encode(Buffer.from(text)), commitWithinMs, to]),
     };
   }
 }

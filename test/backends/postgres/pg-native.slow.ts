@@ -3,7 +3,7 @@ import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
-import type { PostgresBackend } from 'nestjs-idempotency-keys/postgres';
+import { typeOrmAdapter, type PostgresBackend } from 'nestjs-idempotency-keys/postgres';
 import { DataSource } from 'typeorm';
 import { run } from '../../package/run.js';
 import { describeWith } from '../../support/describe-with.js';
@@ -11,6 +11,7 @@ import { HAS_POSTGRES } from '../../support/postgres-server.js';
 import { findProgram } from '../../support/programs.js';
 import { newClaim, useDatabase } from './database.js';
 
+const EVERY_BYTE = Buffer.from(Array.from({ length: 256 }, (_, byte) => byte));
 const CAN_BUILD = HAS_POSTGRES && findProgram('pg_config');
 
 describeWith(CAN_BUILD, 'apt-get install postgresql libpq-dev')('With pg-native installed', () => {
@@ -50,13 +51,28 @@ describeWith(CAN_BUILD, 'apt-get install postgresql libpq-dev')('With pg-native 
       expect(starting).rejects.toThrow('nativeDriver: false'),
     ));
 
-  test('with that option, every byte value is stored as it is', () =>
+  test('an adapter on a native connection, beside a JavaScript pool, saves every byte', async () => {
+    const source = new DataSource({ type: 'postgres', url: database.url, driver, nativeDriver });
+    await source.initialize();
+    try {
+      const backend = await database.start({ adapter: typeOrmAdapter(source) });
+      const claim = newClaim();
+      await backend.claim(claim);
+      await backend.transactions.run(undefined, async (open) => {
+        await open.finish(claim.id, claim.owner, EVERY_BYTE);
+      });
+      expect(await backend.read(claim.id)).toMatchObject({ result: EVERY_BYTE });
+    } finally {
+      await source.destroy();
+    }
+  });
+
+  test('with nativeDriver: false, every byte value is stored as it is', () =>
     withTypeOrm({ nativeDriver: false }, async (starting) => {
       const backend = await starting;
       const claim = newClaim();
-      const result = Buffer.from(Array.from({ length: 256 }, (_, byte) => byte));
       await backend.claim(claim);
-      await backend.finish(claim.id, claim.owner, result);
-      expect(await backend.read(claim.id)).toMatchObject({ result });
+      await backend.finish(claim.id, claim.owner, EVERY_BYTE);
+      expect(await backend.read(claim.id)).toMatchObject({ result: EVERY_BYTE });
     }));
 });

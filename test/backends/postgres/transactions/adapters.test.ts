@@ -21,7 +21,7 @@ import {
 } from '../../../support/postgres-server.js';
 import { startProxy } from '../../../support/tcp-proxy.js';
 import { newClaim } from '../database.js';
-import { generatePrismaClient, LIBRARIES } from './libraries.js';
+import { drizzleBehindHost, generatePrismaClient, LIBRARIES, ownAdapter } from './libraries.js';
 import '../../../support/nest-for-commonjs.js';
 
 const RESULT = Buffer.from('card 4242');
@@ -97,12 +97,34 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
     });
   });
 
-  describe.each(Object.keys(LIBRARIES))('of %s', (name) => {
+  test('saves every byte through a driver that would send bytes as text', async () => {
+    const { adapter, close } = ownAdapter(server.url, false);
+    const asText = (value) => (Buffer.isBuffer(value) ? value.toString() : value);
+    const query = (tx, text, values) => adapter!.query(tx, text, values.map(asText));
+    const pool = new pg.Pool({ connectionString: server.url });
+    const backend = new PostgresBackend({ pool, adapter: { ...adapter!, query } });
+    closers.push(
+      close!,
+      () => pool.end(),
+      () => backend.stop(),
+    );
+    await backend.start({ production: true, storeTimeoutMs: 5000, warn: console.warn });
+    const claim = newClaim();
+    const result = Buffer.from([0x41, 0x80, 0xff]);
+    await backend.claim(claim);
+    await backend.transactions.run(undefined, async (transaction) => {
+      await transaction.finish(claim.id, claim.owner, result);
+    });
+    expect(await backend.read(claim.id)).toMatchObject({ result });
+  });
+
+  const libraries = { ...LIBRARIES, 'Drizzle behind a TransactionHost': drizzleBehindHost };
+  describe.each(Object.keys(libraries))('of %s', (name) => {
     async function open() {
       const proxy = await startProxy(server.port);
       const connectionString = server.url.replace(`:${server.port}`, `:${proxy.port}`);
       const pool = new pg.Pool({ connectionString, max: 2 });
-      const library = await LIBRARIES[name]!(pool);
+      const library = await libraries[name](pool);
       const backend = new PostgresBackend({ pool, adapter: library.adapter });
       await backend.start({ production: true, storeTimeoutMs: 5000, warn: console.warn });
       closers.push(

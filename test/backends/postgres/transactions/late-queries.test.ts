@@ -1,11 +1,10 @@
 import { describe, expect, test } from '@jest/globals';
 import { sql } from 'drizzle-orm';
-import { clsAdapter } from 'nestjs-idempotency-keys/postgres';
 import pg from 'pg';
 import { describeWith } from '../../../support/describe-with.js';
 import { latch, pausedWork } from '../../../support/latch.js';
 import { INSTALL_POSTGRES, POSTGRES } from '../../../support/postgres-server.js';
-import { LIBRARIES } from './libraries.js';
+import { drizzleBehindHost, LIBRARIES } from './libraries.js';
 import { MODES, useWorkshop, type Visit } from './workshop.js';
 
 const insertOf = (key: string) => `INSERT INTO orders (key) VALUES ('${key}')`;
@@ -99,18 +98,7 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a query that comes after its transacti
     );
 
     test('is refused on Drizzle behind a TransactionHost', async () => {
-      const { TransactionHost } = await import('@nestjs-cls/transactional');
-      const { drizzle } = await import('drizzle-orm/node-postgres');
-      const behindHost = async (pool: pg.Pool) => {
-        const [library, db] = [await LIBRARIES.Drizzle!(pool), drizzle(pool)];
-        const host: any = new TransactionHost({
-          getFallbackInstance: () => db,
-          wrapWithTransaction: (_options, body, setTx) =>
-            db.transaction((tx) => (setTx(tx), body())),
-        } as any);
-        return { ...library, adapter: clsAdapter(host, library.adapter!) };
-      };
-      await expectRefused(behindHost, ({ tx }, key) => sending(tx.execute(insertOf(key))));
+      await expectRefused(drizzleBehindHost, ({ tx }, key) => sending(tx.execute(insertOf(key))));
     });
 
     test('is refused if a subscriber of TypeORM has held it up', async () => {

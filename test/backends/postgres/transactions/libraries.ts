@@ -148,3 +148,20 @@ export const LIBRARIES: Record<string, (pool: pg.Pool) => Promise<Library>> = {
     };
   },
 };
+
+/** The host's options are those that the plugin's adapter for Drizzle gives it. */
+export async function drizzleBehindHost(pool: pg.Pool): Promise<Library> {
+  const { TransactionHost } = await import('@nestjs-cls/transactional');
+  const { sql } = await import('drizzle-orm');
+  const { drizzle } = await import('drizzle-orm/node-postgres');
+  const db = drizzle(pool);
+  const host: any = new TransactionHost({
+    getFallbackInstance: () => db,
+    wrapWithTransaction: async (_options, body, setTx) =>
+      db.transaction(async (tx) => (setTx(tx), body())),
+  } as any);
+  return {
+    ...(await LIBRARIES.Drizzle!(pool)),
+    adapter: clsAdapter(host, drizzleAdapter(db, sql)),
+  };
+}
