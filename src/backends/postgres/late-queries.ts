@@ -1,4 +1,5 @@
 import type { PoolClient } from 'pg';
+import { ownStatement } from './connection.js';
 import { overriding, transactionEnded } from './transaction-adapter.js';
 
 /** What `client.query()` takes in place of a text: a config, or an object such as a cursor. */
@@ -59,7 +60,9 @@ export function refuseBehindEnd(client: PoolClient): () => void {
     if (isEnding && command !== 'ROLLBACK') return refuse(client, args);
     isEnding = command !== undefined;
     if (command !== 'COMMIT') return send(...args);
-    return Promise.resolve(send(...args)).then((result) => {
+    // At the pool's query_timeout, the library would leave a commit that waits for a standby behind.
+    const commit = send(ownStatement(client, command), ...args.slice(1));
+    return Promise.resolve(commit).then((result) => {
       isEnding = (result as { command?: string } | undefined)?.command !== 'COMMIT';
       return result;
     });

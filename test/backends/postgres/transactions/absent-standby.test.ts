@@ -18,7 +18,7 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('while the synchronous standby is away'
   test.each(['pg', 'Drizzle', 'Prisma'])(
     'transactions of %s that are queued pile up no connections, and each commits once',
     async (library) => {
-      const setup = { library, pool: { max: 3 }, storeTimeoutMs: 1000 };
+      const setup = { library, pool: { max: 3, query_timeout: 1500 }, storeTimeoutMs: 1000 };
       const { post, runs } = await workshop.open({ ...setup, mode: 'a handler' });
       const keys = Array.from({ length: 6 }, (_, index) => `${workshop.key}-${index}`);
       const standbyHasLeft = latch();

@@ -98,13 +98,14 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
   });
 
   test('saves every byte through a driver that would send bytes as text', async () => {
-    const { adapter, close } = ownAdapter(server.url, false);
+    const library = ownAdapter(server.url, false);
+    const { adapter } = library;
     const asText = (value) => (Buffer.isBuffer(value) ? value.toString() : value);
     const query = (tx, text, values) => adapter!.query(tx, text, values.map(asText));
     const pool = new pg.Pool({ connectionString: server.url });
     const backend = new PostgresBackend({ pool, adapter: { ...adapter!, query } });
     closers.push(
-      close!,
+      () => library.close!(),
       () => pool.end(),
       () => backend.stop(),
     );
