@@ -29,7 +29,7 @@ export async function serve<T>(runtime: Runtime, call: Call, way: WayIn<T>): Pro
     runtime.events.emit('replayed', call);
     return way.replay(outcome.result);
   }
-  runtime.events.emit(REFUSAL_EVENTS[outcome.kind], call, outcome.cause);
+  runtime.events.emit(REFUSAL_EVENTS[outcome.kind], call, outcome.cause ?? outcome.reason);
   return way.refuse(outcome);
 }
 
@@ -72,7 +72,7 @@ async function meet(failedClaim: Grant, record?: StoredRecord, via?: Alias): Pro
     }
     if (!record.leaseHeld) {
       const grant = new Grant(runtime, call, id, record);
-      if (!mayRunAgain(grant)) return { kind: 'unknown', cause: grant.journal.error };
+      if (!mayRunAgain(grant)) return { kind: 'unknown', reason: grant.journal.error };
       if (await grant.takeOver()) return grant;
       // Losing twice means that the record is busy, for instance in its owner's commit.
       if (lostRaces++ === 0) {

@@ -15,7 +15,13 @@ export const REFUSAL_EVENTS = {
   interrupted: 'storeUnavailable',
 } as const;
 
-export type Refusal = { readonly kind: keyof typeof REFUSAL_EVENTS; readonly cause?: unknown };
+export interface Refusal {
+  readonly kind: keyof typeof REFUSAL_EVENTS;
+  /** An error of this call. */
+  readonly cause?: unknown;
+  /** The error of an earlier attempt, which only the event tells. */
+  readonly reason?: string | undefined;
+}
 
 /**
  * A `decline` is the work's way to say no, as for a card without funds. A `refusal` comes from a
