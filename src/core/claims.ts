@@ -30,6 +30,8 @@ export class Claims {
     const { unsettled } = runtime;
     if (runtime.backend.inProcess) return write();
     if (unsettled.refusesCalls) return this.refuseForShutdown();
+    const pause = unsettled.pauseOfCalls;
+    if (pause) return pause.then(() => this.send(grant, write, isGranted));
 
     let sent = this.room > 0 ? write() : undefined;
     const ticket = sent ? 0 : ++this.lastTicket;

@@ -1,11 +1,27 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { clock, sleep } from './clock.js';
+import { clock, sleep, type Timer } from './clock.js';
 
 const POLL_MS = 10;
+/** A hook that closes a client does so at once. One that takes longer may be waiting for traffic. */
+const PAUSE_MS = 250;
+/** A hook may be what ends running work, so the waits before hooks leave this share for its save. */
+const SHARE_AFTER_HOOKS = 0.2;
 
 /** A mark and a count, because the tables that a busy `Set` outgrows keep whole requests alive. */
 const PERIOD = Symbol('unsettled since');
 type Counted = object & { [PERIOD]?: number | undefined };
+
+interface Pause {
+  readonly ended: Promise<void>;
+  readonly end: () => void;
+  timer?: Timer;
+}
+
+function newPause(): Pause {
+  let end!: () => void;
+  const ended = new Promise<void>((resolve) => (end = resolve));
+  return { ended, end };
+}
 
 /**
  * What would leave a record unknown if the process ended now: a claim from the moment that it is
@@ -16,10 +32,14 @@ export class Unsettled {
   private readonly counts = [0];
   private draining: Promise<void> | undefined;
   private isClosed = false;
+  private pause: Pause | undefined;
+  private waitLeftMs: number;
   /** Used only once shutdown has begun, because it slows every promise of the process down. */
   private readonly insideWork = new AsyncLocalStorage<true>();
 
-  constructor(private waitLeftMs: number) {}
+  constructor(private readonly waitMs: number) {
+    this.waitLeftMs = waitMs;
+  }
 
   get size(): number {
     return this.counts.reduce((sum, count) => sum + count);
@@ -28,6 +48,11 @@ export class Unsettled {
   /** Once closed, only work that is running may make further calls. It could not end without. */
   get refusesCalls(): boolean {
     return this.isClosed && !this.insideWork.getStore();
+  }
+
+  /** What a new call has to wait for, if calls are paused. */
+  get pauseOfCalls(): Promise<void> | undefined {
+    return this.pause && !this.insideWork.getStore() ? this.pause.ended : undefined;
   }
 
   add(one: Counted): void {
@@ -55,6 +80,23 @@ export class Unsettled {
     return this.draining;
   }
 
+  /** Calls a hook that may close the app's client, at a moment when nothing is unsettled. */
+  async runWhenSettled(hook: () => unknown): Promise<unknown> {
+    await this.drain();
+    const pause = (this.pause ??= newPause());
+    clock.cancel(pause.timer);
+    await this.waitFor(Infinity);
+    clock.cancel(pause.timer);
+    pause.timer = clock.after(PAUSE_MS, () => this.endPause()).unref();
+    return this.runWork(hook, undefined);
+  }
+
+  endPause(): void {
+    clock.cancel(this.pause?.timer);
+    this.pause?.end();
+    this.pause = undefined;
+  }
+
   /** Waits until nothing is unsettled, which under steady traffic means refusing new calls. */
   async close(): Promise<void> {
     // Work from before the first drain is not marked as work, so its own calls would be refused.
@@ -70,8 +112,10 @@ export class Unsettled {
 
   private async waitFor(periods: number): Promise<void> {
     const endsAt = clock.now() + this.waitLeftMs;
-    while (this.counts.slice(0, periods).some(Boolean) && clock.now() < endsAt)
+    const keptMs = this.isClosed ? 0 : this.waitMs * SHARE_AFTER_HOOKS;
+    while (this.counts.slice(0, periods).some(Boolean) && clock.now() < endsAt - keptMs) {
       await sleep(POLL_MS);
+    }
     this.waitLeftMs = endsAt - clock.now();
   }
 }

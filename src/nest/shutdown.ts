@@ -25,6 +25,15 @@ export class Shutdown {
     return this.adapterHost.httpAdapter?.getHttpServer() as Server | undefined;
   }
 
+  /** All others whose hooks Nest calls. An alias would give one twice. */
+  private get instances(): Set<unknown> {
+    const wrappers = [...this.discovery.getControllers(), ...this.discovery.getProviders()];
+    const holders = wrappers.flatMap((it) =>
+      it.isTransient ? it.getStaticTransientInstances() : it,
+    );
+    return new Set(holders.map((it): unknown => it?.instance).filter((it) => it !== this));
+  }
+
   /** Waits for the calls and recoveries that are under way. New calls are still served. */
   drain(): Promise<void> {
     this.endKeepAlive?.();
@@ -35,7 +44,14 @@ export class Shutdown {
 
   onApplicationBootstrap(): void {
     this.endKeepAlive = this.server && prepareToEndKeepAlive(this.server);
-    if (this.context.runtime.backend.inProcess) return;
+    const { backend, unsettled } = this.context.runtime;
+    if (backend.inProcess) return;
+    // Nest calls these while its servers still take requests, and apps close their clients in them.
+    for (const instance of this.instances) {
+      for (const hook of ['onModuleDestroy', 'beforeApplicationShutdown'] as const) {
+        delayHook(instance, hook, (call) => unsettled.runWhenSettled(call));
+      }
+    }
     this.stopListening = beforeUnheardSignal(async () => {
       this.server?.close();
       await this.drain();
@@ -48,9 +64,9 @@ export class Shutdown {
    * all work ends before the first of them, and only the hooks themselves may begin more.
    */
   beforeApplicationShutdown(): Promise<void> {
-    const { discovery } = this;
     const { unsettled } = this.context.runtime;
-    for (const { instance } of [...discovery.getControllers(), ...discovery.getProviders()]) {
+    unsettled.endPause();
+    for (const instance of this.instances) {
       delayHook(instance, 'onApplicationShutdown', async (call) => {
         await unsettled.close();
         return unsettled.runWork(call, undefined);

@@ -2,6 +2,8 @@
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
+import { MemoryBackend } from 'nestjs-idempotency-keys';
+import { startApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
 import { latch, pausedWork } from '../support/latch.js';
 import { call, crash, down, never, start } from './tampering.js';
@@ -178,4 +180,28 @@ test('the event of a retry that meets an unknown record has the error that left 
   service.on('unknown', ({ reason }) => reasons.push(reason));
   await service.begin(call);
   expect(reasons).toEqual(['down']);
+});
+
+test('calls are served while a shutdown hook waits for traffic to move away', async () => {
+  const waiting = pausedWork();
+  const providers = [{ provide: 'PreStop', useValue: { beforeApplicationShutdown: waiting.run } }];
+  const backend = Object.assign(new MemoryBackend(), { inProcess: false });
+  const { app, service } = await startApp({ options: { backend }, providers });
+  const closed = app.close();
+  await waiting.started;
+  expect(await service.run(call, () => 'paid')).toBe('paid');
+  waiting.end();
+  await closed;
+});
+
+test('work that only a shutdown hook ends is still saved', async () => {
+  const work = pausedWork();
+  const providers = [{ provide: 'Job', useValue: { onModuleDestroy: work.end } }];
+  const backend = Object.assign(new MemoryBackend(), { inProcess: false });
+  const options = { backend, shutdownTimeoutMs: 2000 };
+  const { app, service } = await startApp({ options, providers });
+  void service.run(call, () => work.run().then(() => sleep(20)));
+  await work.started;
+  await app.close();
+  expect(await service.inspect(call)).toMatchObject({ state: 'finished' });
 });

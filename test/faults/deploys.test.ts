@@ -81,6 +81,8 @@ for (const driver of ['ioredis', 'pg'] as const) {
       ['with shutdown hooks', {}],
       ['on Fastify', { platform: 'fastify' }],
       ['with forceCloseConnections', { forceCloseConnections: true }],
+      ['with the client closed in onModuleDestroy', { closesIn: 'onModuleDestroy' }],
+      ['with it closed in beforeApplicationShutdown', { closesIn: 'beforeApplicationShutdown' }],
       ['without shutdown hooks', { listener: 'none' }],
     ])(
       'under keep-alive traffic %s, SIGTERM ends the process and leaves no key stuck',

@@ -78,12 +78,16 @@ class Payments {
 
 const { backend, close } = await openStore(store);
 
-@Module({ imports: [IdempotencyModule.forRoot({ ...options, backend })], controllers: [Payments] })
-class App {
-  onApplicationShutdown() {
-    return close();
-  }
-}
+const closer = { [setup.closesIn ?? 'onApplicationShutdown']: close };
+
+@Module({ providers: [{ provide: 'Closer', useValue: closer }] })
+class Client {}
+
+@Module({
+  imports: [Client, IdempotencyModule.forRoot({ ...options, backend })],
+  controllers: [Payments],
+})
+class App {}
 
 const { platform = 'express', forceCloseConnections, listener = 'hooks' } = setup;
 const adapter =

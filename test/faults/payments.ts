@@ -23,6 +23,8 @@ export interface ProcessSetup {
   forceCloseConnections?: boolean;
   /** What listens for SIGTERM. Default: Nest's shutdown hooks. */
   listener?: 'hooks' | 'none' | 'own' | 'signal-exit' | 'sends-again';
+  /** The hook of an imported module that closes the client. Default: `onApplicationShutdown`. */
+  closesIn?: 'onModuleDestroy' | 'beforeApplicationShutdown';
   /** Runs four workers beside the server, which take one job after another until the process ends. */
   hasWorkers?: boolean;
 }

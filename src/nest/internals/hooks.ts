@@ -1,4 +1,4 @@
-type Hook = 'onModuleDestroy' | 'onApplicationShutdown';
+type Hook = 'onModuleDestroy' | 'beforeApplicationShutdown' | 'onApplicationShutdown';
 type Hooks = Partial<Record<Hook, (signal?: string) => unknown>>;
 
 /**
