@@ -55,6 +55,27 @@ export function eventSuite(address: NewAddress) {
       await eventually(() => expect(count('ran')).toBe(1));
     });
 
+    it('is done if its @MessagePattern() handler has run and the reply was not kept', async () => {
+      @Controller()
+      class Billing {
+        @Idempotent()
+        @MessagePattern('paid')
+        paid() {
+          return { cancel: () => undefined };
+        }
+      }
+      const { caught, providers } = answeringFilter();
+      const { emit, count, dropped } = await startListener(await address(), undefined, {
+        controllers: [Billing],
+        providers,
+      });
+      await Promise.all([emit(), emit()]);
+      await eventually(() => expect(count('notKept')).toBe(1));
+      await emit({ idempotencyKey: 'later' });
+      await eventually(() => expect(count('ran')).toBe(2));
+      expect([caught, dropped]).toEqual([[], []]);
+    });
+
     it('waits for a copy that is in progress, and runs if that fails safely', async () => {
       const first = pausedWork();
       const { emit, count, received, dropped } = await startListener(
@@ -107,7 +128,12 @@ export function eventSuite(address: NewAddress) {
       await emit({ ...EVENT, idempotencyKey: 'later' });
       await eventually(() => expect([count('ran'), caught.length]).toEqual([2, 1]));
       expect(dropped).toMatchObject([
-        { key: 'k', route: 'event paid', reason: expect.stringContaining('a different request') },
+        {
+          id: expect.stringMatching(/./),
+          key: 'k',
+          route: 'event paid',
+          reason: expect.stringContaining('a different request'),
+        },
       ]);
       expect(errors).toEqual([expect.stringContaining('An event was dropped')]);
     });

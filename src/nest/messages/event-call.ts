@@ -160,6 +160,8 @@ export class EventCall implements HeldEvent {
       const causes = [exchange.refusal ?? errorIn(failure), givenUp?.error].filter(Boolean);
       this.report([...causes.map(messageOf), loss].join(' '));
     }
+    // The refusal of a reply that was not kept is no failure where nobody reads the reply.
+    if (outcome === 'answered') return undefined;
     // A filter that took this error would have the event count as done.
     if (givenUp) return { error: new AlreadyFiltered(() => throwError(() => givenUp.error)) };
     if (!failure || !delivery.returnsOnError || outcome === 'ran' || outcome === 'not-run') {
@@ -174,9 +176,9 @@ export class EventCall implements HeldEvent {
     if (this.isReported) return;
     this.isReported = true;
     const { kind, operation, route } = this.exchange.naming();
-    const subject = this.identifier.call?.subject ?? { kind, operation, scope: '', key: '', route };
-    const { events } = this.exchange.route.runtime;
-    events.emit('dropped', { subject, startedAt: this.startedAt }, reason);
+    const subject = { kind, operation, scope: '', key: '', route };
+    const source = this.identifier.call ?? { subject, startedAt: this.startedAt };
+    this.exchange.route.runtime.events.emit('dropped', source, reason);
   }
 }
 
