@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import { clock } from './clock.js';
 import type { Deadline } from './deadlines.js';
 import type { Grant } from './grant.js';
@@ -7,6 +8,8 @@ const RENEWALS_PER_LEASE = 3;
 
 /** Renews an owner's lease while its work runs, and notices when it is gone. */
 export class Lease {
+  /** Deadlines run in no request's context, and whoever hears of a lost lease should have this one. */
+  private readonly context = new AsyncResource('IdempotencyLease');
   private renewing = false;
   /** Unset once stopped. */
   private nextTick: Deadline | undefined;
@@ -25,7 +28,9 @@ export class Lease {
 
   private schedule(): void {
     const delayMs = Math.ceil(this.grant.call.policy.leaseMs / RENEWALS_PER_LEASE);
-    this.nextTick = this.grant.runtime.deadlines.add(delayMs, () => this.tick());
+    this.nextTick = this.grant.runtime.deadlines.add(delayMs, () =>
+      this.context.runInAsyncScope(() => this.tick()),
+    );
   }
 
   private tick(): void {
