@@ -2,7 +2,7 @@ import { NothingWritten } from '../core/backend.js';
 import { isRecordId } from '../core/format/identity.js';
 import type { RecordFilter } from '../core/operator/listing.js';
 import type { Operator, Resolution } from '../core/operator/operator.js';
-import type { IdRef, RecordRef } from '../core/operator/record-ref.js';
+import { bareKey, type IdRef, type RecordRef } from '../core/operator/record-ref.js';
 import type { Arguments } from './arguments.js';
 import { badUsage, Failure, quote } from './failure.js';
 import { inBatches } from './in-batches.js';
@@ -29,7 +29,7 @@ type Selection = { refs: (IdRef | RecordRef)[] } | { filter: RecordFilter };
 const BATCH_SIZE = 100;
 
 function idFrom(typed: string): string {
-  const id = typed.trim().replace(/^"(.*)"$/, '$1');
+  const id = bareKey(typed);
   if (isRecordId(id)) return id;
   return badUsage(
     `${quote(typed)} is not a record's id, which has 43 characters. For a key, give --key and --scope, or find its id with show.`,

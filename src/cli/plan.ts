@@ -1,6 +1,8 @@
+import { messageOf } from '../core/events.js';
 import type { Operator, Resolution } from '../core/operator/operator.js';
 import type { IdRef } from '../core/operator/record-ref.js';
 import type { RecordReport } from '../core/operator/report.js';
+import { RESOLVE } from '../core/operator/resolution.js';
 import type { Arguments } from './arguments.js';
 import { whyUnreadable } from './record-view.js';
 
@@ -12,10 +14,11 @@ export interface Refusal {
 }
 
 const SAMPLE_SIZE = 10;
+const NOT_HTTP = 'It is no HTTP request. Give --value.';
 
 /** Why the resolution is of the wrong form for the record, in the command's words. */
 function misfitOf(report: RecordReport, resolution: Resolution): string | undefined {
-  const { kind, result, steps = [] } = report;
+  const { kind, steps = [] } = report;
   if ('step' in resolution) {
     const isJudgedElsewhere = report.waitsFor === undefined || report.unreadable !== undefined;
     if (isJudgedElsewhere || steps.some(({ name }) => name === resolution.step)) return undefined;
@@ -25,8 +28,14 @@ function misfitOf(report: RecordReport, resolution: Resolution): string | undefi
   if (kind === 'http') {
     return 'value' in resolution ? 'It is an HTTP request. Give --status and --body.' : undefined;
   }
-  const takesValue = kind !== undefined || result !== undefined;
-  return takesValue && 'status' in resolution ? 'It is no HTTP request. Give --value.' : undefined;
+  return kind && 'status' in resolution ? NOT_HTTP : undefined;
+}
+
+/** Only the core can tell what a finished record takes when it was found by its id. */
+function asObstacle(error: unknown): { obstacle: string } {
+  const [, complaint] = messageOf(error).split(`${RESOLVE}: `);
+  if (complaint === undefined) throw error;
+  return { obstacle: complaint.includes('takes { value }') ? NOT_HTTP : complaint };
 }
 
 /** What somebody else may have decided a moment ago: another operator, a retry or a late owner. */
@@ -88,7 +97,9 @@ export class Plan {
     }
     const misfit = misfitOf(report, resolution);
     if (misfit) return { obstacle: misfit };
-    const verdict = await this.operator.preview({ id, kind, revision }, resolution);
+    const verdict = await this.operator
+      .preview({ id, kind, revision }, resolution)
+      .catch(asObstacle);
     // A person who is asked sees the record as it is now, and so has a script that pins it.
     const isBlind = args.has('yes') && pinned === undefined && !args.has('replace');
     const settled = isBlind && 'effect' in verdict && whatIsSettled(report, resolution);

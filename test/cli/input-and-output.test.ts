@@ -126,6 +126,22 @@ SERVERS.ioredis.describeOwn('with records', () => {
     ]);
   });
 
+  test('an id from a log may keep its quotes, and its scope', async () => {
+    const { id } = await crash(backend, { scope: 'logged', key: 'k1' });
+    for (const scope of ['', '--scope logged']) {
+      expect((await shell.run(`show '"${id}"' ${scope} --json`)).objects).toMatchObject([{ id }]);
+    }
+  });
+
+  test('a reply is refused for a call that is not HTTP, also once it has finished', async () => {
+    const { id } = await crash(backend, { scope: 'service', key: 'k1' });
+    const reply = () => shell.run(`resolve ${id} --status 201 --replace --yes`);
+    const refusal = { code: 4, stderr: expect.stringContaining('Give --value') };
+    expect(await reply()).toMatchObject(refusal);
+    expect((await shell.run(`resolve ${id} --value 1 --yes`)).code).toBe(0);
+    expect(await reply()).toMatchObject(refusal);
+  });
+
   test('a file may be as Windows saves it, but must be UTF-8', async () => {
     const { id } = await crash(backend, { scope: 'file', key: 'my key' });
     const resolve = (content: Buffer) => {

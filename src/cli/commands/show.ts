@@ -1,9 +1,22 @@
+import { isRecordId } from '../../core/format/identity.js';
+import type { Operator } from '../../core/operator/operator.js';
 import { plainReport } from '../../core/operator/plain-report.js';
+import { bareKey, type RecordRef } from '../../core/operator/record-ref.js';
+import type { RecordReport } from '../../core/operator/report.js';
 import type { Command } from '../command.js';
 import { badUsage, Failure, quote } from '../failure.js';
 import { detailsOf, whyUnreadable } from '../record-view.js';
 import { BY_KEY, refFrom } from '../selection.js';
 import { print, printJson, tell } from '../terminal.js';
+
+async function find(operator: Operator, text: string, ref?: RecordRef): Promise<RecordReport[]> {
+  const id = bareKey(text);
+  const byId = isRecordId(id) ? await operator.inspect({ id }) : undefined;
+  if (byId) return [byId];
+  if (!ref) return operator.search(text);
+  const byKey = await operator.inspect(ref);
+  return byKey ? [byKey] : [];
+}
 
 export const show: Command = {
   usage: ['show ID --url URL', 'show KEY --url URL [--scope SCOPE]'],
@@ -23,10 +36,9 @@ running or has finished, add --scope.`,
       badUsage('Give one id or key. Quote a key with spaces.');
     const ref = refFrom(args, text);
     const operator = await session.open();
-    const found = ref ? [await operator.inspect(ref)] : await operator.search(text);
-    const reports = found
-      .filter((report) => report !== undefined)
-      .map((report) => plainReport(report, args.texts('derive')));
+    const reports = (await find(operator, text, ref)).map((report) =>
+      plainReport(report, args.texts('derive')),
+    );
     if (reports.length === 0) {
       await session.checkEmptiness();
       const advice = ref
