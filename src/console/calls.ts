@@ -16,8 +16,8 @@ const CHANGED = 'The record has changed or gone since it was shown.';
 
 /** The core's errors begin with the name of a method, which means nothing on the page. */
 export function sentenceOf(error: unknown): string {
-  const text = messageOf(error).replace(/^IdempotencyService\.\w+\(\)[^:]*: /, '');
-  return text.replace(/^[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase());
+  const method = /^IdempotencyService\.\w+\(\)[^:]*: (.)/;
+  return messageOf(error).replace(method, (_all, first: string) => first.toUpperCase());
 }
 
 function rowOf(report: RecordReport): Row {

@@ -1,5 +1,6 @@
 import { Controller, Get, Inject, Logger, Post, Req, Res, SetMetadata } from '@nestjs/common';
 import { UseGuards, VERSION_NEUTRAL, type CanActivate, type Type } from '@nestjs/common';
+import type { AbstractHttpAdapter } from '@nestjs/core';
 import { Operator } from '../core/operator/operator.js';
 import { rawRequest, rawResponse } from '../nest/http/platforms.js';
 import type { HttpRequest, HttpResponse } from '../nest/http/platforms.js';
@@ -44,12 +45,24 @@ export function controllerAt(path: string, guards: readonly Guard[]): Type {
   return IdempotencyConsoleController;
 }
 
-/**
- * Fastify takes `path/` for another route, which Nest cannot declare. A parameter that matches only
- * empty text does, but Express rejects that syntax.
- */
-export function allowLastSlash({ prototype }: Type, platform: string | undefined): void {
-  const paths = platform === 'fastify' ? ['/', ':slash(^$)'] : ['/'];
+interface RouterOptions {
+  ignoreTrailingSlash?: boolean;
+  routerOptions?: RouterOptions;
+}
+
+/** Unless told otherwise, Fastify takes `path/` for another route. If told, it refuses to have both. */
+function needsSlashRoute(adapter: AbstractHttpAdapter | undefined): boolean {
+  if (adapter?.getType() !== 'fastify') return false;
+  const { initialConfig } = adapter.getInstance<{ initialConfig: RouterOptions }>();
+  return !initialConfig.ignoreTrailingSlash && !initialConfig.routerOptions?.ignoreTrailingSlash;
+}
+
+export function allowLastSlash(
+  { prototype }: Type,
+  adapter: AbstractHttpAdapter | undefined,
+): void {
+  // Nest drops one slash from the end of a path.
+  const paths = needsSlashRoute(adapter) ? ['/', '//'] : ['/'];
   Get(paths)(prototype, 'page', { value: prototype.page });
   Post(paths)(prototype, 'call', { value: prototype.call });
 }

@@ -69,6 +69,6 @@ export class IdempotencyConsoleModule implements NestModule {
 
   /** The one hook that runs when the platform is known and the routes are not yet registered. */
   configure(): void {
-    allowLastSlash(this.controller, this.host.httpAdapter?.getType());
+    allowLastSlash(this.controller, this.host.httpAdapter);
   }
 }

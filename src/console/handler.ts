@@ -79,6 +79,6 @@ export async function handle(
   } catch (error) {
     return error instanceof TypeError
       ? refusal(400, sentenceOf(error))
-      : refusal(503, `The store cannot be read. ${sentenceOf(error)}`);
+      : refusal(503, `The store cannot be read: ${sentenceOf(error)}`);
   }
 }

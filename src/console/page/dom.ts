@@ -61,10 +61,15 @@ export function select(options: [value: string, label: string][], chosen = ''): 
   return h('select', {}, ...items);
 }
 
+/** On one line if that is short. */
+export function json(value: unknown): string {
+  const line = JSON.stringify(value) ?? '';
+  return line.length <= 60 ? line : JSON.stringify(value, null, 2);
+}
+
 /** It may scroll, so the keyboard must reach it. */
 export function code(value: unknown): HTMLElement {
-  const text = typeof value === 'string' ? value : JSON.stringify(value, null, 2);
-  return h('pre', { tabindex: '0' }, text);
+  return h('pre', { tabindex: '0' }, typeof value === 'string' ? value : json(value));
 }
 
 export type Tone = 'good' | 'warn' | 'bad' | 'info' | 'plain';

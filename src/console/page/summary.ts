@@ -1,13 +1,18 @@
 import type { Stats } from '../../core/operator/stats.js';
 import { banner, h, type Child } from './dom.js';
-import { age, number, WAITS } from './words.js';
+import { age, messageOf, number, WAITS } from './words.js';
 
 function tile(label: string, value: string | undefined, isUrgent = false): HTMLElement {
   const attributes = { class: isUrgent ? 'tile urgent' : 'tile' };
   return h('div', attributes, h('dt', {}, label), h('dd', {}, value ?? '–'));
 }
 
-/** Without stats it shows dashes, since a 0 or an old count would read as good news. */
+/** In place of the counts, since a 0 or an old count would read as good news. */
+export function noSummary(error: unknown): Child[] {
+  return [banner('bad', 'There are no counts.', h('p', {}, messageOf(error)))];
+}
+
+/** Shows dashes until the first stats have come. */
 export function summary(stats?: Stats): Child[] {
   const waits = stats?.waitsFor;
   return [
@@ -26,6 +31,5 @@ export function summary(stats?: Stats): Child[] {
       tile(WAITS.recovery[0], waits && number(waits.recovery)),
       tile(WAITS.retry[0], waits && number(waits.retry)),
     ),
-    !!stats?.countedMsAgo && h('small', {}, `Counted ${age(stats.countedMsAgo)} ago.`),
   ];
 }

@@ -1,0 +1,115 @@
+// What an operator types for each kind of resolution.
+import type { Resolution } from '../../core/operator/operator.js';
+import { field, h, json } from './dom.js';
+import { messageOf } from './words.js';
+
+export interface Form {
+  readonly label: string;
+  readonly fields: HTMLElement[];
+  /** Throws an error that says what to correct. */
+  read(): Resolution;
+}
+
+export interface SavedReply {
+  status: number;
+  headers: Record<string, string | string[]>;
+  body: unknown;
+}
+
+const JSON_TYPE = 'application/json; charset=utf-8';
+/** They describe the old body, and would be wrong for a new one. */
+const OF_THE_BODY = new Set(['etag', 'content-length', 'content-encoding', 'content-digest']);
+
+function textArea(text: string, rows: number): HTMLTextAreaElement {
+  return h('textarea', { rows: String(rows), spellcheck: 'false', autocapitalize: 'off' }, text);
+}
+
+function statusInput(value: number, min: number, max: number): HTMLInputElement {
+  const range = { value: String(value), min: String(min), max: String(max) };
+  return h('input', { type: 'number', required: true, ...range });
+}
+
+function keepDigits(_name: string, value: unknown): unknown {
+  if (typeof value !== 'number' || Math.abs(value) <= Number.MAX_SAFE_INTEGER) return value;
+  throw new Error('A number this large would lose digits. Put it in quotes.');
+}
+
+function parse(what: string, text: string, check?: typeof keepDigits): unknown {
+  try {
+    return JSON.parse(text, check);
+  } catch (error) {
+    throw new Error(`The ${what} must be JSON, such as {"id":7}. ${messageOf(error)}`);
+  }
+}
+
+function headersFrom(text: string): SavedReply['headers'] {
+  const headers = new Map<string, string | string[]>();
+  for (const line of text.split('\n').filter((each) => each.trim() !== '')) {
+    const [, name, value = ''] = /^([\w-]+):\s*(.*)$/.exec(line.trim()) ?? [];
+    if (!name) throw new Error(`A header must look like "name: value", but one is "${line}".`);
+    const earlier = headers.get(name.toLowerCase());
+    headers.set(name.toLowerCase(), earlier === undefined ? value : [earlier, value].flat());
+  }
+  return Object.fromEntries(headers);
+}
+
+export function replyForm(saved?: SavedReply): Form {
+  const lines = Object.entries(saved?.headers ?? { 'content-type': JSON_TYPE })
+    .filter(([name]) => !OF_THE_BODY.has(name))
+    .flatMap(([name, values]) => [values].flat().map((value) => `${name}: ${value}`));
+  const status = statusInput(saved?.status ?? 201, 200, 599);
+  const headers = textArea(lines.join('\n'), 2);
+  const body = textArea(typeof saved?.body === 'string' ? saved.body : '', 5);
+  return {
+    label: 'Give an HTTP reply',
+    fields: [
+      field('Status', status),
+      field('Headers', headers, 'One on each line'),
+      field('Body', body, 'What every retry will get, exactly as typed'),
+    ],
+    read() {
+      const given = headersFrom(headers.value);
+      if (body.value === '') delete given['content-type'];
+      else if (/[/+]json\s*(;|$)/.test(String(given['content-type']))) parse('body', body.value);
+      return { status: status.valueAsNumber, headers: given, body: body.value };
+    },
+  };
+}
+
+export function valueForm(saved?: unknown): Form {
+  const value = textArea(json(saved), 5);
+  return {
+    label: 'Give a value, for a call that is not HTTP',
+    fields: [field('Value', value, 'As JSON: what the work would have returned, or null')],
+    read: () => ({ value: parse('value', value.value, keepDigits) }),
+  };
+}
+
+function declineForm(): Omit<Form, 'label'> {
+  const status = statusInput(402, 400, 499);
+  const body = textArea('', 3);
+  return {
+    fields: [field('Status', status), field('Body', body, "As JSON, or empty: the error's body")],
+    read: () => ({
+      status: status.valueAsNumber,
+      body: body.value === '' ? '' : parse('body', body.value, keepDigits),
+    }),
+  };
+}
+
+/** Without a name, each form asks for one. */
+export function stepForms(name?: string): Form[] {
+  const outcomes: [string, Omit<Form, 'label'>][] = [
+    ['took effect', valueForm()],
+    ['was declined with a 4xx', declineForm()],
+    ['had no effect, and should run again', { fields: [], read: () => ({ free: true }) }],
+  ];
+  return outcomes.map(([outcome, form]) => {
+    const step = h('input', { value: name, required: true, autocapitalize: 'off' });
+    return {
+      label: `${name === undefined ? 'One' : 'The'} step ${outcome}`,
+      fields: name === undefined ? [field('Step', step), ...form.fields] : form.fields,
+      read: () => ({ step: name ?? step.value, ...form.read() }) as Resolution,
+    };
+  });
+}
