@@ -1,8 +1,10 @@
 import { Module, type DynamicModule } from '@nestjs/common';
 import { IdempotencyModule } from 'nestjs-idempotency-keys';
+import { IdempotencyConsoleModule } from 'nestjs-idempotency-keys/console';
 import { CardProcessor } from './card-processor.js';
 import { CheckoutService } from './checkout.service.js';
 import { CourierFirm } from './courier-firm.js';
+import { LocalGuard } from './local.guard.js';
 import { OperatorController } from './operator.controller.js';
 import { OrderBook } from './order-book.js';
 import { OrdersController } from './orders.controller.js';
@@ -11,6 +13,7 @@ import { RECOVERY_INTERVAL_MS } from './settings.js';
 import { Storage } from './storage.js';
 
 @Module({
+  imports: [IdempotencyConsoleModule.forRoot({ path: 'console', guards: [LocalGuard] })],
   controllers: [OrdersController, OperatorController, PageController],
   providers: [CheckoutService, CardProcessor, CourierFirm],
 })

@@ -1,6 +1,7 @@
 import { afterAll, afterEach, beforeAll, expect, it } from '@jest/globals';
 import axe from 'axe-core';
 import type { Browser, Page } from 'playwright-core';
+import { send } from '../support/client.js';
 import { describeWith } from '../support/describe-with.js';
 import { eventually } from '../support/eventually.js';
 import { CHROMIUM, launchBrowser } from './browser.js';
@@ -178,6 +179,28 @@ describeWith(CHROMIUM, 'apt-get install chromium')("the sample app's page", () =
     expect(await outcomes()).toContain('201 Paid');
     expect(await page.locator('#operator').isVisible()).toBe(false);
     await expectCharges(1400);
+  });
+
+  it('links to the console, in which a step in doubt can be settled too', async () => {
+    await open();
+    await button('Silence the courier').click();
+    await timelineIs('504 Courier silent', '409 Outcome unknown');
+    const opened = page.waitForEvent('popup');
+    await page.getByRole('link', { name: 'console' }).click();
+    const tab = await opened;
+    await tab.getByRole('link', { name: await textOf('key') }).click();
+    await tab.getByRole('button', { name: 'Resolve step courier' }).click();
+    await tab.getByLabel('Value').fill('{"id":"by-phone"}');
+    await tab.getByRole('button', { name: 'Review' }).click();
+    await tab.getByRole('checkbox').check();
+    await tab.getByRole('dialog').getByRole('button', { name: 'Resolve' }).click();
+    await tab.getByText("Resolved the step 'courier'").waitFor();
+
+    await button('Pay $14.00').click();
+    await shows('message', 'Paid $14.00');
+    await expectCharges(1400);
+    const headers = { host: 'other.example' };
+    expect((await send(`${app.url}/console`, { method: 'GET', headers })).status).toBe(403);
   });
 
   it('works by keyboard alone', async () => {

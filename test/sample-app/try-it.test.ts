@@ -51,6 +51,13 @@ describeWith(findProgram('curl'), 'apt-get install curl')('npm start in a fresh 
     expect(await (await fetch(`${app.url}/page.js`)).text()).toContain('Idempotency-Key');
   });
 
+  it('serves the console from the built package', async () => {
+    const textOf = async (query: string) => (await fetch(`${app.url}/console${query}`)).text();
+    expect(await textOf('')).toContain('<title>Idempotency console</title>');
+    expect(await textOf('?asset=script')).toContain('Nothing is stuck');
+    expect(await textOf('?asset=style')).toContain('prefers-color-scheme');
+  });
+
   it(`answers the curl lines of ${PAGE} as they say`, async () => {
     const [, block] = /^#+ Try it$.*?^```sh\n(.*?)^```/ms.exec(await readFile(PAGE, 'utf8'))!;
     const script = block!.replaceAll('localhost:3000', `localhost:${new URL(app.url).port}`);
