@@ -5,7 +5,8 @@ import { expect, test } from '@jest/globals';
 import '../support/nest-for-commonjs.js';
 import { blocksOf, runBlock } from '../support/recipe.js';
 
-const PAGES = ['../README.md', '../sample-app/README.md', ...readdirSync('docs')];
+const MANUAL = readdirSync('docs').filter((name) => name.endsWith('.md'));
+const PAGES = ['../README.md', '../sample-app/README.md', ...MANUAL];
 const BLOCKS = PAGES.flatMap((page) =>
   blocksOf(page).map((source, index) => ({
     name: `${page.replaceAll(/\W+/g, '-')}-${index + 1}`,
@@ -62,5 +63,5 @@ test('every link leads to a file and a heading', () => {
 
 test('the README lists every page', () => {
   const readme = textOf('README.md');
-  expect(readdirSync('docs').filter((page) => !readme.includes(`(docs/${page})`))).toEqual([]);
+  expect(MANUAL.filter((page) => !readme.includes(`(docs/${page})`))).toEqual([]);
 });
