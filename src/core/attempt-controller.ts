@@ -19,8 +19,6 @@ import type { StepOptions, StepWork } from './steps/step-options.js';
 import { Steps } from './steps/steps.js';
 import { TooLate, type ErrorKind, type Refusal, type WayIn } from './way-in.js';
 
-export { TooLate };
-
 export type Work = (attempt: Attempt) => unknown;
 
 export class RepeatRefused extends Error {

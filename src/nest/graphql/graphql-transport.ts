@@ -146,7 +146,7 @@ export const graphqlTransport: Transport = {
     const { title, handler, method } = definition;
     if (resolverRoleOf(method) !== 'writes') {
       throw new Error(
-        `${title} is not a @Mutation(), so @Idempotent() cannot guard it. If it writes, call IdempotencyService.run() in it.`,
+        `${title} is not a @Mutation(), so @Idempotent() cannot guard it. If it writes, use @IdempotentMethod() or IdempotencyService.run().`,
       );
     }
     // Throws now, and not after a mutation has run, if @nestjs/graphql does not show them.

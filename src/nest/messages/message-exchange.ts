@@ -1,10 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import { isObservable, lastValueFrom, throwError } from 'rxjs';
 import type { Attempt } from '../../core/attempt.js';
-import { TooLate, type AttemptController } from '../../core/attempt-controller.js';
+import type { AttemptController } from '../../core/attempt-controller.js';
 import { FAILURE, type Answer } from '../../core/ending.js';
 import type { KeptResult } from '../../core/format/result.js';
 import { encodeAndCopy } from '../../core/format/stored-form.js';
+import { TooLate } from '../../core/way-in.js';
 import type { IdempotencyErrorCode, IdempotencyException } from '../exceptions.js';
 import type { Carrier, Invoke } from '../guarded-handler.js';
 import type { PlacedContext } from '../internals/enhancers.js';
