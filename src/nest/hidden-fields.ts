@@ -1,5 +1,5 @@
 import type * as ClassTransformer from 'class-transformer';
-import { decodeValue, encodeValue, type Hides } from '../core/format/stored-form.js';
+import type { Hides } from '../core/format/stored-form.js';
 import type { Class, Declared, FieldRule } from '../core/format/typed.js';
 import { storageOf, TO_PLAIN, type TransformerStorage } from './internals/class-transformer.js';
 import { isMissingPackage } from './optional-package.js';
@@ -30,35 +30,16 @@ function serializerReads(transformer: typeof ClassTransformer, type: object, key
   return wasRead;
 }
 
-/** Runs the transforms on a copy. One that leaves the value as it is, as a trim does, masks nothing. */
-function transformsChange(
-  transforms: ClassTransformer.TransformMetadata[],
-  [owner, key]: [object, string],
-  stored: unknown,
-): boolean {
-  // The reply's groups and version are not known yet, so what depends on them counts as a mask.
-  if (transforms.some(({ options }) => options?.groups || options?.since || options?.until)) {
-    return true;
-  }
-  let readsOptions = false;
-  try {
-    let value = decodeValue(encodeValue(Reflect.get(owner, key)));
-    for (const { transformFn } of transforms) {
-      value = transformFn({
-        value,
-        key,
-        obj: owner,
-        type: TO_PLAIN,
-        get options() {
-          readsOptions = true;
-          return {};
-        },
-      });
-    }
-    return readsOptions || encodeValue(value) !== encodeValue(stored);
-  } catch {
-    return true;
-  }
+/**
+ * Whether a reply may have something else in the field's place. No trial could clear a transform,
+ * which may read the current user or the time, and so leave the value as it is for one caller only.
+ */
+function mayMask(storage: TransformerStorage, type: Class, key: string): boolean {
+  const { since, until } = storage.findExposeMetadata(type, key)?.options ?? {};
+  // A getter that is exposed under this field's name takes its place.
+  const { propertyName = key } = storage.findExposeMetadataByCustomName(type, key) ?? {};
+  const isTransformed = storage.findTransformMetadatas(type, key, TO_PLAIN).length > 0;
+  return isTransformed || propertyName !== key || Boolean(since || until);
 }
 
 /** What `@Type()` says of the objects in one field of `owner`. */
@@ -88,18 +69,12 @@ function rulesOf(
   // Only decorated fields, since a client may choose the names of the others.
   const decorated = new Map<string, FieldRule>();
   const isDecorated = remembering((key) => {
-    const transforms = storage.findTransformMetadatas(type, key, TO_PLAIN);
+    const isMasked = mayMask(storage, type, key);
     const typeMetadata = storage.findTypeMetadata(type, key);
-    // A getter that is exposed under this field's name takes its place in a reply.
-    const { propertyName = key } = storage.findExposeMetadataByCustomName(type, key) ?? {};
-    const isReplaced = propertyName !== key;
-    const mayMask = isReplaced || transforms.length > 0;
-    if (!mayMask && !typeMetadata) return false;
-    const masks: FieldRule['masks'] = (owner, stored) =>
-      isReplaced || transformsChange(transforms, [owner, key], stored);
+    if (!isMasked && !typeMetadata) return false;
     decorated.set(key, {
       isExcluded: isExcluded(key),
-      masks: mayMask ? masks : undefined,
+      isMasked,
       declared: typeMetadata && ((owner) => declaredBy(typeMetadata, owner)),
     });
     return true;

@@ -1,4 +1,5 @@
 import { CALL_METHOD, type AttemptView } from '../core/attempt.js';
+import { showMasked } from '../core/format/hiding.js';
 import { A_CLASS, type Class } from '../core/format/typed.js';
 import { checkOptions, show } from '../core/option-checks.js';
 import { checkName } from '../core/steps/step-options.js';
@@ -36,8 +37,11 @@ export function Resumable(name: string, options: ResumableOptions = {}): MethodD
         );
       }
       const attempt = given[attemptAt] as AttemptView;
-      const invoke = (args: unknown[]): unknown =>
-        method.apply(this, args.toSpliced(attemptAt, 0, attempt));
+      const invoke = (args: unknown[]): unknown => {
+        // A DTO's transforms count as masks, and a spread of it into a row must lose no field.
+        showMasked(args);
+        return method.apply(this, args.toSpliced(attemptAt, 0, attempt));
+      };
       const repeat = (args: unknown[]): unknown => Reflect.get(Object(this), key).apply(this, args);
       const args = given.toSpliced(attemptAt, 1);
       return attempt[CALL_METHOD]({ name, args, attemptAt, type, invoke, repeat });

@@ -237,12 +237,13 @@ describe('without a type, the stored form hides', () => {
   class ForGuests {
     @Transform(mask, { groups: ['guest'] }) number = '4242424242424242';
   }
-  class ByOptions {
-    @Transform((given) => (given.options.groups ? mask(given) : given.value))
+  const firstCaller = { isAdmin: true };
+  class ByCurrentUser {
+    @Transform((given) => (firstCaller.isAdmin ? given.value : mask(given)))
     number = '4242424242424242';
   }
-  class InPlace {
-    @Transform(({ value }) => Object.assign(value, { length: 0 })) number = ['4242424242424242'];
+  class ForOldVersions {
+    @Expose({ until: 2 }) number = '4242424242424242';
   }
   class Replaced {
     number = '4242424242424242';
@@ -251,10 +252,13 @@ describe('without a type, the stored form hides', () => {
     }
   }
 
-  test.each([PaymentCard, ForGuests, ByOptions, InPlace, Replaced])('what %p masks', (Entity) => {
-    const value = stored(new Entity());
-    expect([instanceToPlain(value), String(value.number)]).toEqual([{}, '4242424242424242']);
-  });
+  test.each([PaymentCard, ForGuests, ByCurrentUser, ForOldVersions, Replaced])(
+    'what %p masks',
+    (Entity) => {
+      const value = stored(new Entity());
+      expect([instanceToPlain(value), String(value.number)]).toEqual([{}, '4242424242424242']);
+    },
+  );
 
   test('what @Type() hides in a plain object', () => {
     const wallet = new Wallet();
@@ -266,23 +270,62 @@ describe('without a type, the stored form hides', () => {
     });
   });
 
-  test('no field that its transform leaves as it is', () => {
+  test('what @Type() hides in an instance of another class', () => {
+    class Row {
+      name = 'Ada';
+      secret = 'hunter2';
+    }
+    class RowWithToJSON extends Row {
+      toJSON() {
+        return { name: this.name, secret: this.secret };
+      }
+    }
+    class Team {
+      @Type(() => User) members = [new Row(), new RowWithToJSON()];
+    }
+    const shown = { members: [{ name: 'Ada' }, { name: 'Ada' }] };
+    expect(instanceToPlain([new Team(), stored(new Team())])).toEqual([shown, shown]);
+  });
+
+  test('no field whose transform is only for input', () => {
     class SignUp {
-      @Transform(({ value }) => value.trim()) name = 'Ada';
-      @Transform(({ value }) => new Date(value)) bornAt = new Date(0);
       @Transform(({ value }) => value * 100, { toClassOnly: true }) cents = 500;
     }
     expect({ ...stored(new SignUp()) }).toEqual(new SignUp());
   });
 
-  test('no field that a toJSON() has masked already', () => {
+  test('a transformed field that a toJSON() gives, unless the work calls that itself', () => {
     class Masking extends PaymentCard {
       toJSON() {
         return instanceToPlain(this);
       }
     }
-    expect({ ...stored(new Masking()) }).toEqual({ number: '**** 4242', brand: 'visa' });
+    expect({ ...stored(new Masking()) }).toEqual({ brand: 'visa' });
+    expect({ ...stored(new Masking().toJSON()) }).toEqual({ number: '**** 4242', brand: 'visa' });
   });
+});
+
+test('a resumable method can spread the transformed fields of its arguments, and returns them hidden', async () => {
+  class Order {
+    @Transform(({ value }) => value === 'true') isGift = true;
+    @Exclude() coupon = 'FRIENDS';
+  }
+  const rows: unknown[] = [];
+  class Orders {
+    @Resumable('place')
+    async place(attempt, cart) {
+      await attempt.step('reserve', () => undefined);
+      if (rows.push(Object.assign({}, cart.orders[0])) === 1) throw new Error('After the step.');
+      return cart;
+    }
+  }
+  const { service } = await startApp({});
+  const run = () =>
+    service.run({ scope: 'place', key: 'k', steps: true }, (attempt) =>
+      new Orders().place(attempt, { orders: [new Order()] }),
+    );
+  expect(JSON.stringify(await run().catch(run))).toBe('{"orders":[{}]}');
+  expect(rows).toEqual([{ isGift: true }, { isGift: true }]);
 });
 
 describe('with a type', () => {
@@ -340,6 +383,18 @@ describe('with a type', () => {
       '0000',
       { number: '**** 4242', brand: 'visa' },
     ]);
+  });
+
+  test('a field that the subclass excludes stays hidden although the type only trims it', async () => {
+    class Member {
+      @Transform(({ value }) => value.trim()) email = 'ada@example.com';
+    }
+    class Anonymous extends Member {
+      @Exclude() override email = 'ada@example.com';
+    }
+    const { service } = await startApp({});
+    const member = await service.run({ ...call, type: Member }, () => new Anonymous());
+    expect(instanceToPlain(member)).toEqual({});
   });
 
   test('a step gives it in every attempt, and its hidden fields survive a second storing', async () => {

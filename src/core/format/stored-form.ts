@@ -5,10 +5,10 @@ import {
   kindOf,
   showsNoData,
   UnsupportedData,
-  WITH_HIDDEN_FIELDS,
   type HasToJSON,
 } from './data-kind.js';
-import { givenAClass, isEnumerable } from './typed.js';
+import { defineHidden, hidingOf, type Hiding } from './hiding.js';
+import { givenAClass } from './typed.js';
 import type { Class, Declared, Discriminator, FieldRule } from './typed.js';
 
 /** What comes back when a value of type `T` has been stored: its data, without classes or methods. */
@@ -43,8 +43,8 @@ type DataKey<Key, T> = unknown extends T ? Key : [T] extends [Function] ? never 
 export type Hides = (type: Class, key: string) => FieldRule;
 
 // Stored format: JSON, in which what JSON lacks is an object with one key that starts with `$`.
-// The value's own keys that start with `$` get a second one, and a hidden field's key gets `$#`.
-const HIDDEN = '$#';
+// The value's own keys that start with `$` get a second one, and a hidden field's key gets a mark.
+const MARKS: Readonly<Record<Hiding, string>> = { excluded: '$#', masked: '$*' };
 const REVIVERS: Readonly<Record<string, (content: never) => unknown>> = {
   $undefined: () => undefined,
   $number: (text: string) => Number(text),
@@ -77,9 +77,7 @@ function toJson(value: unknown, depth: number, hides?: Hides, declared?: Declare
       return fieldsToJson(value, depth, hides, declared?.classOf(value));
     case 'instance': {
       if (showsNoData(value) && !givenAClass.has(value)) throw UnsupportedData.hiding(value);
-      // An earlier result with hidden fields is plain data, though it has a prototype.
-      const type = hasHiddenFields(value) ? declared?.classOf(value) : undefined;
-      const json = fieldsToJson(value, depth, hides, type ?? classOf(value));
+      const json = fieldsToJson(value, depth, hides, classOf(value), declared);
       if (declared?.discriminator) noteSubclass(json, value, declared.discriminator);
       return json;
     }
@@ -98,7 +96,7 @@ function toJson(value: unknown, depth: number, hides?: Hides, declared?: Declare
       const isFields = typeof data === 'object' && data !== null && kindOf(data) === 'object';
       if (!isFields) return toJson(data, depth, hides);
       // A serializer goes by the class and not by toJSON(), which may well list a hidden field.
-      return fieldsToJson(data, depth + 1, hides, classOf(value), value);
+      return fieldsToJson(data, depth + 1, hides, classOf(value), declared, value);
     }
   }
 }
@@ -106,31 +104,47 @@ function toJson(value: unknown, depth: number, hides?: Hides, declared?: Declare
 /** Without the name of its subclass, the data could not get that class back. */
 function noteSubclass(json: object, instance: object, { property, nameOf }: Discriminator): void {
   const name = nameOf(instance);
-  if (name !== undefined && !(property in json)) define(json, HIDDEN + property, name);
+  if (name !== undefined && !(property in json)) define(json, MARKS.excluded + property, name);
 }
 
 function classOf(instance: object): Class | undefined {
   return Object.getPrototypeOf(instance)?.constructor;
 }
 
-/** `type` may hide some of the fields. They are the `owner`'s own, or what its toJSON() gives. */
+/** What either of two classes hides of a field is hidden. */
+function stricterOf(own: FieldRule, other: FieldRule): FieldRule {
+  return {
+    isExcluded: own.isExcluded || other.isExcluded,
+    isMasked: !!own.isMasked || !!other.isMasked,
+    declared: other.declared ?? own.declared,
+  };
+}
+
+/**
+ * The fields are the `owner`'s own, or what its toJSON() gives. Its `type` may hide some, and so may
+ * the class that is `declared` for it, which a serializer goes by.
+ */
 function fieldsToJson(
   fields: object,
   depth: number,
   hides: Hides | undefined,
   type: Class | undefined,
+  declared?: Declared,
   owner = fields,
 ): Record<string, unknown> {
   checkDepth(depth);
   const json: Record<string, unknown> = {};
   const wasStored = hides && type && (hasHiddenFields(fields) || givenAClass.has(fields));
+  const isSubclass = declared?.discriminator?.nameOf(owner) !== undefined;
+  const otherType = isSubclass ? type : (declared?.classOf(owner) ?? type);
   for (const key of wasStored ? Object.getOwnPropertyNames(fields) : Object.keys(fields)) {
     const value = (fields as Record<string, unknown>)[key];
-    const rule = hides && type && key in owner ? hides(type, key) : undefined;
+    let rule = hides && type && key in owner ? hides(type, key) : undefined;
+    if (rule && otherType !== type) rule = stricterOf(rule, hides!(otherType!, key));
     const member = toJson(value, depth, hides, rule?.declared?.(owner));
-    const isHidden =
-      (wasStored && !isEnumerable(fields, key)) || rule?.isExcluded || rule?.masks?.(owner, value);
-    if (isHidden) json[HIDDEN + key] = member;
+    const earlier = wasStored ? hidingOf(fields, key) : undefined;
+    if (rule?.isExcluded || earlier === 'excluded') json[MARKS.excluded + key] = member;
+    else if (rule?.isMasked || earlier === 'masked') json[MARKS.masked + key] = member;
     else setKey(json, key.startsWith('$') ? `$${key}` : key, member);
   }
   return json;
@@ -155,11 +169,9 @@ function fromJson(json: unknown): unknown {
     const member = fromJson((json as Record<string, unknown>)[key]);
     if (!key.startsWith('$')) setKey(value, key, member);
     else if (key.startsWith('$$')) value[key.slice(1)] = member;
-    else if (!key.startsWith(HIDDEN)) return REVIVERS[key]!(member as never);
-    else {
-      Object.setPrototypeOf(value, WITH_HIDDEN_FIELDS);
-      define(value, key.slice(HIDDEN.length), member, false);
-    }
+    else if (key.startsWith(MARKS.excluded)) defineHidden(value, key.slice(2), member, 'excluded');
+    else if (key.startsWith(MARKS.masked)) defineHidden(value, key.slice(2), member, 'masked');
+    else return REVIVERS[key]!(member as never);
   }
   return value;
 }

@@ -1,6 +1,7 @@
 import { types } from 'node:util';
 import type { OptionCheck } from '../option-checks.js';
 import { define, hasHiddenFields, isPlain } from './data-kind.js';
+import { hidingOf } from './hiding.js';
 
 export type Class<Instance extends object = object> = abstract new (...args: never[]) => Instance;
 
@@ -22,8 +23,8 @@ export type Typed<T, Instance> = unknown extends T
 /** What a class says of one of its fields. */
 export interface FieldRule {
   readonly isExcluded: boolean;
-  /** Set if the class may send something else in the field's place. Tells whether it would. */
-  readonly masks?: ((owner: object, stored: unknown) => boolean) | undefined;
+  /** The class may send something else in the field's place. */
+  readonly isMasked?: boolean;
   readonly declared?: ((owner: object) => Declared) | undefined;
 }
 
@@ -41,10 +42,6 @@ export interface Discriminator {
 
 /** The instances that `asType` has made. Their fields that are not enumerable are data too. */
 export const givenAClass = new WeakSet<object>();
-
-export function isEnumerable(owner: object, key: string): boolean {
-  return Object.prototype.propertyIsEnumerable.call(owner, key);
-}
 
 /** What a toJSON() gave is not the fields of its class, and a built-in has state besides fields. */
 function isMadeOfFields(type: unknown): type is Class {
@@ -94,9 +91,11 @@ class Typing {
     this.instances.set(data, instance);
     givenAClass.add(instance);
     for (const key of Object.getOwnPropertyNames(data)) {
-      const { isExcluded, masks, declared } = this.ruleOf?.(type, key) ?? {};
+      const { isExcluded, isMasked, declared } = this.ruleOf?.(type, key) ?? {};
       const field: unknown = Reflect.get(data, key);
-      const isShown = isEnumerable(data, key) || !!masks || key === discriminator?.property;
+      const hiding = hidingOf(data, key);
+      const isShown =
+        !hiding || (hiding === 'masked' && !!isMasked) || key === discriminator?.property;
       const value = declared ? this.convert(field, declared(data)) : field;
       define(instance, key, value, isShown && !isExcluded);
     }

@@ -10,6 +10,7 @@ type Find<Found> = (type: object, key: string, direction?: typeof TO_PLAIN) => F
 export interface TransformerStorage {
   findTransformMetadatas: Find<ClassTransformer.TransformMetadata[]>;
   findTypeMetadata: Find<ClassTransformer.TypeMetadata | undefined>;
+  findExposeMetadata: Find<ClassTransformer.ExposeMetadata | undefined>;
   findExposeMetadataByCustomName: Find<ClassTransformer.ExposeMetadata | undefined>;
 }
 
