@@ -1,8 +1,8 @@
 import { Inject, Injectable } from '@nestjs/common';
-import type { ExecutionContext, OnApplicationShutdown, OnModuleInit } from '@nestjs/common';
+import type { ExecutionContext, OnApplicationShutdown } from '@nestjs/common';
 import { ApplicationConfig, DiscoveryService, HttpAdapterHost } from '@nestjs/core';
 import { ATTEMPT_POSITIONS, classOptionsOf, DECORATED, HANDLER } from './guarded-handler.js';
-import { GuardedHandler, handlerOn, methodsOf, notMadeByNest } from './guarded-handler.js';
+import { GuardedHandler, handlerOn, methodsOf } from './guarded-handler.js';
 import type { Method } from './guarded-handler.js';
 import { graphqlTransport } from './graphql/graphql-transport.js';
 import { httpTransport } from './http/http-transport.js';
@@ -21,7 +21,7 @@ function transportsOf(method: Method): Transport[] {
 
 /** Finds the app's guarded handlers, and fails the start-up for any that would run unprotected. */
 @Injectable()
-export class RouteRegistry implements OnModuleInit, OnApplicationShutdown {
+export class RouteRegistry implements OnApplicationShutdown {
   /** By class and then by handler, since subclasses share a handler but not their options. */
   private readonly routes = new Map<object, Map<GuardedHandler, Route>>();
   private readonly titlesByPattern = new Map<string, string>();
@@ -56,14 +56,6 @@ export class RouteRegistry implements OnModuleInit, OnApplicationShutdown {
           `${prototype.constructor.name} has @Idempotent() but is neither a controller nor a resolver. ${USE_THE_SERVICE}`,
         );
       }
-    }
-  }
-
-  /** What a factory makes is known only now. */
-  onModuleInit(): void {
-    for (const { instance } of this.discovery.getProviders() as { instance: object }[]) {
-      if (!Reflect.hasMetadata(DECORATED, Object(instance))) continue;
-      if (!this.routes.has(Object.getPrototypeOf(instance))) throw notMadeByNest(instance);
     }
   }
 

@@ -1,7 +1,10 @@
 import { describe, expect, test } from '@jest/globals';
 import { Controller, Global, Injectable, Module, Post, Scope, SetMetadata } from '@nestjs/common';
 import { LazyModuleLoader } from '@nestjs/core';
+import { OnEvent } from '@nestjs/event-emitter';
+import { EventPattern } from '@nestjs/microservices';
 import { Test } from '@nestjs/testing';
+import { SubscribeMessage } from '@nestjs/websockets';
 import {
   CurrentAttempt,
   IdempotencyModule,
@@ -120,6 +123,22 @@ describe('a method under @IdempotentMethod()', () => {
     expect(['above', 'below'].map((key) => Reflect.getMetadata(key, tagged))).toEqual([1, 2]);
     expect([await orders.wrapped('a'), await orders.wrapped('a')]).toEqual([1, 1]);
   });
+});
+
+test('a listener reports an event as dropped if its key or payload cannot be read', async () => {
+  @Injectable()
+  class Listener {
+    @OnEvent('paid')
+    @IdempotentMethod({ scope: 'paid', key: (order) => order.id })
+    async send(_order: unknown) {}
+  }
+  const { app, service } = await startApp({ providers: [Listener] });
+  const keys: unknown[] = [];
+  service.on('dropped', ({ key }) => keys.push(key));
+  for (const order of [{ id: 'o1', total: () => 45 }, {}, null]) {
+    await codeOf(app.get(Listener).send(order));
+  }
+  await eventually(() => expect(keys).toEqual(['o1', '', '']));
 });
 
 describe('a held call', () => {
@@ -279,6 +298,32 @@ describe('an error names the remedy', () => {
       const starting = startApp({ providers: [provider] });
       await expect(starting).rejects.toThrow('Heir.pay would run unprotected');
     }
+  });
+
+  test('for two listeners that inherit one scope, unless a caller tells them apart', async () => {
+    const startWith = (options) => {
+      class Base {
+        @OnEvent('paid') @IdempotentMethod({ ...PAY, ...options }) async send() {}
+      }
+      return startApp({ providers: [class Mail extends Base {}, class Sms extends Base {}] });
+    };
+    await expect(startWith({})).rejects.toThrow('Mail and Sms both listen with Base.send');
+    await startWith({ caller: () => 'its own' });
+  });
+
+  test("for a gateway that would give one client another's result", async () => {
+    class Gateway {
+      @SubscribeMessage('pay') @IdempotentMethod(PAY) async pay() {}
+    }
+    await expect(startApp({ providers: [Gateway] })).rejects.toThrow('Add the option caller');
+  });
+
+  test("for a handler of a transport's events, which it would drop in an outage", async () => {
+    @Controller()
+    class Events {
+      @EventPattern('paid') @IdempotentMethod(PAY) async paid() {}
+    }
+    await expect(startApp({ controllers: [Events] })).rejects.toThrow('Use @Idempotent()');
   });
 
   test('for a method that is resumable too', async () => {

@@ -1,8 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
-import { BullModule, getQueueToken } from '@nestjs/bullmq';
+import { BullModule, getQueueToken, Processor, WorkerHost } from '@nestjs/bullmq';
 import { BadRequestException } from '@nestjs/common';
 import type { Job, Queue } from 'bullmq';
+import { IdempotentMethod } from 'nestjs-idempotency-keys';
 import type { Attempt, IdempotencyModuleOptions } from 'nestjs-idempotency-keys';
 import { startApp } from '../support/app.js';
 import { describeWith } from '../support/describe-with.js';
@@ -23,8 +24,9 @@ describeWith(HAS_REDIS, INSTALL_REDIS)('the BullMQ recipe', () => {
   async function mailer(
     work: (run: number, attempt: Attempt) => unknown,
     options?: IdempotencyModuleOptions,
+    ReceiptProcessor?,
   ) {
-    const { ReceiptProcessor } = await recipe('jobs.md', 'class ReceiptProcessor');
+    ReceiptProcessor ??= (await recipe('jobs.md', 'class ReceiptProcessor')).ReceiptProcessor;
     let runs = 0;
     const mail = { send: (_data, attempt) => work(++runs, attempt) };
     const { app, service } = await startApp({
@@ -58,6 +60,24 @@ describeWith(HAS_REDIS, INSTALL_REDIS)('the BullMQ recipe', () => {
     await add();
     expect((await until('completed')).returnvalue).toBe(returnvalue);
     expect(runs()).toBe(1);
+  });
+
+  it('holds a job in an outage and knows it again, when process() itself is guarded', async () => {
+    let runs = 0;
+    @Processor('receipts')
+    class Plain extends WorkerHost {
+      @IdempotentMethod({ scope: 'plain', key: (job) => job.id, allowRetry: () => true })
+      async process() {
+        if (++runs === 1) throw new Error('The mail server refused the connection.');
+        return runs;
+      }
+    }
+    const backend = new FlakyStore();
+    const { add, until } = await mailer(() => undefined, { backend }, Plain);
+    backend.isAway = true;
+    await add(2);
+    await backend.returnAfterRetries();
+    expect((await until('completed')).returnvalue).toBe(2);
   });
 
   it('stops retrying a job that failed unexpectedly, until an operator frees it', async () => {

@@ -96,6 +96,31 @@ describeWith(HAS_RABBITMQ, INSTALL_RABBITMQ)('the recipe for @golevelup/nestjs-r
     expect(runs()).toBe(1);
   });
 
+  it('dead-letters an event whose key cannot be read, and one that is no JSON', async () => {
+    const { runs } = await subscriber(() => undefined);
+    publish(null);
+    channel.publish('orders', 'order.paid', Buffer.from('<order/>'));
+    await untilFailed(2);
+    expect(runs()).toBe(0);
+  });
+
+  it('passes a returned Nack on, and does not take it for a result', async () => {
+    const { Nack, RabbitSubscribe } = await import('@golevelup/nestjs-rabbitmq');
+    let runs = 0;
+    @Injectable()
+    class Nacking {
+      @RabbitSubscribe({ exchange: 'orders', routingKey: 'order.paid', queue: 'receipts' })
+      @IdempotentMethod({ scope: 'nack', key: (order) => order.id, allowRetry: () => true })
+      async send(_order) {
+        return ++runs === 1 ? new Nack(true) : undefined;
+      }
+    }
+    const { events, types } = await subscriber(hangUp, {}, Nacking);
+    publish(ORDER);
+    await eventually(() => expect(types()).toEqual(['released', 'ran']));
+    expect(events[1]!.at - events[0]!.at).toBeGreaterThan(900);
+  });
+
   it('gives a held event back to its queue at shutdown', async () => {
     const backend = new FlakyStore();
     const { app, runs } = await subscriber(() => undefined, { backend, shutdownTimeoutMs: 0 });
@@ -111,7 +136,7 @@ describeWith(HAS_RABBITMQ, INSTALL_RABBITMQ)('the recipe for @golevelup/nestjs-r
     const { RabbitSubscribe } = await import('@golevelup/nestjs-rabbitmq');
     @Injectable()
     class Bare {
-      @IdempotentMethod({ scope: 'bare', key: (order) => order.id, payload: (order) => order })
+      @IdempotentMethod({ scope: 'bare', key: (order) => order.id })
       @RabbitSubscribe({ exchange: 'orders', routingKey: 'order.paid', queue: 'receipts' })
       send(_order) {
         return hangUp();

@@ -1,4 +1,6 @@
-// What libraries write on a method that they call for an event, when no caller waits for an answer.
+// How libraries mark the methods that they call.
+
+const BULLMQ_PROCESSOR = 'bullmq:processor_metadata';
 
 /** What becomes of an event whose listener throws. */
 export type AfterError = 'lost' | 'requeued-at-once' | 'settled-by-the-app';
@@ -8,12 +10,14 @@ interface RabbitHandler {
   readonly errorHandler?: unknown;
 }
 
-/** Nothing unless `@OnEvent()`, a schedule, `@EventsHandler()` or `@RabbitSubscribe()` calls it. */
-export function listenerKindOf(instance: object, name: string | symbol): AfterError | undefined {
-  const prototype = Object.getPrototypeOf(instance) as object;
+/** Nothing unless an event emitter, a schedule, an event bus, BullMQ or golevelup calls the method. */
+export function listenerKindOf(prototype: object, name: string | symbol): AfterError | undefined {
   const method = Reflect.get(prototype, name) as object;
   if (name === 'handle' && Reflect.hasMetadata('__eventsHandler__', prototype.constructor)) {
     return 'lost';
+  }
+  if (name === 'process' && Reflect.hasMetadata(BULLMQ_PROCESSOR, prototype.constructor)) {
+    return 'settled-by-the-app';
   }
   for (const key of Reflect.getMetadataKeys(method)) {
     if (/EVENT_LISTENER_METADATA|SCHEDULER_TYPE/.test(String(key))) return 'lost';
@@ -22,4 +26,19 @@ export function listenerKindOf(instance: object, name: string | symbol): AfterEr
     if (type === 'subscribe') return errorHandler ? 'settled-by-the-app' : 'requeued-at-once';
   }
   return undefined;
+}
+
+/** Whether `@SubscribeMessage()` is on the method. */
+export function isGatewayHandler(method: object): boolean {
+  return Reflect.hasMetadata('websockets:message_mapping', method);
+}
+
+/** What a golevelup handler returns to turn its message down. */
+export interface Nack {
+  readonly requeue: boolean;
+}
+
+export function isNack(result: unknown): result is Nack {
+  const { constructor, requeue } = Object(result) as Partial<Nack>;
+  return constructor?.name === 'Nack' && typeof requeue === 'boolean';
 }

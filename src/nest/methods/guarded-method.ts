@@ -2,6 +2,7 @@ import { nameFrom } from '../../core/format/identity.js';
 import { show } from '../../core/option-checks.js';
 import type { Method } from '../guarded-handler.js';
 import type { IdempotentCall } from '../options.js';
+import { defaultPayloadOf } from './default-payload.js';
 import type { IdempotentMethodOptions } from './method-options.js';
 
 /** A method under `@IdempotentMethod()`. */
@@ -30,13 +31,8 @@ export function callOf(method: GuardedMethod, instance: object, args: unknown[])
   return {
     ...call,
     key: key.apply(instance, args),
-    payload: payload ? payload.apply(instance, args) : defaultPayloadOf(method, args),
+    payload: payload
+      ? payload.apply(instance, args)
+      : defaultPayloadOf(args, method.attemptPositions),
   };
-}
-
-/** An argument that is left out counts as one that is `undefined`. */
-function defaultPayloadOf({ attemptPositions }: GuardedMethod, args: unknown[]): unknown[] {
-  const payload = args.filter((_, position) => !attemptPositions.includes(position));
-  while (payload.length > 0 && payload.at(-1) === undefined) payload.pop();
-  return payload;
 }

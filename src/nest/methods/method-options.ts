@@ -8,7 +8,7 @@ type FromArguments<Value> = (this: any, ...args: any[]) => Value;
 
 export interface IdempotentMethodOptions extends Omit<IdempotentCall, 'key' | 'payload'> {
   key: FromArguments<Name>;
-  /** What must be equal in a retry. Default: all arguments but the attempt. */
+  /** What must be equal in a retry. Default: the arguments, but for what differs with each delivery. */
   payload?: FromArguments<unknown> | undefined;
   /** Whose key it is, where clients choose the keys. Returning nothing is an error. */
   caller?: FromArguments<Name> | undefined;

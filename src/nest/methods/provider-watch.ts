@@ -4,16 +4,13 @@ import { drainBeforeDestroying } from '../drain.js';
 import { DECORATED, notMadeByNest } from '../guarded-handler.js';
 import { IdempotencyContext } from '../idempotency.context.js';
 import { factoryEnded, staticInstancesOf, watchFactory } from '../internals/factories.js';
+import { listenerKindOf } from '../internals/listeners.js';
 import { override } from '../options.js';
-import { resumablesOf } from '../resumable.decorator.js';
 import { Shutdown } from '../shutdown.js';
+import type { GuardedMethod } from './guarded-method.js';
 import { guardedMethodsOf } from './idempotent-method.decorator.js';
 import { MethodRunner, RUNNER } from './method-runner.js';
-
-/** The prototype, from `target` on, whose method of this name an instance gets. */
-function ownerOf(target: object, name: string | symbol): object {
-  return Object.hasOwn(target, name) ? target : ownerOf(Object.getPrototypeOf(target), name);
-}
+import { checkPlacement } from './placement.js';
 
 /**
  * Fails for a provider whose decorators would protect nothing. Ties to the app what comes from
@@ -23,6 +20,8 @@ function ownerOf(target: object, name: string | symbol): object {
 export class ProviderWatch {
   /** The prototypes of the classes that Nest instantiates itself. */
   private readonly listed = new Set<unknown>();
+  /** The prototype that listens with each method, which subclasses inherit with its scope. */
+  private readonly listeners = new Map<GuardedMethod, object>();
 
   constructor(
     @Inject(IdempotencyContext) private readonly context: IdempotencyContext,
@@ -54,8 +53,8 @@ export class ProviderWatch {
     const providers = [...this.discovery.getControllers(), ...this.discovery.getProviders()];
     const singletons = providers.filter((provider) => provider.isDependencyTreeStatic());
     for (const instance of new Set(singletons.flatMap(staticInstancesOf))) {
-      if (guardedMethodsOf(Object(instance)).size === 0) continue;
       this.see(instance);
+      if (guardedMethodsOf(Object(instance)).size === 0) continue;
       drainBeforeDestroying(instance as object, this.shutdown);
     }
   }
@@ -83,19 +82,21 @@ export class ProviderWatch {
 
   private check(prototype: object): void {
     for (const method of guardedMethodsOf(prototype).values()) {
-      const { name, title, options } = method;
-      const owner = ownerOf(prototype, name);
-      if (owner !== method.prototype) {
-        throw new Error(
-          `${owner.constructor.name}.${String(name)} would run unprotected: it overrides ${title}, which has @IdempotentMethod(). Put the decorator on it too, with a scope of its own if it calls super.`,
-        );
-      }
-      if (resumablesOf(prototype).has(name)) {
-        throw new Error(
-          `${title} has both @IdempotentMethod() and @Resumable(), so the background would find it in progress. Move @Resumable() to a second method, and pass that the attempt.`,
-        );
-      }
+      const { title, options } = method;
+      checkPlacement(prototype, method);
+      if (!options.caller && listenerKindOf(prototype, method.name))
+        this.reserve(method, prototype);
       this.context.checkPolicy(title, override(this.context.policy, options));
     }
+  }
+
+  private reserve(method: GuardedMethod, prototype: object): void {
+    const other = this.listeners.get(method) ?? prototype;
+    if (other !== prototype) {
+      throw new Error(
+        `${other.constructor.name} and ${prototype.constructor.name} both listen with ${method.title}, so each would take the other's events for duplicates. Give each a method with a scope of its own, or tell them apart with the option caller.`,
+      );
+    }
+    this.listeners.set(method, prototype);
   }
 }

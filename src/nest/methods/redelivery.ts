@@ -15,8 +15,16 @@ export function isPassingRefusal(error: unknown): boolean {
   return error.code === 'IDEMPOTENCY_IN_PROGRESS' || error.code === 'IDEMPOTENCY_STORE_UNAVAILABLE';
 }
 
+const hopeless = new WeakSet<object>();
+
+/** For an error that every delivery of the message would get, as from a key function. */
+export function noteHopeless(error: unknown): void {
+  hopeless.add(Object(error));
+}
+
 /** The work has `failed` if it ran just now. The record then decides whether it runs again. */
 function verdictOn(error: unknown): 'done' | 'wait' | 'failed' | 'hopeless' {
+  if (hopeless.has(error as object)) return 'hopeless';
   if (!(error instanceof IdempotencyException)) return 'failed';
   // During a deploy, another replica may be able to read the record.
   if (isPassingRefusal(error) || error.code === 'IDEMPOTENCY_RECORD_UNREADABLE') return 'wait';
@@ -66,7 +74,8 @@ interface Job {
 
 /** BullMQ knows its errors by name, so this needs no import of it. */
 function bullMqError(name: 'DelayedError' | 'UnrecoverableError', cause: unknown): Error {
-  return Object.assign(new Error((cause as IdempotencyException).code, { cause }), { name });
+  const message = cause instanceof IdempotencyException ? cause.code : String(cause);
+  return Object.assign(new Error(message, { cause }), { name });
 }
 
 /**
