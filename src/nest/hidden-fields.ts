@@ -1,3 +1,4 @@
+import { Logger } from '@nestjs/common';
 import type * as ClassTransformer from 'class-transformer';
 import type { Hides } from '../core/format/stored-form.js';
 import type { Class, Declared, FieldRule } from '../core/format/typed.js';
@@ -72,6 +73,12 @@ function rulesOf(
     const isMasked = mayMask(storage, type, key);
     const typeMetadata = storage.findTypeMetadata(type, key);
     if (!isMasked && !typeMetadata) return false;
+    // Said once, because a field that is missing from a reply would otherwise be a riddle.
+    if (isMasked) {
+      new Logger('Idempotency').log(
+        `${type.name} may mask its field ${JSON.stringify(key)}, so a stored result sends that field only if its call has the type option.`,
+      );
+    }
     decorated.set(key, {
       isExcluded: isExcluded(key),
       isMasked,

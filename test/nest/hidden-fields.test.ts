@@ -1,6 +1,12 @@
 import 'reflect-metadata';
-import { describe, expect, test } from '@jest/globals';
-import { ClassSerializerInterceptor, Controller, Post, UseInterceptors } from '@nestjs/common';
+import { describe, expect, jest, test } from '@jest/globals';
+import {
+  ClassSerializerInterceptor,
+  Controller,
+  Logger,
+  Post,
+  UseInterceptors,
+} from '@nestjs/common';
 import { Exclude, Expose, instanceToPlain, Transform, Type } from 'class-transformer';
 import { IdempotencyService, Idempotent, Resumable } from 'nestjs-idempotency-keys';
 import { fakeAttempt } from 'nestjs-idempotency-keys/testing';
@@ -287,6 +293,16 @@ describe('without a type, the stored form hides', () => {
     expect(instanceToPlain([new Team(), stored(new Team())])).toEqual([shown, shown]);
   });
 
+  test('a transformed field, and logs once how to send it', () => {
+    class Guest {
+      @Transform(({ value }) => value.trim()) email = 'ada@example.com';
+    }
+    const log = jest.spyOn(Logger.prototype, 'log');
+    expect([new Guest(), new Guest()].map((guest) => ({ ...stored(guest) }))).toEqual([{}, {}]);
+    expect(log.mock.calls).toEqual([[expect.stringMatching(/^Guest .*"email".*type option/)]]);
+    log.mockRestore();
+  });
+
   test('no field whose transform is only for input', () => {
     class SignUp {
       @Transform(({ value }) => value * 100, { toClassOnly: true }) cents = 500;
@@ -383,6 +399,19 @@ describe('with a type', () => {
       '0000',
       { number: '**** 4242', brand: 'visa' },
     ]);
+  });
+
+  test('the result can be the payload of another call, in which its hidden fields count', async () => {
+    const { service } = await startApp({});
+    const cardWith = (cvc: string) =>
+      service.run({ ...call, key: cvc, type: PaymentCard }, () =>
+        Object.assign(new PaymentCard(), { cvc }),
+      );
+    const charge = (payload) => service.run({ scope: 'charge', key: 1, payload }, () => 'paid');
+    expect(await charge(await cardWith('123'))).toBe('paid');
+    await expect(charge(await cardWith('999'))).rejects.toMatchObject({
+      code: 'IDEMPOTENCY_PAYLOAD_MISMATCH',
+    });
   });
 
   test('a field that the subclass excludes stays hidden although the type only trims it', async () => {

@@ -7,6 +7,7 @@ import {
   UnsupportedData,
   type HasToJSON,
 } from './data-kind.js';
+import { givenAClass } from './typed.js';
 
 // Stored format: a value is its tag, then its size or content. Changing a byte changes every fingerprint.
 const UNDEFINED = 0;
@@ -113,7 +114,9 @@ class Encoder {
   }
 
   private instance(value: object, depth: number): void {
-    if (hasHiddenFields(value)) return this.fields(value, Object.getOwnPropertyNames(value), depth);
+    if (hasHiddenFields(value) || givenAClass.has(value)) {
+      return this.fields(value, Object.getOwnPropertyNames(value), depth);
+    }
     // The fields go first, because a getter that is tried may cache its result in a new one.
     this.fields(value, Object.keys(value), depth);
     // Two payloads that differ only in private state would pass for one.
