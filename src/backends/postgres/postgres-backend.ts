@@ -88,12 +88,17 @@ export class PostgresBackend implements IdempotencyBackend {
 
   async start({ storeTimeoutMs, warn }: BackendContext): Promise<void> {
     const { pool, migrate = true } = this.options;
-    this.transactions.storeTimeoutMs = storeTimeoutMs;
-    this.queue.patienceMs = Math.max(this.queue.patienceMs, storeTimeoutMs);
+    this.useTimeout(storeTimeoutMs);
     this.queue.stopped = false;
     const warning = await prepareSchema(pool, this.names, migrate);
     if (warning) warn(warning);
     if (!this.nextCleanUp) this.scheduleCleanUp(warn);
+  }
+
+  /** The one part of `start` that the command needs, which must neither migrate nor clean up. */
+  protected useTimeout(storeTimeoutMs: number): void {
+    this.transactions.storeTimeoutMs = storeTimeoutMs;
+    this.queue.patienceMs = Math.max(this.queue.patienceMs, storeTimeoutMs);
   }
 
   async stop(): Promise<void> {

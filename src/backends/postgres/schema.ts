@@ -76,14 +76,23 @@ async function isComplete(query: Query, names: Names): Promise<boolean> {
   return holds(query, `${names.of('revision')}() >= ${REVISION}`);
 }
 
+function runMigration(query: Query, names: Names, ownerIsTheApp: boolean): Promise<unknown> {
+  // At a higher level, a replica that waited for the lock would not see what was done meanwhile.
+  return query(
+    `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ${migration(names, ownerIsTheApp)}`,
+  );
+}
+
+/** Runs what `migrationSql()` gives, as a role that need not be the app's. */
+export async function migrateSchema(pool: Pool, names: Names): Promise<void> {
+  await withConnection(pool, MIGRATION_TIMEOUT_MS, (query) => runMigration(query, names, false));
+}
+
 async function migrateAsTheApp(query: Query, names: Names): Promise<void> {
   // Only revision 1 lacks this routine. An app that upgrades it owns the tables, and needs no grant.
   const ownerIsTheApp = !(await holds(query, hasRoutines(names, ['revision'])));
   try {
-    // At a higher level, a replica that waited for the lock would not see what was done meanwhile.
-    await query(
-      `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ${migration(names, ownerIsTheApp)}`,
-    );
+    await runMigration(query, names, ownerIsTheApp);
   } catch (cause) {
     if (codeOf(cause) === READ_ONLY) throw cause;
     throw new Error(

@@ -4,7 +4,7 @@ import { codeOf } from '../../backends/postgres/errors.js';
 import { LOCATION_CHECKS, Names, type Location } from '../../backends/postgres/names.js';
 import { PostgresBackend } from '../../backends/postgres/postgres-backend.js';
 import { REVISION } from '../../backends/postgres/routines.js';
-import { migrationSql, prepareSchema } from '../../backends/postgres/schema.js';
+import { migrateSchema, migrationSql, prepareSchema } from '../../backends/postgres/schema.js';
 import { hasRecords } from '../../backends/postgres/tables.js';
 import type { Arguments } from '../arguments.js';
 import { badUsage, Failure } from '../failure.js';
@@ -12,7 +12,6 @@ import { loadDriver } from './driver.js';
 import type { Store } from './store.js';
 import type { StoreUrl } from './url.js';
 
-const MIGRATION_TIMEOUT_MS = 60_000;
 const UNDEFINED_FUNCTION = '42883';
 
 /** The options that name each other table of records in the database. */
@@ -35,6 +34,13 @@ export function sqlFor(args: Arguments): string {
   return migrationSql(locationFrom(args));
 }
 
+class UnstartedBackend extends PostgresBackend {
+  constructor(pool: Pg.Pool, location: Location, timeoutMs: number) {
+    super({ pool, ...location, migrate: false });
+    this.useTimeout(timeoutMs);
+  }
+}
+
 class PostgresStore implements Store {
   readonly backend: PostgresBackend;
   readonly location: string;
@@ -42,12 +48,10 @@ class PostgresStore implements Store {
 
   constructor(
     private readonly pool: Pg.Pool,
-    private readonly given: Location,
+    given: Location,
     private readonly timeoutMs: number,
   ) {
-    this.backend = new PostgresBackend({ pool, ...given, migrate: false });
-    // Otherwise only `start` lets a statement take longer than the default.
-    this.backend['queue'].patienceMs = timeoutMs;
+    this.backend = new UnstartedBackend(pool, given, timeoutMs);
     this.names = new Names(given.schema, given.table);
     this.location = `table ${this.names.schema}.${this.names.table}`;
   }
@@ -81,9 +85,7 @@ class PostgresStore implements Store {
       ? 'The tables and routines will be brought up to this release. Every record stays.'
       : `The tables and routines will be created. ${(await this.elsewhere()) ?? ''}`.trim();
     const run = async (): Promise<string | undefined> => {
-      // At a higher level, it would not see what a replica did while it waited for the lock.
-      const sql = `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ${migrationSql(this.given)}`;
-      await withConnection(this.pool, MIGRATION_TIMEOUT_MS, (query) => query(sql));
+      await migrateSchema(this.pool, this.names);
       return prepareSchema(this.pool, this.names, false);
     };
     return { effect, run };
