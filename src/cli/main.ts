@@ -5,7 +5,7 @@ import { runCommands } from './run-commands.js';
 
 const SUBCOMMAND = /^(list|show|resolve|free|stats|migrate|console|help)$/;
 /** Never valid ## input, whose error would print the URL with its password. */
-const STORE_ARGUMENT = /^(--url\b|[\w+]+:\/\/)/;
+const STORE_ARGUMENT = /^(--url\b|(?!begin:|complete:)[\w+]+:\/\/)/i;
 
 const USAGE = `Usage: idempotency-keys SUBCOMMAND --url URL [OPTIONS]
 

@@ -132,3 +132,7 @@ describe('the idempotency-keys command', () => {
     ]);
   });
 });
+
+it('takes a key that begins with // for a key, and not for a URL', async () => {
+  expect(await run(['BEGIN://k1,a'])).toEqual({ code: 0, stdout: '//k1: START\n', stderr: '' });
+});
