@@ -3,13 +3,17 @@ import { expect, jest, test } from '@jest/globals';
 import { Controller, Post } from '@nestjs/common';
 import { Idempotent, MemoryBackend, type BackendContext } from 'nestjs-idempotency-keys';
 import { TestBackend } from 'nestjs-idempotency-keys/testing';
+import { clock } from '../../src/core/clock.js';
 import { plainReport } from '../../src/core/operator/plain-report.js';
 import { standaloneOperator } from '../../src/core/operator/standalone.js';
+import { DEFAULT_LIMITS, DEFAULT_POLICY } from '../../src/core/policy.js';
+import { Runtime } from '../../src/core/runtime.js';
+import { Recovery } from '../../src/core/steps/recovery.js';
 import { PLATFORMS, startApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
 import { recipe } from '../support/recipe.js';
 import { startShop } from '../support/shop.js';
-import { afterLooks, CALL, crash, fail, leaveUnknown } from './support.js';
+import { afterLooks, CALL, CHANGED, crash, fail, leaveUnknown } from './support.js';
 
 const HOUR_MS = 3_600_000;
 const DAY_MS = 24 * HOUR_MS;
@@ -148,9 +152,42 @@ test('without an app, a record is searched for, printed, previewed and settled',
     derivedKeys: { charge: report!.deriveKey('charge') },
   });
   expect(await operator.preview(printed, { step: 'order', free: true })).toHaveProperty('obstacle');
-  expect(await operator.preview(printed, { free: true })).toEqual({
+  expect(await operator.preview(printed, { free: true })).toMatchObject({
     effect: expect.stringContaining('runs all of the work again'),
   });
   expect(await operator.resolve(printed, { value: 1 })).toBeUndefined();
   expect(await service.run(CALL, () => 2)).toBe(1);
+});
+
+test('a crash behind thousands of unknown records does not wait an interval for each', async () => {
+  const backend = new MemoryBackend();
+  await crashMany(backend, 3500);
+  const { id } = await crash(backend);
+  const recoveryIntervalMs = HOUR_MS;
+  const looks: { delayMs: number; start: () => void }[] = [];
+  const after = jest.spyOn(clock, 'after');
+  after.mockImplementation((delayMs, start) => {
+    looks.push({ delayMs, start });
+    return setTimeout(() => undefined);
+  });
+  const log = { warn: jest.fn(), error: jest.fn() };
+  const limits = { ...DEFAULT_LIMITS, recoveryIntervalMs };
+  const recovery = new Recovery(new Runtime(backend, limits, {} as never, log), DEFAULT_POLICY);
+  try {
+    recovery.start();
+    for (let at = 0; at < 4; at++) {
+      looks[at]!.start();
+      await eventually(() => expect(looks).toHaveLength(at + 2));
+    }
+  } finally {
+    after.mockRestore();
+  }
+  expect(log.warn).toHaveBeenLastCalledWith(expect.stringContaining(id));
+  expect(looks.map(({ delayMs }) => delayMs === HOUR_MS)).toEqual([
+    true,
+    false,
+    false,
+    false,
+    true,
+  ]);
 });

@@ -19,6 +19,9 @@ const MAX_AT_ONCE = 10;
 const PAGE_SIZE = 100;
 /** A look ends after this many pages and records that gave no work. The next goes on from there. */
 const MAX_PASSED_OVER = 1000;
+/** The pause before such a look goes on: at least this long, and this many times what it took. */
+const MIN_REST_MS = 1000;
+const REST_FACTOR = 10;
 /** The wait after a failed recovery doubles, up to this many intervals. */
 const MAX_BACKOFF = 32;
 
@@ -64,15 +67,7 @@ export class Recovery {
   start(): void {
     if (this.stopped) return;
     this.notices.start();
-    const { limits, events } = this.runtime;
-    const lookAndGoOn = async (): Promise<void> => {
-      await this.look().catch((error) =>
-        events.warnOf('The look for lapsed records failed', error),
-      );
-      this.start();
-    };
-    clock.cancel(this.timer);
-    this.timer = clock.after(limits.recoveryIntervalMs, () => void lookAndGoOn()).unref();
+    this.lookAfter(Infinity);
   }
 
   /** Begins nothing more. Shutdown waits for what has begun. */
@@ -93,6 +88,26 @@ export class Recovery {
     } finally {
       runtime.unsettled.delete(lapsed);
     }
+  }
+
+  /** No pause is longer than `recoveryIntervalMs`. */
+  private lookAfter(pauseMs: number): void {
+    if (this.stopped) return;
+    const { limits, events } = this.runtime;
+    const lookAndGoOn = async (): Promise<void> => {
+      const startedAt = clock.now();
+      try {
+        await this.look();
+      } catch (error) {
+        events.warnOf('The look for lapsed records failed', error);
+        return this.lookAfter(Infinity);
+      }
+      const restMs = Math.max(MIN_REST_MS, REST_FACTOR * (clock.now() - startedAt));
+      this.lookAfter(this.cursor === undefined ? Infinity : restMs);
+    };
+    clock.cancel(this.timer);
+    const delayMs = Math.min(pauseMs, limits.recoveryIntervalMs);
+    this.timer = clock.after(delayMs, () => void lookAndGoOn()).unref();
   }
 
   private async look(): Promise<void> {
