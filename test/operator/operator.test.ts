@@ -191,3 +191,21 @@ test('a crash behind thousands of unknown records does not wait an interval for 
     true,
   ]);
 });
+
+test('the view of a record that was freed does not fit the next record of its key', async () => {
+  const encryptionKeys = [randomBytes(32).toString('base64')];
+  const { service } = await startApp({ options: { encryptionKeys } });
+  // Both records' steps then begin at the same age, as they often do.
+  const now = jest.spyOn(clock, 'now').mockReturnValue(Math.floor(clock.now()));
+  const charge = () =>
+    service.run({ ...CALL, steps: true }, ({ step }) => step('charge', fail)).catch(() => 0);
+  try {
+    await charge();
+    const seen = (await service.inspect(CALL))!;
+    await service.resolve(seen, { free: true });
+    await charge();
+    await expect(service.resolve(seen, { free: true })).rejects.toMatchObject(CHANGED);
+  } finally {
+    now.mockRestore();
+  }
+});

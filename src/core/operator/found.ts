@@ -2,7 +2,8 @@ import { hash } from 'node:crypto';
 import { FORMAT_VERSION, type StoredRecord } from '../backend.js';
 import { messageOf } from '../events.js';
 import type { StepState } from '../format/entry.js';
-import { handlerOf, idOf, subjectOf, type Identity, type Subject } from '../format/identity.js';
+import { entryLines, handlerOf, idOf, subjectOf } from '../format/identity.js';
+import type { Identity, Subject } from '../format/identity.js';
 import type { Keyring } from '../format/keyring.js';
 import { residueOf } from '../format/owner-token.js';
 import { decodeResult, type StoredResult } from '../format/result.js';
@@ -95,7 +96,7 @@ export class Found<Stored extends StoredRecord = StoredRecord> {
   /** Each retry of work in steps changes the owner, so there the steps themselves are compared. */
   get revision(): string {
     const { record, journal } = this;
-    if (journal.steps.size === 0 || journal.damage) {
+    if (record.result || journal.steps.size === 0 || journal.damage) {
       return `${record.owner}.${record.result ? 1 : 0}`;
     }
     const steps = journal.allSteps.map((step) => {
@@ -105,6 +106,8 @@ export class Found<Stored extends StoredRecord = StoredRecord> {
       // An operator may give a step the state that it has, such as one 4xx for another.
       return [step.name, state, ranAtMs, step.byOperator ? step.lastEntry : 0];
     });
-    return hash('sha256', JSON.stringify([record.fingerprint, steps]), 'base64url');
+    // A key that was freed may come to the same steps again. Its first step's entry is another then.
+    const firstStart = entryLines(record.label)[journal.allSteps[0]!.firstEntry - 1];
+    return hash('sha256', JSON.stringify([record.fingerprint, firstStart, steps]), 'base64url');
   }
 }
