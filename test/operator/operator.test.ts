@@ -192,6 +192,30 @@ test('a crash behind thousands of unknown records does not wait an interval for 
   ]);
 });
 
+test.each(['"a1";v=1', String.raw`"a\"b\\c"`])(
+  'the header %s names the same record for an import as for a request',
+  async (key) => {
+    const shop = await startShop({});
+    await shop.service.import({ kind: 'http', scope: '', key }, { status: 201, body: { id: 7 } });
+    expect([(await shop.pay({ key })).json, shop.runs]).toEqual([{ id: 7 }, 0]);
+    expect(await shop.service.inspect({ scope: '', key })).toMatchObject({ state: 'finished' });
+  },
+);
+
+test('an import refuses a name under which no retry would look', async () => {
+  const { service } = await startApp({});
+  await expect(service.import(CALL, { erase: true })).rejects.toThrow("give the record's kind");
+  for (const name of [
+    { kind: 'message' },
+    { kind: 'graphql' },
+    { kind: 'http', operation: 'POST /pay' },
+  ] as const) {
+    await expect(service.import({ ...CALL, ...name }, { erase: true })).rejects.toThrow(
+      'operation',
+    );
+  }
+});
+
 test('the view of a record that was freed does not fit the next record of its key', async () => {
   const encryptionKeys = [randomBytes(32).toString('base64')];
   const { service } = await startApp({ options: { encryptionKeys } });

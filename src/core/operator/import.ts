@@ -6,7 +6,10 @@ import { newOwnerToken } from '../format/owner-token.js';
 import type { Result } from '../format/result.js';
 import type { Policy } from '../policy.js';
 import type { Runtime } from '../runtime.js';
+import { bareKey, identityOf, type RecordRef } from './record-ref.js';
+import { isOnly, type Outcome } from './resolution.js';
 
+export const IMPORT = 'IdempotencyService.import()';
 export const CUT_OFF = 'An import of this key was cut off. Import it again.';
 
 /**
@@ -17,6 +20,25 @@ const UNDER_WAY: readonly Entry[] = [
   { type: 'step', name: 'import', state: 'started', atMs: 0 },
   { type: 'stop', error: CUT_OFF, needsOperator: false },
 ];
+
+/** Refuses a name under which no retry would look, since that retry would run its work again. */
+export function identityToImport(ref: RecordRef, outcome: Outcome): Identity {
+  const typed = identityOf(IMPORT, ref);
+  const { kind, operation } = typed;
+  // The form of any other outcome shows whether it was meant for the service.
+  if (ref.kind === undefined && isOnly('erase', outcome)) {
+    throw new TypeError(`${IMPORT}: give the record's kind, such as 'http', with { erase: true }.`);
+  }
+  if ((kind === 'graphql' || kind === 'message') !== (operation !== '')) {
+    throw new TypeError(
+      `${IMPORT}: a record of kind '${kind}' ${operation ? 'has no' : 'needs its'} operation, which is a GraphQL field's name or a message's pattern.`,
+    );
+  }
+  // A table of one's own may hold the header as it came, and a request's key has no quotes.
+  const key = kind === 'http' ? bareKey(typed.key) : typed.key;
+  if (key.trim() === '') throw new TypeError(`${IMPORT}: the key is empty, as no call's key is.`);
+  return { ...typed, key };
+}
 
 export async function importRecord(
   runtime: Runtime,

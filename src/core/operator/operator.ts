@@ -4,10 +4,10 @@ import type { Policy } from '../policy.js';
 import { checkJournal, checkVersion, type Runtime } from '../runtime.js';
 import type { Recovery } from '../steps/recovery.js';
 import type { Found } from './found.js';
-import { importRecord } from './import.js';
+import { identityToImport, IMPORT, importRecord } from './import.js';
 import { listPage, SCAN_SIZE } from './listing.js';
 import type { ListOptions, RecordFilter, RecordPage } from './listing.js';
-import { bareKey, identityOf, recordsAt } from './record-ref.js';
+import { recordsAt } from './record-ref.js';
 import type { IdRef, RecordRef, RevisionRef } from './record-ref.js';
 import { reportOn, type RecordReport } from './report.js';
 import { RESOLVE, resultOf, type Outcome, type RecordResolution } from './resolution.js';
@@ -97,15 +97,11 @@ export class Operator {
     outcome: Outcome,
     options: Lifetime = {},
   ): Promise<'imported' | 'exists'> {
-    const where = 'IdempotencyService.import()';
-    checkOptions(where, options, LIFETIME_CHECKS);
-    const typed = identityOf(where, ref);
-    // A table of one's own may hold the header as it came, and a request's key has no quotes.
-    const key = typed.kind === 'http' ? bareKey(typed.key) : typed.key;
-    if (key.trim() === '') throw new TypeError(`${where}: the key is empty, as no call's key is.`);
-    const result = resultOf(where, typed.kind, outcome);
+    checkOptions(IMPORT, options, LIFETIME_CHECKS);
+    const identity = identityToImport(ref, outcome);
+    const result = resultOf(IMPORT, identity.kind, outcome);
     const policy = { ...this.policy, ttlMs: options.ttlMs ?? this.policy.ttlMs };
-    return importRecord(this.runtime, { ...typed, key }, result, policy);
+    return importRecord(this.runtime, identity, result, policy);
   }
 
   /** Resolves to the reason if the method could not be called. A finished record is left alone. */

@@ -39,9 +39,13 @@ const KIND = oneOf('http', 'graphql', 'message', 'service');
 const ID: OptionCheck = { expected: "a record's id of 43 characters", accepts: isRecordId };
 const REF_CHECKS = { kind: KIND, operation: TEXT, scope: SCOPE, key: NAME };
 
+/** As a header may have it: in quotes, with escapes, and with parameters after them. */
+const QUOTED_KEY = /^"((?:[^"\\]|\\["\\])*)"\s*(?:;.*)?$/;
+
 /** A key copied from a header or a log may have its quotes, or spaces around it. */
-export function bareKey(key: string): string {
-  return key.trim().replace(/^"(.*)"$/, '$1');
+export function bareKey(typed: string): string {
+  const key = typed.trim();
+  return QUOTED_KEY.exec(key)?.[1]!.replaceAll(/\\(.)/g, '$1') ?? key;
 }
 
 export function identityOf(where: string, ref: RecordRef | undefined): Identity {
