@@ -1,8 +1,7 @@
-import { messageOf } from '../core/events.js';
 import type { Operator, Resolution } from '../core/operator/operator.js';
 import type { IdRef } from '../core/operator/record-ref.js';
 import type { RecordReport } from '../core/operator/report.js';
-import { RESOLVE } from '../core/operator/resolution.js';
+import type { Preview } from '../core/operator/settlement.js';
 import type { Arguments } from './arguments.js';
 import { whyUnreadable } from './record-view.js';
 
@@ -14,28 +13,13 @@ export interface Refusal {
 }
 
 const SAMPLE_SIZE = 10;
-const NOT_HTTP = 'It is no HTTP request. Give --value.';
+/** How the core refuses an outcome of the wrong form, with the first field of the right one. */
+const WRONG_FORM = /^(?:This record|A record of kind '\w+') takes \{ (\w+)/;
 
-/** Why the resolution is of the wrong form for the record, in the command's words. */
-function misfitOf(report: RecordReport, resolution: Resolution): string | undefined {
-  const { kind, steps = [] } = report;
-  if ('step' in resolution) {
-    const isJudgedElsewhere = report.waitsFor === undefined || report.unreadable !== undefined;
-    if (isJudgedElsewhere || steps.some(({ name }) => name === resolution.step)) return undefined;
-    const names = steps.map(({ name }) => `'${name}'`).join(', ') || 'none';
-    return `It has no step '${resolution.step}'. Its steps: ${names}.`;
-  }
-  if (kind === 'http') {
-    return 'value' in resolution ? 'It is an HTTP request. Give --status and --body.' : undefined;
-  }
-  return kind && 'status' in resolution ? NOT_HTTP : undefined;
-}
-
-/** Only the core can tell what a finished record takes when it was found by its id. */
-function asObstacle(error: unknown): { obstacle: string } {
-  const [, complaint] = messageOf(error).split(`${RESOLVE}: `);
-  if (complaint === undefined) throw error;
-  return { obstacle: complaint.includes('takes { value }') ? NOT_HTTP : complaint };
+function inCommandWords(obstacle: string): string {
+  const [, field] = WRONG_FORM.exec(obstacle) ?? [];
+  if (field === 'status') return 'It is an HTTP request. Give --status and --body.';
+  return field === 'value' ? 'It is no HTTP request. Give --value.' : obstacle;
 }
 
 /** What somebody else may have decided a moment ago: another operator, a retry or a late owner. */
@@ -59,10 +43,8 @@ export class Plan {
   readonly refusals: Refusal[] = [];
   /** The first few targets, in full. */
   readonly sample: RecordReport[] = [];
-  /** How many targets each effect has. */
-  readonly effects = new Map<string, number>();
-  /** How many targets have a step that took effect. */
-  withDoneSteps = 0;
+  /** How many targets each effect and each warning holds for. */
+  readonly sentences = new Map<string, number>();
 
   constructor(
     private readonly operator: Operator,
@@ -74,18 +56,19 @@ export class Plan {
     const verdicts = await Promise.all(reports.map((report) => this.judge(report)));
     for (const [at, verdict] of verdicts.entries()) {
       const report = reports[at]!;
-      const { id, kind, revision, steps = [] } = report;
+      const { id, kind, revision } = report;
       if ('obstacle' in verdict) {
         this.refusals.push({ id, reason: verdict.obstacle });
         continue;
       }
       if (this.targets.push({ id, kind, revision }) <= SAMPLE_SIZE) this.sample.push(report);
-      this.effects.set(verdict.effect, (this.effects.get(verdict.effect) ?? 0) + 1);
-      if (steps.some(({ state }) => state === 'done' || state === 'not-kept')) this.withDoneSteps++;
+      for (const sentence of [verdict.effect, ...verdict.warnings.map((it) => `Warning: ${it}`)]) {
+        this.sentences.set(sentence, (this.sentences.get(sentence) ?? 0) + 1);
+      }
     }
   }
 
-  private async judge(report: RecordReport): ReturnType<Operator['preview']> {
+  private async judge(report: RecordReport): Promise<Preview> {
     const { args, resolution } = this;
     const { id, kind, state, revision } = report;
     const pinned = args.text('revision')?.trim();
@@ -95,14 +78,11 @@ export class Plan {
     if (state === 'unreadable' && id !== '' && !args.has('unreadable')) {
       return { obstacle: `${whyUnreadable(report)} To change it unread, add --unreadable.` };
     }
-    const misfit = misfitOf(report, resolution);
-    if (misfit) return { obstacle: misfit };
-    const verdict = await this.operator
-      .preview({ id, kind, revision }, resolution)
-      .catch(asObstacle);
+    const verdict = await this.operator.preview({ id, kind, revision }, resolution);
+    if ('obstacle' in verdict) return { obstacle: inCommandWords(verdict.obstacle) };
     // A person who is asked sees the record as it is now, and so has a script that pins it.
     const isBlind = args.has('yes') && pinned === undefined && !args.has('replace');
-    const settled = isBlind && 'effect' in verdict && whatIsSettled(report, resolution);
+    const settled = isBlind && whatIsSettled(report, resolution);
     if (!settled) return verdict;
     return { obstacle: `${settled} Look at it with show. To overrule that, add --replace.` };
   }

@@ -44,15 +44,10 @@ function targetLines({ targets, sample }: Plan): string[] {
   return more > 0 ? [...rows, `and ${more} more`] : rows;
 }
 
-function effectLines({ targets, effects, refusals, resolution, withDoneSteps }: Plan): string[] {
-  const lines = Array.from(effects, ([effect, count]) =>
-    targets.length === 1 ? effect : `For ${records(count)}: ${effect}`,
+function effectLines({ targets, sentences, refusals }: Plan): string[] {
+  const lines = Array.from(sentences, ([sentence, count]) =>
+    targets.length === 1 ? sentence : `For ${records(count)}: ${sentence}`,
   );
-  if ('free' in resolution && !('step' in resolution) && withDoneSteps > 0) {
-    lines.push(
-      `Warning: steps that did take effect will run again, in ${records(withDoneSteps)}. To free only one step, add --step.`,
-    );
-  }
   const reasons = new Map<string, number>();
   for (const { reason } of refusals) reasons.set(reason, (reasons.get(reason) ?? 0) + 1);
   for (const [reason, count] of Array.from(reasons).slice(0, MAX_REASONS)) {

@@ -1,23 +1,16 @@
-import { messageOf } from '../core/events.js';
 import type { Operator } from '../core/operator/operator.js';
 import { plainReport } from '../core/operator/plain-report.js';
 import type { RecordReport } from '../core/operator/report.js';
+import { sentenceOf } from '../core/operator/resolution.js';
+import type { Preview } from '../core/operator/settlement.js';
 import { BATCH_SIZE } from './protocol.js';
-import type { Calls, Change, Preview, Row, Target, Verdict } from './protocol.js';
+import type { Calls, Change, Row, Target, Verdict } from './protocol.js';
 
 export interface Setting {
   readonly operator: Operator;
   /** Only the app has the `@Resumable()` methods. */
   readonly isInApp: boolean;
   readonly log: (line: string) => void;
-}
-
-const CHANGED = 'The record has changed or gone since it was shown.';
-
-/** The core's errors begin with the name of a method, which means nothing on the page. */
-export function sentenceOf(error: unknown): string {
-  const method = /^IdempotencyService\.\w+\(\)[^:]*: (.)/;
-  return messageOf(error).replace(method, (_all, first: string) => first.toUpperCase());
 }
 
 function rowOf(report: RecordReport): Row {
@@ -38,38 +31,17 @@ function rowOf(report: RecordReport): Row {
     waitsFor,
     error: error ?? steps.findLast((step) => step.error)?.error,
     stepsInDoubt: steps.filter((step) => step.state === 'in-doubt').map((step) => step.name),
-    hasDoneSteps: steps.some((step) => step.state === 'done'),
-  };
-}
-
-async function previewResume({ operator, isInApp }: Setting, target: Target): Promise<Preview> {
-  if (!isInApp) return { obstacle: 'Only a console inside the app can run its methods.' };
-  const record = await operator.inspect({ id: target.id });
-  if (record?.revision !== target.revision) return { obstacle: CHANGED };
-  if (record.unreadable) return { obstacle: record.unreadable };
-  if (record.state === 'in-progress') return { obstacle: 'The work is running.' };
-  if (!record.resumable || !record.steps?.length) {
-    return { obstacle: 'The record has no @Resumable() method to go on with.' };
-  }
-  return {
-    effect: `The app will run the method '${record.resumable.name}' now. Steps that are done do not run again, and a step in doubt follows its own option.`,
   };
 }
 
 async function preview(setting: Setting, target: Target, change: Change): Promise<Preview> {
-  try {
-    return await (change === 'resume'
-      ? previewResume(setting, target)
-      : setting.operator.preview(target, change));
-  } catch (error) {
-    // A change may fit some records of a batch and not others.
-    if (error instanceof TypeError) return { obstacle: sentenceOf(error) };
-    throw error;
-  }
+  return change === 'resume' && !setting.isInApp
+    ? { obstacle: 'Only a console inside the app can run its methods.' }
+    : setting.operator.preview(target, change);
 }
 
 async function resume(setting: Setting, target: Target): Promise<string | undefined> {
-  const foreseen = await previewResume(setting, target);
+  const foreseen = await preview(setting, target, 'resume');
   return 'obstacle' in foreseen ? foreseen.obstacle : setting.operator.resume({ id: target.id });
 }
 

@@ -1,7 +1,8 @@
 import type { IncomingMessage } from 'node:http';
+import { sentenceOf } from '../core/operator/resolution.js';
 import { loadAssets } from './assets.js';
 import { jsonOf } from './body.js';
-import { callsOf, sentenceOf, type Setting } from './calls.js';
+import { callsOf, type Setting } from './calls.js';
 import { DOCUMENT } from './document.js';
 import { isFromOtherSite } from './other-sites.js';
 import type { Calls } from './protocol.js';

@@ -3,6 +3,7 @@ import type { RecordFilter } from '../core/operator/listing.js';
 import type { Resolution } from '../core/operator/operator.js';
 import type { PlainReport } from '../core/operator/plain-report.js';
 import type { IdRef, RecordRef } from '../core/operator/record-ref.js';
+import type { Preview } from '../core/operator/settlement.js';
 import type { Stats } from '../core/operator/stats.js';
 
 /** The page keeps its own origin in this cookie. See `isFromOtherSite`. */
@@ -16,12 +17,9 @@ export type Target = IdRef & { revision: string };
 /** A record in a list, without the values that may be large. */
 export type Row = Omit<PlainReport, 'steps' | 'note' | 'resumable' | 'result' | 'derivedKeys'> & {
   readonly stepsInDoubt: string[];
-  readonly hasDoneSteps: boolean;
 };
 
 export type Change = Resolution | 'resume';
-
-export type Preview = { effect: string } | { obstacle: string };
 
 export type Verdict =
   | { outcome: 'done' }

@@ -77,7 +77,7 @@ for (const driver of ['ioredis', 'pg'] as const) {
         code: 4,
         stderr: expect.stringContaining("Its steps: 'order', 'charge'"),
       });
-      expect((await shell.run(`free ${id}`)).stderr).toContain('steps that did take effect');
+      expect((await shell.run(`free ${id}`)).stderr).toContain('Warning: Steps that are done');
 
       const resolved = await shell.run(
         `resolve ${id} --step charge --value @- -y`,

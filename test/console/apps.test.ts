@@ -6,9 +6,10 @@ import { ExpressAdapter } from '@nestjs/platform-express';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { DocumentBuilder, SwaggerModule } from '@nestjs/swagger';
 import { IdempotencyModule, IdempotencyService } from 'nestjs-idempotency-keys';
+import { MemoryBackend, Resumable, type Attempt } from 'nestjs-idempotency-keys';
 import { IdempotencyConsoleModule } from 'nestjs-idempotency-keys/console';
 import { map } from 'rxjs';
-import { CALL, leaveUnknown } from '../operator/support.js';
+import { CALL, fail, leaveUnknown } from '../operator/support.js';
 import { PLATFORMS, startApp } from '../support/app.js';
 import { send } from '../support/client.js';
 import { ANYONE, call, freeing, startConsole } from './console-app.js';
@@ -195,3 +196,24 @@ test.each([
     }
   },
 );
+
+test('the console promises no resumption of a method that this app lacks', async () => {
+  class Checkout {
+    @Resumable('checkout')
+    place(attempt: Attempt) {
+      return attempt.step('charge', fail);
+    }
+  }
+  const options = { backend: new MemoryBackend(), recoveryIntervalMs: 3_600_000 };
+  const checkout = new Checkout();
+  const providers = [{ provide: Checkout, useValue: checkout }];
+  const { service } = await startApp({ options, providers });
+  await service.run({ ...CALL, steps: true }, (it) => checkout.place(it)).catch(() => undefined);
+  const { id, revision } = (await service.inspect(CALL))!;
+  const { address } = await startConsole({ options });
+  const { json } = await call(address, 'preview', {
+    targets: [{ id, revision }],
+    change: 'resume',
+  });
+  expect(json.answer).toEqual([{ obstacle: expect.stringContaining('No provider of this app') }]);
+});

@@ -136,7 +136,7 @@ describeInChromium("the console's page", () => {
     app.checkout.isBroken = false;
     await tab.link('← Unknown records').click();
     await tab.button('Resume all').click();
-    await tab.shows('dialog', /left alone.*no @Resumable\(\) method.*plain/s);
+    await tab.shows('dialog', /left alone.*no step in a @Resumable\(\) method.*plain/s);
     await tab.confirm('Resume 2 records');
     await tab.shows('#notice', 'Resumed 2 records.');
     expect([await app.listed(), app.checkout.charges]).toEqual([['plain'], 2]);

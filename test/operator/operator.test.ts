@@ -216,6 +216,34 @@ test('an import refuses a name under which no retry would look', async () => {
   }
 });
 
+test('a preview warns of what its effect does not show', async () => {
+  const backend = new MemoryBackend();
+  const encryptionKeys = [randomBytes(32).toString('base64')];
+  const { service } = await startApp({ options: { backend, encryptionKeys } });
+  const warningsOf = async (resolution, limits = { encryptionKeys }) => {
+    const operator = standaloneOperator(backend, console, limits);
+    const { id, revision } = (await operator.inspect(CALL))!;
+    return ((await operator.preview({ id, revision }, resolution)) as any).warnings;
+  };
+  const saying = (text: string) => [expect.stringContaining(text)];
+  await service
+    .run({ ...CALL, steps: true }, ({ step }) =>
+      step('order', () => 1).then(() => step('charge', fail)),
+    )
+    .catch(() => undefined);
+  expect(await warningsOf({ free: true })).toEqual(saying('will run a second time'));
+  expect(await warningsOf({ value: 1 })).toEqual(saying('never will'));
+  expect(await warningsOf({ step: 'charge', free: true })).toEqual([]);
+  expect(await warningsOf({ free: true }, { encryptionKeys: [] })).toEqual(saying('be read'));
+
+  await service.resolve((await service.inspect(CALL))!, { erase: true });
+  expect(await warningsOf({ free: true })).toEqual(saying('has finished'));
+  expect(await warningsOf({ status: 201, headers: { 'Set-Cookie': 'a=1' } })).toEqual([
+    ...saying('Set-Cookie'),
+    ...saying('a reply or a value'),
+  ]);
+});
+
 test('the view of a record that was freed does not fit the next record of its key', async () => {
   const encryptionKeys = [randomBytes(32).toString('base64')];
   const { service } = await startApp({ options: { encryptionKeys } });

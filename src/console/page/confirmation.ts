@@ -24,24 +24,14 @@ function given(change: Change): Child {
   return code(`${head.join('\n')}\n\n${text}`.trim());
 }
 
-/** A change of the whole record is rarely what work in steps needs. */
-function warningOfSteps({ change, subjects }: Plan, isBulk: boolean): Child {
-  const count = subjects.filter(({ hasDoneSteps }) => hasDoneSteps).length;
-  if (count === 0 || change === 'resume' || 'step' in change) return false;
-  const steps = isBulk ? `In ${records(count)}, steps` : 'Steps';
-  return 'free' in change
-    ? banner('bad', `${steps} that are done will run a second time.`)
-    : banner('warn', `${steps} that have not run yet never will.`);
-}
-
 export function describePlan(plan: Plan, isBulk: boolean): Child[] {
-  const { effects, obstacles, change } = plan;
+  const { effects, warnings, obstacles, change } = plan;
   const leftAlone = isBulk ? 'These will be left alone' : 'This cannot be done';
   if (effects.size + obstacles.size === 0) return [h('p', {}, 'No record matches any more.')];
   return [
     effects.size > 0 && banner('info', 'What will happen', ...grouped(effects, isBulk)),
     effects.size > 0 && given(change),
-    warningOfSteps(plan, isBulk),
+    warnings.size > 0 && banner('bad', 'Take care', ...grouped(warnings, isBulk)),
     obstacles.size > 0 && banner('warn', leftAlone, ...grouped(obstacles, isBulk)),
   ];
 }

@@ -3,7 +3,7 @@ import { BATCH_SIZE, type Change, type Row, type Target, type Verdict } from '..
 import { ask } from './api.js';
 import { messageOf, nameOf, number } from './words.js';
 
-export type Subject = Pick<Row, 'id' | 'kind' | 'key' | 'revision' | 'hasDoneSteps'>;
+export type Subject = Pick<Row, 'id' | 'kind' | 'key' | 'revision'>;
 export type Report = (progress: string) => void;
 
 /** The names of records, by the sentence that holds for them. */
@@ -14,6 +14,7 @@ export interface Plan {
   /** Only these are changed, and only if each is still at the revision that was previewed. */
   readonly subjects: Subject[];
   readonly effects: Groups;
+  readonly warnings: Groups;
   readonly obstacles: Groups;
 }
 
@@ -45,7 +46,13 @@ export async function planOf(
   report: Report,
   signal: AbortSignal,
 ): Promise<Plan> {
-  const plan: Plan = { change, subjects: [], effects: new Map(), obstacles: new Map() };
+  const plan: Plan = {
+    change,
+    subjects: [],
+    effects: new Map(),
+    warnings: new Map(),
+    obstacles: new Map(),
+  };
   for (let at = 0; at < all.length && !signal.aborted; at += BATCH_SIZE) {
     if (at > 0) report(`Checked ${number(at)} of ${number(all.length)}…`);
     const batch = all.slice(at, at + BATCH_SIZE);
@@ -55,6 +62,7 @@ export async function planOf(
       if ('obstacle' in preview) add(plan.obstacles, preview.obstacle, subject);
       else {
         add(plan.effects, preview.effect, subject);
+        for (const warning of preview.warnings) add(plan.warnings, warning, subject);
         plan.subjects.push(subject);
       }
     }

@@ -2,11 +2,6 @@ import type { PlainReport } from '../../core/operator/plain-report.js';
 import { change } from './change.js';
 import { button, h, type Child } from './dom.js';
 import { replyForm, valueForm, type Form, type SavedReply } from './forms.js';
-import type { Subject } from './plan.js';
-
-export function subjectOf({ id, kind, key, revision, steps = [] }: PlainReport): Subject {
-  return { id, kind, key, revision, hasDoneSteps: steps.some(({ state }) => state === 'done') };
-}
 
 /** A record whose result was not kept may not tell how its call came in. */
 function formsFor({ kind, result }: PlainReport): Form[] {
@@ -33,27 +28,26 @@ export function recordActions(record: PlainReport, isInApp: boolean): Child[] {
   const { state, resumable, steps = [] } = record;
   const advice = h('p', {}, adviceOn(record));
   if (state === 'in-progress') return [advice];
-  const subject = subjectOf(record);
   const isResumable = resumable !== undefined && steps.length > 0;
   const isFinished = state === 'finished';
   const actions = h(
     'div',
     { class: 'actions' },
-    isResumable && isInApp && button('Resume', () => change('Resume', subject, 'resume')),
+    isResumable && isInApp && button('Resume', () => change('Resume', record, 'resume')),
     isFinished
       ? button('Replace result', () =>
-          change('Replace', subject, formsFor(record), 'the saved result'),
+          change('Replace', record, formsFor(record), 'the saved result'),
         )
       : button(
           steps.length > 0 ? 'Resolve whole record' : 'Resolve',
-          () => change('Resolve', subject, formsFor(record)),
+          () => change('Resolve', record, formsFor(record)),
           {
             class: steps.length === 0 && 'primary',
           },
         ),
     !isFinished &&
-      button('Free', () => change('Free', subject, { free: true }), { class: 'danger' }),
-    button('Erase', () => change('Erase', subject, { erase: true }), { class: 'danger' }),
+      button('Free', () => change('Free', record, { free: true }), { class: 'danger' }),
+    button('Erase', () => change('Erase', record, { erase: true }), { class: 'danger' }),
   );
   const elsewhere = h('small', {}, 'Only a console inside the app can resume it at once.');
   return [advice, actions, isResumable && !isInApp && elsewhere];

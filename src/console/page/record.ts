@@ -5,7 +5,7 @@ import { derivedKeys } from './derived-keys.js';
 import { badge, banner, card, code, fill, h, json, viewTitle, type Child } from './dom.js';
 import type { SavedReply } from './forms.js';
 import { load } from './loading.js';
-import { recordActions, subjectOf } from './record-actions.js';
+import { recordActions } from './record-actions.js';
 import { nothing, withNames } from './table.js';
 import { timeline } from './timeline.js';
 import { age, STATES, WAITS } from './words.js';
@@ -55,7 +55,7 @@ function story(record: PlainReport): Child[] {
   const hasCrashed = state === 'unknown' && error === undefined && !steps;
   return [
     result && savedResult(result),
-    steps && card('Steps', timeline(steps, canSettle ? subjectOf(record) : undefined)),
+    steps && card('Steps', timeline(steps, canSettle ? record : undefined)),
     error !== undefined && card('Last error', code(error)),
     hasCrashed &&
       card('Last error', h('p', { class: 'quiet' }, 'None was saved, as after a crash.')),

@@ -10,8 +10,9 @@ import type { ListOptions, RecordFilter, RecordPage } from './listing.js';
 import { recordsAt } from './record-ref.js';
 import type { IdRef, RecordRef, RevisionRef } from './record-ref.js';
 import { reportOn, type RecordReport } from './report.js';
-import { RESOLVE, resultOf, type Outcome, type RecordResolution } from './resolution.js';
-import { RUNNING, settleRecord, settleStep, type Settlement } from './settlement.js';
+import { RESOLVE, resultOf, sentenceOf } from './resolution.js';
+import type { Outcome, RecordResolution } from './resolution.js';
+import { RUNNING, settleRecord, settleStep, type Preview, type Settlement } from './settlement.js';
 import { StatsReader, type Stats, type StatsOptions } from './stats.js';
 import type { StepResolution } from './step-resolution.js';
 
@@ -22,6 +23,7 @@ export interface Lifetime {
   ttlMs?: number | undefined;
 }
 
+const RESUME = 'IdempotencyService.resume()';
 const CHANGED = 'The record has changed or gone since it was read. Inspect it again.';
 const LIFETIME_CHECKS = { ttlMs: wholeNumber('milliseconds', 1, 10 ** 13) };
 
@@ -76,13 +78,18 @@ export class Operator {
     return this.statsReader.read(options);
   }
 
-  /** Says in a sentence what `resolve` would do, or why it would not. Changes nothing. */
-  async preview(
-    ref: RevisionRef,
-    resolution: Resolution,
-  ): Promise<{ effect: string } | { obstacle: string }> {
-    const settlement = await this.settlementOf(ref, resolution);
-    return 'obstacle' in settlement ? settlement : { effect: settlement.effect };
+  /** Says what `resolve` or `resume` would do, or why it would not. Changes nothing. */
+  async preview(ref: RevisionRef, change: Resolution | 'resume'): Promise<Preview> {
+    try {
+      if (change === 'resume') return await this.previewResume(ref);
+      const settlement = await this.settlementOf(ref, change);
+      if ('obstacle' in settlement) return settlement;
+      return { effect: settlement.effect, warnings: settlement.warnings };
+    } catch (error) {
+      // One change may fit some of many records and not others.
+      if (error instanceof TypeError) return { obstacle: sentenceOf(error) };
+      throw error;
+    }
   }
 
   /** Settles the record, or one of its steps. Resolves to the reason if it could not. */
@@ -106,8 +113,7 @@ export class Operator {
 
   /** Resolves to the reason if the method could not be called. A finished record is left alone. */
   async resume(ref: RecordRef | IdRef): Promise<string | undefined> {
-    const where = 'IdempotencyService.resume()';
-    const found = await this.find(where, ref);
+    const found = await this.find(RESUME, ref);
     if (!found) return CHANGED;
     const { id, record, journal } = found;
     checkVersion(record);
@@ -115,17 +121,31 @@ export class Operator {
     if (record.leaseHeld) return RUNNING;
     checkJournal(journal);
     if (found.unreadable) return found.unreadable;
-    const name = journal.steps.size > 0 ? journal.method?.name : undefined;
-    if (name === undefined || !this.recovery.methods.has(name)) {
-      throw new TypeError(
-        name === undefined
-          ? `${where}: the record began no step in a @Resumable() method, so only its client's retry can go on with it.`
-          : `${where}: no provider of this app has @Resumable(${show(name)}). Call it in the app that does.`,
-      );
-    }
+    this.checkMethod(found);
     const resumption = await this.recovery.resume({ id, record, journal });
     if (typeof resumption === 'object') throw resumption.error;
     return resumption === 'changed' ? CHANGED : undefined;
+  }
+
+  private async previewResume(ref: RevisionRef): Promise<Preview> {
+    const found = await this.find(RESUME, ref);
+    if (found?.revision !== ref.revision) return { obstacle: CHANGED };
+    const { record, journal, unreadable } = found;
+    if (unreadable) return { obstacle: unreadable };
+    if (!record.result && record.leaseHeld) return { obstacle: RUNNING };
+    this.checkMethod(found);
+    const effect = `The app will run the method ${show(journal.method!.name)} now. Steps that are done do not run again, and a step in doubt follows its own option.`;
+    return { effect, warnings: [] };
+  }
+
+  private checkMethod({ journal }: Found): void {
+    const name = journal.steps.size > 0 ? journal.method?.name : undefined;
+    if (name !== undefined && this.recovery.methods.has(name)) return;
+    throw new TypeError(
+      name === undefined
+        ? `${RESUME}: the record began no step in a @Resumable() method, so only its client's retry can go on with it.`
+        : `${RESUME}: no provider of this app has @Resumable(${show(name)}). Call it in the app that does.`,
+    );
   }
 
   private async find(where: string, ref: RecordRef | IdRef): Promise<Found | undefined> {

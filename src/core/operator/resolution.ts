@@ -21,6 +21,12 @@ export type RecordResolution =
 
 export const RESOLVE = 'IdempotencyService.resolve()';
 
+/** An error's words for a person, to whom the name of the service's method means nothing. */
+export function sentenceOf(error: unknown): string {
+  const method = /^IdempotencyService\.\w+\(\)[^:]*: (.)/;
+  return messageOf(error).replace(method, (_all, first: string) => first.toUpperCase());
+}
+
 function replyOf(where: string, resolution: Extract<Outcome, { status: number }>): Result {
   const { status, headers: given = {}, body = '' } = resolution;
   checkOptions(

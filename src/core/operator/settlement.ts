@@ -1,7 +1,8 @@
 import { IMPORTED } from '../format/caller-binding.js';
 import type { CallerKind } from '../format/identity.js';
 import { newOwnerToken } from '../format/owner-token.js';
-import type { Result } from '../format/result.js';
+import { UNSTORED_HEADERS, type Result } from '../format/result.js';
+import { hasSucceeded } from '../journal.js';
 import { show } from '../option-checks.js';
 import type { Runtime } from '../runtime.js';
 import type { Found } from './found.js';
@@ -11,11 +12,18 @@ import { entryFor, obstacleTo, writeStep, type StepResolution } from './step-res
 
 export const RUNNING = 'The work is running. Wait until it finishes or its lease runs out.';
 
-/** A resolution that has been checked against a record: why it cannot be, or what it will do. */
+/** Why a change cannot be made, or what it will do. */
+export type Preview = { readonly obstacle: string } | Prospect;
+
+interface Prospect {
+  readonly effect: string;
+  /** What this record adds to the effect, and an operator may not expect. */
+  readonly warnings: readonly string[];
+}
+
+/** A resolution that has been checked against a record. `write` is false if that has changed since. */
 export type Settlement =
-  | { readonly obstacle: string }
-  /** `write` is false if the record has changed since. */
-  | { readonly effect: string; readonly write: () => Promise<boolean> };
+  { readonly obstacle: string } | (Prospect & { readonly write: () => Promise<boolean> });
 
 export function settleStep(runtime: Runtime, found: Found, resolution: StepResolution): Settlement {
   const { id, record, journal } = found;
@@ -32,7 +40,7 @@ export function settleStep(runtime: Runtime, found: Found, resolution: StepResol
     entry.state === 'not-run'
       ? `${step} will run again. If it did take effect, that happens twice.`
       : `${step} will not run again, and ${entry.status ? `throws a ${entry.status}` : 'gives this value'}. The rest of the work can go on.`;
-  return { effect, write: () => writeStep(runtime, id, record, entry) };
+  return { effect, warnings: [], write: () => writeStep(runtime, id, record, entry) };
 }
 
 /** Of a finished record that was found by its id, only the result can tell. */
@@ -55,6 +63,28 @@ function effectOf(result: Result | undefined, hasResult: boolean): string {
     : `Retries get ${answer}, and the work does not run again.`;
 }
 
+function warningOf({ record, journal, unreadable }: Found, isFreed: boolean): string | undefined {
+  if (unreadable) return 'The record cannot be read, so nothing shows what its work has done.';
+  if (record.result)
+    return isFreed ? 'The work has finished, and will run a second time.' : undefined;
+  if (!journal.allSteps.some(hasSucceeded)) return undefined;
+  return isFreed
+    ? 'Steps that are done will run a second time. To avoid that, free only one step.'
+    : 'Steps that have not run yet never will.';
+}
+
+function warningsOfOutcome(outcome: RecordResolution, isKindKnown: boolean): string[] {
+  const warnings = Object.keys(('headers' in outcome && outcome.headers) || {})
+    .filter((name) => UNSTORED_HEADERS.has(name.toLowerCase()))
+    .map((name) => `A saved reply has no ${name}, so that header is left out.`);
+  if (!isKindKnown && ('status' in outcome || 'value' in outcome)) {
+    warnings.push(
+      'Its id does not tell whether it takes a reply or a value, and the wrong one fails every retry. Find it by its key and scope to be sure.',
+    );
+  }
+  return warnings;
+}
+
 export function settleRecord(
   runtime: Runtime,
   found: Found,
@@ -62,9 +92,10 @@ export function settleRecord(
   { kind, ttlMs }: { kind: CallerKind | undefined; ttlMs: number },
 ): Settlement {
   const { id, record, saved } = found;
+  const knownKind = kind ?? kindOf(found);
   const result = isOnly('free', resolution)
     ? undefined
-    : resultOf(RESOLVE, kind ?? kindOf(found), resolution as Outcome);
+    : resultOf(RESOLVE, knownKind, resolution as Outcome);
   if (!record.result && record.leaseHeld) return { obstacle: RUNNING };
   const finished = record.result !== undefined;
   const hasResult = finished && saved?.kind !== 'not-kept';
@@ -85,5 +116,9 @@ export function settleRecord(
     const revision = { owner: record.owner, finished };
     return runtime.inTime(runtime.backend.resolve(id, revision, replacement));
   };
-  return { effect: effectOf(result, hasResult), write };
+  const warnings = [
+    warningOf(found, !result),
+    ...warningsOfOutcome(resolution, knownKind !== undefined),
+  ].filter((warning) => warning !== undefined);
+  return { effect: effectOf(result, hasResult), warnings, write };
 }
