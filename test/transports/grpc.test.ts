@@ -3,6 +3,8 @@ import { loadSync } from '@grpc/proto-loader';
 import { describe, expect, it } from '@jest/globals';
 import { Controller, type Type } from '@nestjs/common';
 import { GrpcMethod, Payload, RpcException, Transport } from '@nestjs/microservices';
+import { Idempotent } from 'nestjs-idempotency-keys';
+import { eventually } from '../support/eventually.js';
 import { pausedWork } from '../support/latch.js';
 import { freePort } from '../support/programs.js';
 import { storeWithOutages } from './listeners.js';
@@ -11,7 +13,7 @@ import { sharedSuite } from './shared-suite.js';
 import { closeLater, startServer, type Reply, type Setup, type Wire } from './wires.js';
 
 const protoPath = 'test/transports/payments.proto';
-const { Payments } = loadPackageDefinition(loadSync(protoPath)).shop as any;
+const { Payments } = loadPackageDefinition(loadSync(protoPath, { longs: String })).shop as any;
 
 function metadataOf(entries: Record<string, string | Buffer>) {
   const metadata = new Metadata();
@@ -43,7 +45,7 @@ async function start(handlers: Type, setup?: Setup, loader = {}) {
         resolve(error ? replyFor(error) : { value: JSON.parse(JSON.stringify(value)) }),
       );
     });
-  return { service, pay };
+  return { service, pay, client };
 }
 
 const wire: Wire = {
@@ -73,6 +75,52 @@ describe('a unary gRPC method', () => {
       start: (handlers, setup) => start(handlers, setup, { defaults: true }),
     })();
     expect([await pay(keyed()), await pay(keyed()), await pay(ORDER)]).toEqual([PAID, PAID, PAID]);
+  });
+
+  it('takes its key from the field where the loader keeps the case of names', async () => {
+    const { pay } = await shopOn({
+      ...wire,
+      start: (handlers, setup) => start(handlers, setup, { keepCase: true }),
+    })();
+    expect([await pay(ORDER), await pay(keyed())]).toEqual([PAID, PAID]);
+  });
+
+  it.each([
+    ['Long', {}],
+    ['String', { longs: String }],
+  ])('compares and replays bytes, and 64-bit numbers loaded as %s', async (_name, loader) => {
+    let runs = 0;
+    @Controller()
+    class Echo {
+      @Idempotent() @GrpcMethod('Payments', 'Pay') pay({ items, scan }) {
+        return { id: ++runs, items, scan };
+      }
+    }
+    const { pay } = await start(Echo, {}, loader);
+    const fields = { items: ['9007199254740993'], scan: Buffer.from([0xff]) };
+    const order = { ...ORDER, ...fields };
+    const echoed = { value: { id: 1, items: fields.items, scan: fields.scan.toJSON() } };
+    expect([await pay(order), await pay(order)]).toEqual([echoed, echoed]);
+    expect((await pay({ ...order, items: ['9007199254740992'] })).code).toBe('PAYLOAD_MISMATCH');
+  });
+
+  it('finishes and saves for a client that has cancelled its call', async () => {
+    const work = pausedWork();
+    let served: { cancelled: boolean };
+    @Controller()
+    class Slow {
+      @Idempotent() @GrpcMethod('Payments', 'Pay') pay(_order, _metadata, call) {
+        served = call;
+        return work.run().then(() => ({ id: 1 }));
+      }
+    }
+    const { pay, client } = await start(Slow);
+    const call = client.pay(ORDER, () => undefined);
+    await work.started;
+    call.cancel();
+    await eventually(() => expect(served.cancelled).toBe(true));
+    work.end();
+    await eventually(async () => expect(await pay(ORDER)).toEqual(PAID));
   });
 
   it.each([

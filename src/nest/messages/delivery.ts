@@ -79,6 +79,11 @@ export class Delivery {
     return { user: context.user, headers: this.headers(), holders: [context] };
   }
 
+  /** The message as the plain data that its key and fingerprint are read from. */
+  readable(payload: unknown): unknown {
+    return payload;
+  }
+
   /** A handler, or the dispatch to all handlers, has begun. `leave` must follow. */
   enter(): void {}
 

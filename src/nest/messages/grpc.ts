@@ -1,4 +1,5 @@
 import type { IncomingHttpHeaders } from 'node:http';
+import { isPlain } from '../../core/format/data-kind.js';
 import type { CallerSource } from '../caller.js';
 import type { IdempotencyErrorCode, IdempotencyException } from '../exceptions.js';
 import { Delivery, type MessageServer } from './delivery.js';
@@ -64,6 +65,15 @@ export function isGrpcFailure(body: unknown, inSteps: boolean): boolean {
   return FAILURES.has(code ?? status) || (inSteps && code === Status.RESOURCE_EXHAUSTED);
 }
 
+/** By default, the loader makes a `Long` of a 64-bit number, and a fingerprint takes no such class. */
+function withLongsAsText(value: unknown): unknown {
+  if (typeof value !== 'object' || value === null) return value;
+  if ('__isLong__' in value) return (value as { toString(): string }).toString();
+  if (Array.isArray(value)) return value.map(withLongsAsText);
+  if (!isPlain(value)) return value;
+  return Object.fromEntries(Object.entries(value).map(([name, it]) => [name, withLongsAsText(it)]));
+}
+
 /** A gRPC call. Its context is its metadata. */
 export class GrpcDelivery extends Delivery {
   declare protected readonly context: Metadata;
@@ -81,6 +91,13 @@ export class GrpcDelivery extends Delivery {
     const socket = { getPeerX509Certificate: () => call.getAuthContext?.()?.sslPeerCertificate };
     const holders = [context, call, { socket }];
     return { user: context.user ?? call.user, headers: this.headers(), holders };
+  }
+
+  override readable(payload: unknown): unknown {
+    const fields = withLongsAsText(payload) as Record<string, unknown>;
+    // The loader's `keepCase` decides the name, and its `defaults` make a missing key an empty one.
+    const { idempotency_key: asDeclared, idempotencyKey = asDeclared, ...rest } = fields;
+    return idempotencyKey === '' ? rest : { ...rest, idempotencyKey };
   }
 
   override bodyOf({ code, message, retryAfterSeconds }: IdempotencyException): object {

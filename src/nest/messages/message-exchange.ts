@@ -130,15 +130,12 @@ export class MessageExchange extends ValueExchange<MessageRoute> {
 
   arrival(): Arrival {
     const { delivery } = this;
-    const { keyInPayload, content } = this.payloadOf(this.context.getArgByIndex(0));
     return {
       ...this.naming(),
       version: delivery.recordKey,
       caller: delivery.caller(),
-      // Protobuf gives an empty string for a field that was not set.
-      keyInPayload: this.route.isGrpc && keyInPayload === '' ? undefined : keyInPayload,
       fallbackKey: this.isEvent ? delivery.position : undefined,
-      content,
+      ...this.payloadOf(delivery.readable(this.context.getArgByIndex(0))),
     };
   }
 

@@ -35,7 +35,7 @@ export const messageTransport: Transport = {
     const grpc = declared.find(isGrpcPattern);
     if (grpc && grpc.streaming !== 'no_stream') {
       throw new Error(
-        `${title} takes a gRPC stream, which @Idempotent() does not guard. Call IdempotencyService.run() for each of its messages.`,
+        `${title} takes a gRPC stream, which @Idempotent() does not guard. Pass each of its messages to a method with @IdempotentMethod(), or to IdempotencyService.run().`,
       );
     }
     const nest = await watchServers(declared.map(patternText));
