@@ -46,7 +46,7 @@ export interface MessageRoute extends Route {
   readonly patterns: readonly string[];
   readonly isGrpc: boolean;
   /** The operation in the id of a record of this pattern. */
-  operationOf(pattern: string): string;
+  operationOf(pattern: string, ofEvent: boolean): string;
 }
 
 /** What one try of a message has shown. */
@@ -115,24 +115,23 @@ export class MessageExchange extends ValueExchange<MessageRoute> {
   /** The part of the arrival that cannot fail to be read. */
   naming(): Pick<Arrival, 'kind' | 'operation' | 'route' | 'address'> {
     const { patterns, oneWay } = this.route;
-    const { queue, consumer } = this.delivery.server.options;
     const subject = subjectOf(this.context.getArgByIndex<MessageContext | undefined>(1) ?? {});
     const pattern = patterns.find((each) => each === subject) ?? patterns.toSorted().join(' ');
     return {
       kind: 'message',
-      operation: this.route.operationOf(pattern),
+      operation: this.route.operationOf(pattern, this.isEvent),
       route: `${oneWay ? 'event' : 'message'} ${pattern}`,
-      // Another service that gets the same event and shares the backend has not handled it. A
-      // mismatch tells it so, where a replay would drop the event without a word.
-      address: [[subject ?? pattern, oneWay ? (queue ?? consumer?.groupId) : undefined]],
+      address: [[subject ?? pattern, oneWay ? this.group : undefined]],
     };
   }
 
   arrival(): Arrival {
-    const { delivery } = this;
+    const { delivery, group } = this;
+    const { recordKey } = delivery;
     return {
       ...this.naming(),
-      version: delivery.recordKey,
+      // Stored format: the address of a @MessagePattern() has no group, as in format 1.
+      version: group && !this.route.oneWay ? JSON.stringify([group, recordKey]) : recordKey,
       caller: delivery.caller(),
       fallbackKey: this.isEvent ? delivery.position : undefined,
       ...this.payloadOf(delivery.readable(this.context.getArgByIndex(0))),
@@ -238,6 +237,15 @@ export class MessageExchange extends ValueExchange<MessageRoute> {
   protected restore(kind: Kept['kind'], data: unknown): Emission {
     if (kind === 'error') return { error: this.delivery.revive(data) };
     return { values: isStream(data) ? data[STREAM] : [data] };
+  }
+
+  /**
+   * An event's queue or group, for its fingerprint. Another service that gets the same event and
+   * shares the backend then meets a mismatch, where a replay would drop the event without a word.
+   */
+  private get group(): string | undefined {
+    const { queue, consumer } = this.delivery.server.options;
+    return this.isEvent ? (queue ?? consumer?.groupId) : undefined;
   }
 
   private storable(value: unknown): unknown {

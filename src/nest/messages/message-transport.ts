@@ -46,8 +46,8 @@ export const messageTransport: Transport = {
 
     // Stored format: both of these go into a record's id.
     const patterns = grpc ? [`${grpc.service}/${grpc.rpc}`] : declared.map(patternText);
-    const operationOf = (pattern: string): string =>
-      isEvent && settings.consumer ? `${pattern} @${settings.consumer}` : pattern;
+    const operationOf = (pattern: string, ofEvent: boolean): string =>
+      ofEvent && settings.consumer ? `${pattern} @${settings.consumer}` : pattern;
     const requests = new Requests();
     const route: MessageRoute = {
       ...definition,
@@ -55,7 +55,7 @@ export const messageTransport: Transport = {
       patterns,
       operationOf,
       isGrpc: grpc !== undefined,
-      exclusiveTo: patterns.map(operationOf),
+      exclusiveTo: patterns.map((pattern) => operationOf(pattern, isEvent)),
       keyField: "the message's idempotencyKey field",
       oneWay: isEvent,
       open: (context) => new MessageExchange(route, context),
