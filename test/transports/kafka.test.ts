@@ -4,12 +4,13 @@ import { KafkaRetriableException, MessagePattern } from '@nestjs/microservices';
 import { Idempotent, MemoryBackend } from 'nestjs-idempotency-keys';
 import { describeWith } from '../support/describe-with.js';
 import { eventually } from '../support/eventually.js';
+import { pausedWork } from '../support/latch.js';
 import { HAS_KAFKA_MOCK, INSTALL_KAFKA_MOCK, startKafkaMock, useBroker } from './brokers.js';
 import { answeringFilter } from './enhancing.js';
 import { eventSuite } from './event-suite.js';
 import { EVENT, startListener, storeWithOutages } from './listeners.js';
 import { sharedSuite } from './shared-suite.js';
-import { messageWire, startMicroservice } from './wires.js';
+import { closeLater, messageWire, startMicroservice } from './wires.js';
 
 /** A record for the first partition. */
 const record = (value: unknown, key?: string) => ({ value, key, partition: 0 });
@@ -118,6 +119,24 @@ describeWith(HAS_KAFKA_MOCK, INSTALL_KAFKA_MOCK)("a message over Kafka's mock cl
     await eventually(async () => expect(await committedBy(listener)).toBe('2'));
   });
 
+  it("holds a handler's commit back until its steps have finished", async () => {
+    const mail = pausedWork();
+    const listener = await startListener(
+      await address(),
+      async ({ context, attempt }) => {
+        await context.getConsumer().commitOffsets([{ topic: 'paid', partition: 0, offset: '1' }]);
+        await attempt.step('mail', mail.run);
+      },
+      { route: { steps: true }, server: { run: { autoCommit: false } } },
+    );
+    await listener.emit(record(EVENT));
+    await mail.started;
+    const meanwhile = await committedBy(listener);
+    mail.end();
+    expect(meanwhile).toBe('-1');
+    await eventually(async () => expect(await committedBy(listener)).toBe('1'));
+  });
+
   it.each([
     ['runs in each of two groups that name their consumer', 'mail', ['ran']],
     ['is refused aloud in a second group that does not', undefined, ['mismatch', 'dropped']],
@@ -138,6 +157,60 @@ describeWith(HAS_KAFKA_MOCK, INSTALL_KAFKA_MOCK)("a message over Kafka's mock cl
       },
     );
     await eventually(() => expect(second.events).toEqual(events));
+  });
+
+  it.each([
+    ['runs in each of two groups that name their consumer', 'mail', ['ran']],
+    ['is refused aloud in a second group that does not', undefined, ['mismatch', 'dropped']],
+  ])('an event that goes to a @MessagePattern() %s', async (_name, consumer, events) => {
+    @Controller()
+    class Listeners {
+      @Idempotent() @MessagePattern('paid') paid() {}
+    }
+    const cluster = await address();
+    const backend = new MemoryBackend();
+    const serviceOf = (groupId: string, name?: string) =>
+      startListener({ ...cluster, clientOptions: { producerOnlyMode: true } }, undefined, {
+        controllers: [Listeners],
+        options: { backend, consumer: name },
+        server: { consumer: { ...cluster.options.consumer, groupId } },
+      });
+    const first = await serviceOf('billing');
+    await first.emit();
+    await eventually(() => expect(first.events).toEqual(['ran']));
+    const second = await serviceOf('mail', consumer);
+    await eventually(() => expect(second.events).toEqual(events));
+  });
+
+  it('lets a rebalance go ahead while an event waits, and runs the event once', async () => {
+    const cluster = { ...(await address()), clientOptions: { producerOnlyMode: true } };
+    const store = storeWithOutages();
+    const setup = {
+      options: { backend: store.backend },
+      providers: answeringFilter().providers,
+      server: {
+        consumer: { ...cluster.options.consumer, sessionTimeout: 6000 },
+        run: { partitionsConsumedConcurrently: 1 },
+      },
+    };
+    const first = await startListener(cluster, undefined, setup);
+    const [kafka, consumer] = first.app.unwrap<any>();
+    const rejoined = jest.fn();
+    consumer.on(consumer.events.GROUP_JOIN, rejoined);
+    store.isAway = true;
+    await first.emit();
+    await eventually(() => expect(first.events).toContain('storeUnavailable'));
+    // A second member, which reads nothing and leaves again.
+    const joiner = kafka.consumer({ ...setup.server.consumer, groupId: 'billing-server' });
+    closeLater({ close: () => joiner.disconnect() });
+    await joiner.subscribe({ topic: 'paid' });
+    joiner.on(joiner.events.GROUP_JOIN, () => joiner.pause([{ topic: 'paid' }]));
+    await joiner.run({ eachMessage: async () => undefined });
+    await eventually(() => expect(rejoined).toHaveBeenCalled());
+    await joiner.disconnect();
+    store.isAway = false;
+    await eventually(() => expect(first.received).toEqual([EVENT]));
+    expect(first.dropped).toEqual([]);
   });
 
   it('stays in its group while an event waits', async () => {

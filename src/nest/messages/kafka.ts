@@ -1,14 +1,18 @@
 import { Delivery, type Outcome } from './delivery.js';
 import type { MessageContext } from './message-context.js';
 
+type Offsets = { topic: string; partition: number; offset: string }[];
+
+interface Consumer {
+  commitOffsets(offsets: Offsets): Promise<void>;
+}
+
 export interface KafkaContext {
   getTopic(): string;
   getPartition(): number;
   getMessage(): { readonly offset: string; readonly key?: unknown };
   getHeartbeat(): () => Promise<void>;
-  getConsumer(): {
-    commitOffsets(offsets: { topic: string; partition: number; offset: string }[]): Promise<void>;
-  };
+  getConsumer(): Consumer;
 }
 
 /** Nest sends such an object as what that method returns, which its stored copy would not have. */
@@ -22,8 +26,10 @@ function hasOwnText(value: unknown): boolean {
 export class KafkaDelivery extends Delivery {
   override readonly returnsOnError = true;
   declare protected readonly context: MessageContext & KafkaContext;
+  private readonly consumer = this.kafka.getConsumer();
+  /** Sent when all handlers have left, unless the record must come again. */
+  private readonly commits: Offsets[] = [];
   private handlers = 0;
-  private isPassedOver = false;
   private hasFailed = false;
 
   private get kafka(): KafkaContext {
@@ -52,8 +58,16 @@ export class KafkaDelivery extends Delivery {
 
   override leave(failed: boolean): void {
     this.hasFailed ||= failed;
-    if (--this.handlers > 0 || this.hasFailed || !this.isPassedOver) return;
-    if (this.server.options.run?.autoCommit === false) this.commit();
+    this.handlers--;
+    this.sendCommits();
+  }
+
+  override holdAcks(): void {
+    const commitOffsets = async (offsets: Offsets): Promise<void> => {
+      this.commits.push(offsets);
+      this.sendCommits();
+    };
+    this.kafka.getConsumer = () => ({ ...this.consumer, commitOffsets });
   }
 
   /** Throws during a rebalance, which waits for this consumer to let go of its partitions. */
@@ -64,7 +78,7 @@ export class KafkaDelivery extends Delivery {
   override settle(outcome: Outcome): string | undefined {
     // Waiting for an operator would hold up every later record of the partition.
     const isLost = outcome === 'invalid' || outcome === 'unknown';
-    this.isPassedOver ||= isLost || outcome === 'answered';
+    if (isLost || outcome === 'answered') this.passOver();
     return isLost ? `It was passed over at topic/partition/offset ${this.position}.` : undefined;
   }
 
@@ -75,14 +89,19 @@ export class KafkaDelivery extends Delivery {
     return { ...(this.server.serialize(reply) as object) };
   }
 
-  /** The app commits in its handler, which has not run. */
-  private commit(): void {
+  /** An app that commits by hand does so in its handler, which has not run. */
+  private passOver(): void {
+    if (this.server.options.run?.autoCommit !== false) return;
     const { kafka } = this;
     const offset = String(BigInt(kafka.getMessage().offset) + 1n);
-    kafka
-      .getConsumer()
-      .commitOffsets([{ topic: kafka.getTopic(), partition: kafka.getPartition(), offset }])
-      // The next commit covers this one, or else the record comes again and is passed over again.
-      .catch(() => undefined);
+    this.commits.push([{ topic: kafka.getTopic(), partition: kafka.getPartition(), offset }]);
+  }
+
+  private sendCommits(): void {
+    if (this.handlers > 0 || this.hasFailed) return;
+    for (const offsets of this.commits.splice(0)) {
+      // The next commit covers a lost one, or else the record comes again and is passed over.
+      this.consumer.commitOffsets(offsets).catch(() => undefined);
+    }
   }
 }
