@@ -1,14 +1,19 @@
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
+import { createInterface } from 'node:readline';
 import { expect, it } from '@jest/globals';
-import { headers } from '@nats-io/transport-node';
+import { connect, headers } from '@nats-io/transport-node';
 import { Controller } from '@nestjs/common';
 import { MessagePattern, NatsRecordBuilder } from '@nestjs/microservices';
 import { Idempotent } from 'nestjs-idempotency-keys';
 import { describeWith } from '../support/describe-with.js';
+import { eventually } from '../support/eventually.js';
+import { INSTALL_REDIS, REDIS_SERVER, startRedis } from '../support/redis-server.js';
 import { broadcastSuite } from './broadcast-suite.js';
 import { INSTALL_NATS, NATS_SERVER, startNats, useBroker } from './brokers.js';
 import { eventSuite, unacknowledgedSuite } from './event-suite.js';
 import { sharedSuite } from './shared-suite.js';
-import { messageWire, startMicroservice } from './wires.js';
+import { closeLater, messageWire, startMicroservice } from './wires.js';
 
 describeWith(NATS_SERVER, INSTALL_NATS)('a message over NATS', () => {
   const address = useBroker(startNats);
@@ -78,5 +83,36 @@ describeWith(NATS_SERVER, INSTALL_NATS)('a message over NATS', () => {
   it('takes a quoted key without its parameters', async () => {
     const send = await start();
     expect([await send({ 'idempotency-key': '"k";v=1' }), await send({})]).toEqual([1, 1]);
+  });
+
+  describeWith(REDIS_SERVER, INSTALL_REDIS)('in an app without shutdown hooks', () => {
+    it('stops taking events at SIGTERM, and runs all that it has taken', async () => {
+      const store = await startRedis();
+      closeLater({ close: () => store.stop() });
+      const broker = address().options;
+      const settings = JSON.stringify({ broker, storePort: store.port });
+      const child = fork('test/transports/signalled-process.ts', [settings], {
+        execArgv: ['--import', 'tsx'],
+        env: { ...process.env, TSX_TSCONFIG_PATH: 'test/tsconfig.json' },
+        stdio: ['ignore', 'pipe', 'inherit', 'ipc'],
+      });
+      closeLater({ close: () => child.kill('SIGKILL') });
+      const said = { received: 0, ran: 0, dropped: 0 };
+      createInterface(child.stdout!).on('line', (line) => said[line]++);
+
+      const sender = await connect(broker);
+      closeLater(sender);
+      let idempotencyKey = 0;
+      const traffic = setInterval(() => {
+        const event = { pattern: 'paid', data: { idempotencyKey: idempotencyKey++ } };
+        sender.publish('paid', JSON.stringify(event));
+      }, 10);
+      closeLater({ close: () => clearInterval(traffic) });
+      await eventually(() => expect(said.ran).toBeGreaterThan(0), 90_000);
+      child.kill('SIGTERM');
+      const [code, signal] = await once(child, 'close');
+      expect(['SIGTERM', 143]).toContain(signal ?? code);
+      expect([said.dropped, said.ran]).toEqual([0, said.received]);
+    }, 150_000);
   });
 });

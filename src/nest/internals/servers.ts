@@ -30,6 +30,7 @@ const NO_SERVER: MessageServer = {
   isKafka: false,
   acksByHand: false,
   isClosing: false,
+  close: async () => undefined,
   serialize: (reply) => reply,
 };
 
@@ -66,6 +67,7 @@ function watchServer(nest: Nest, inside: ServerInside): MessageServer {
     isKafka: inside instanceof nest.ServerKafka,
     acksByHand: !(inside.noAck ?? true),
     isClosing: false,
+    close: async () => inside.close?.(),
     serialize: (reply: unknown) => inside.serializer.serialize(reply),
   };
   noteEvents(inside);

@@ -18,6 +18,7 @@ export interface MessageServer {
   /** RabbitMQ with `noAck: false`. */
   readonly acksByHand: boolean;
   readonly isClosing: boolean;
+  close(): Promise<unknown>;
   /** What the server does to a reply before it sends it. */
   serialize(reply: unknown): unknown;
 }

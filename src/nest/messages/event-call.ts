@@ -77,7 +77,7 @@ export class EventCall implements HeldEvent {
     const args = context.getArgs();
     const arrived = isRepeatable ? textOf(args[0]) : undefined;
     delivery.enter();
-    if (!delivery.canComeAgain) this.held.add(this);
+    if (!delivery.canComeAgain) this.held.add(this, delivery.server);
 
     let failure = await this.tryOnce(next, nest);
     let givenUp: Failure | undefined;
@@ -104,10 +104,12 @@ export class EventCall implements HeldEvent {
     this.exchange.beginTry();
     this.isTrying = true;
     return new Promise((resolve) => {
-      new GuardedCall(this.exchange, this.identifier).intercept(next).subscribe({
-        next: (value) => nest.next(value),
-        error: (error: unknown) => resolve({ error }),
-        complete: () => resolve(undefined),
+      this.held.tryOut(this, () => {
+        new GuardedCall(this.exchange, this.identifier).intercept(next).subscribe({
+          next: (value) => nest.next(value),
+          error: (error: unknown) => resolve({ error }),
+          complete: () => resolve(undefined),
+        });
       });
     });
   }

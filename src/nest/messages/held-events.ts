@@ -1,6 +1,7 @@
 import { sleep } from '../../core/clock.js';
 import type { Runtime } from '../../core/runtime.js';
 import { beforeUnheardSignal } from '../sigterm.js';
+import type { MessageServer } from './delivery.js';
 
 const MAX_BYTES = 64 * 1024 * 1024;
 /** What an event counts for beside its payload: its context, its call and what Nest holds. */
@@ -19,6 +20,8 @@ export class HeldEvents {
   isClosed = false;
   /** With the bytes that each counts for, once it has had to wait. */
   private readonly events = new Map<HeldEvent, number>();
+  /** Those that have brought such events. */
+  private readonly servers = new Set<MessageServer>();
   private bytes = 0;
   private stopListening: (() => void) | undefined;
   private probe: Promise<boolean> | undefined;
@@ -31,11 +34,18 @@ export class HeldEvents {
   }
 
   /** Shutdown waits for the event from now on, as it does for an attempt. */
-  add(event: HeldEvent): void {
+  add(event: HeldEvent, server?: MessageServer): void {
+    if (server) this.servers.add(server);
     this.events.set(event, 0);
     if (this.runtime.backend.inProcess || this.isClosed) return;
     this.runtime.unsettled.add(event);
-    this.stopListening ??= beforeUnheardSignal(() => this.close());
+    this.stopListening ??= beforeUnheardSignal(() => this.closeWithServers());
+  }
+
+  /** Shutdown refuses new calls, but not the tries of an event that it is waiting for. */
+  tryOut(event: HeldEvent, attempt: () => void): void {
+    if (this.isClosed || !this.events.has(event)) attempt();
+    else this.runtime.unsettled.runWork(attempt, undefined);
   }
 
   /** False if there is no room for the event to wait. */
@@ -78,5 +88,17 @@ export class HeldEvents {
       this.delete(event);
       event.abandon();
     }
+  }
+
+  /** Without shutdown hooks nothing closes the servers, which would take events to the very end. */
+  private async closeWithServers(): Promise<void> {
+    const { unsettled } = this.runtime;
+    // First, so that the requests that are under way get their replies.
+    await unsettled.drain();
+    const closing = Promise.allSettled(Array.from(this.servers, (server) => server.close()));
+    // Counted and not awaited, so that `shutdownTimeoutMs` bounds it.
+    unsettled.add(closing);
+    void closing.then(() => unsettled.delete(closing));
+    await this.close();
   }
 }
