@@ -1,5 +1,5 @@
 import { createParamDecorator, HttpException, type ExecutionContext } from '@nestjs/common';
-import { from, isObservable, lastValueFrom, toArray, type Observable } from 'rxjs';
+import { isObservable, lastValueFrom, toArray } from 'rxjs';
 import type { Attempt } from '../core/attempt.js';
 import { FAILURE, type Answer } from '../core/ending.js';
 import { NOT_KEPT, type Encoded, type KeptResult } from '../core/format/result.js';
@@ -8,6 +8,7 @@ import { IdempotencyException } from './exceptions.js';
 import { exceptionFor, kindOfError } from './refusals.js';
 import type { Invoke } from './guarded-handler.js';
 import { AlreadyFiltered, UNPIPED } from './internals/enhancers.js';
+import { collect } from './long-replies.js';
 import { Exchange, type Arrival, type Emission, type Route } from './transport.js';
 
 export interface Kept extends Encoded {
@@ -27,10 +28,6 @@ export function reportsFailure(fields: unknown): boolean {
   return Number(status) >= 500 || Number(statusCode) >= 500 || Boolean(retryAfterSeconds);
 }
 
-function valuesOf(source: Observable<unknown>): Promise<unknown[]> {
-  return lastValueFrom(source.pipe(toArray()));
-}
-
 /** A call whose answer is a value, as on GraphQL and messages. It holds that until it is saved. */
 export abstract class ValueExchange<R extends Route = Route> extends Exchange<R> {
   /** What Nest answers to an error that no filter took. */
@@ -44,7 +41,13 @@ export abstract class ValueExchange<R extends Route = Route> extends Exchange<R>
 
   async runHandler(args: unknown[], invoke: Invoke, attempt: Attempt): Promise<unknown> {
     const value = await invoke(args, attempt);
-    return isObservable(value) ? from(await valuesOf(value)) : value;
+    if (!isObservable(value)) return value;
+    return collect(value, this.route.settings.maxResponseBytes, () => this.mayPassOn());
+  }
+
+  /** Whether the values of an Observable that is too long to keep may go out before its end. */
+  protected mayPassOn(): boolean {
+    return false;
   }
 
   /** Never rejects: the attempt must end whatever happens. */
@@ -98,7 +101,7 @@ export abstract class ValueExchange<R extends Route = Route> extends Exchange<R>
       const returned = this.placement.filterFor(error)?.(this.context);
       if (returned === undefined) return await this.unfiltered(error);
       const value: unknown = await Promise.resolve(returned);
-      return { values: isObservable(value) ? await valuesOf(value) : [value] };
+      return { values: isObservable(value) ? await lastValueFrom(value.pipe(toArray())) : [value] };
     } catch (thrown) {
       return { error: thrown };
     }

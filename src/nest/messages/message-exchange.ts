@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { isObservable, lastValueFrom, throwError } from 'rxjs';
+import { lastValueFrom, throwError } from 'rxjs';
 import type { Attempt } from '../../core/attempt.js';
 import type { AttemptController } from '../../core/attempt-controller.js';
 import { FAILURE, type Answer } from '../../core/ending.js';
@@ -10,12 +10,12 @@ import type { IdempotencyErrorCode, IdempotencyException } from '../exceptions.j
 import type { Carrier, Invoke } from '../guarded-handler.js';
 import type { PlacedContext } from '../internals/enhancers.js';
 import { deliveryOf } from '../internals/servers.js';
+import { ReplyMeter } from '../long-replies.js';
 import type { Arrival, Emission, Route } from '../transport.js';
 import { reportsFailure, ValueExchange, type Kept } from '../value-exchange.js';
 import type { Nest } from './brokers.js';
 import type { Delivery, Outcome } from './delivery.js';
 import { isGrpcFailure } from './grpc.js';
-import { collect, ReplyMeter } from './long-replies.js';
 import { subjectOf, type MessageContext } from './message-context.js';
 
 /** Nest reads the payload, the context and a gRPC call from the first three. */
@@ -146,15 +146,11 @@ export class MessageExchange extends ValueExchange<MessageRoute> {
   }
 
   override async runHandler(args: unknown[], invoke: Invoke, attempt: Attempt): Promise<unknown> {
-    const { controller, route } = this;
-    const mayPassOn = (): boolean => !this.isRepeatable && !controller.state.preempted;
     try {
-      const value = await invoke(args, attempt);
-      if (!isObservable(value)) return value;
-      return await collect(value, route.settings.maxResponseBytes, mayPassOn);
+      return await super.runHandler(args, invoke, attempt);
     } catch (error) {
       // With this, the app asks for the record to come again.
-      if (error instanceof route.nest.KafkaRetriableException) attempt.allowRetry();
+      if (error instanceof this.route.nest.KafkaRetriableException) attempt.allowRetry();
       throw error;
     }
   }
@@ -193,6 +189,10 @@ export class MessageExchange extends ValueExchange<MessageRoute> {
   refuse(refusal: IdempotencyException): unknown {
     this.current.refusal = refusal;
     return new this.route.nest.RpcException(this.delivery.bodyOf(refusal));
+  }
+
+  protected override mayPassOn(): boolean {
+    return !this.isRepeatable && !this.controller.state.preempted;
   }
 
   protected override end(given: Answer): Promise<IdempotencyException | undefined> {

@@ -1,8 +1,8 @@
 import { from, Observable, Subject, takeUntil } from 'rxjs';
-import { sizeOf } from './sizes.js';
+import { sizeOf } from './messages/sizes.js';
 
 const TOO_LONG =
-  "The handler's Observable has outgrown maxResponseBytes. In a transaction, in steps or after a timeout, its values cannot go out before its end. Raise that option, or emit less.";
+  "The handler's Observable has outgrown maxResponseBytes. On GraphQL, in a transaction, in steps or after a timeout, its values cannot go out before its end. Raise that option, or emit less.";
 
 /** Measures a growing list of values. A single one is in memory anyway, and is not measured. */
 export class ReplyMeter {
