@@ -1,5 +1,6 @@
 // One replica of a service that consumes `paid` from RabbitMQ. rabbitmq-4.test.ts kills it at will.
 import { once } from 'node:events';
+import { appendFileSync } from 'node:fs';
 import { Controller, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { Ctx, EventPattern, ServerRMQ, type RmqContext } from '@nestjs/microservices';
@@ -13,7 +14,7 @@ import {
 import { PostgresBackend } from 'nestjs-idempotency-keys/postgres';
 import pg from 'pg';
 
-const { broker, storeUrl, providerUrl, schema } = JSON.parse(process.argv[2]!);
+const { broker, storeUrl, providerUrl, schema, endingsFile } = JSON.parse(process.argv[2]!);
 const poolFor = (connectionString: string) =>
   new pg.Pool({ connectionString }).on('error', () => undefined);
 const provider = poolFor(providerUrl);
@@ -52,7 +53,12 @@ class App {}
 let unfinished = 0;
 const strategy = new ServerRMQ({ ...broker, noAck: false, prefetchCount: 100 });
 strategy.setOnProcessingStartHook((_transport, _context, handle) => (unfinished++, handle()));
-strategy.setOnProcessingEndHook(() => unfinished--);
+strategy.setOnProcessingEndHook((_transport, context) => {
+  unfinished--;
+  // At once, so that the line is there before the acknowledgement has left the process.
+  const { data } = JSON.parse((context as RmqContext).getMessage().content);
+  appendFileSync(endingsFile, `${data.idempotencyKey}\n`);
+});
 const app = await NestFactory.createMicroservice(App, { strategy, logger: false });
 for (const type of ['dropped', 'storeUnavailable'] as const) {
   app.get(IdempotencyService).on(type, () => report(type));

@@ -1,6 +1,9 @@
 import { fork, type ChildProcess } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
+import { readFile, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from '@jest/globals';
 import { connect } from 'amqplib';
@@ -112,11 +115,14 @@ describeWith(HAS_RABBITMQ_4, INSTALL_RABBITMQ_4)('a message over RabbitMQ 4', ()
           return channel.waitForConfirms();
         };
 
+        const endingsFile = join(tmpdir(), `idempotency-endings-${queue}`);
+        closeLater({ close: () => rm(endingsFile, { force: true }) });
         const consumers = await startConsumers({
           broker: { urls: [brokerUrl()], queue, queueOptions },
           storeUrl: store.href,
           providerUrl: database.url,
           schema,
+          endingsFile,
         });
         consumers.listen();
         const faults = ['kill', 'outage', 'kill', 'cut', 'kill'];
@@ -156,6 +162,10 @@ describeWith(HAS_RABBITMQ_4, INSTALL_RABBITMQ_4)('a message over RabbitMQ 4', ()
         const eachOnce = { rows: EVENTS, events: EVENTS };
         expect([await rowsIn('orders'), await rowsIn('charges')]).toEqual([eachOnce, eachOnce]);
         expect((await channel.checkQueue(queue)).messageCount).toBe(0);
+        // One copy would cover for the loss of the other, so each must have been seen to its end.
+        const endings = Array.from({ length: EVENTS }, () => 0);
+        for (const id of (await readFile(endingsFile, 'utf8')).trim().split('\n')) endings[id]++;
+        expect(endings.filter((count) => count < 2)).toHaveLength(0);
         expect(consumers.count('dropped')).toBe(0);
         expect(consumers.count('recovering')).toBeGreaterThan(0);
       },
