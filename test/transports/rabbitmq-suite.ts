@@ -361,6 +361,25 @@ export function rabbitSuite(start: () => ReturnType<typeof startRabbitMq>) {
     expect([first.runs(), first.dropped]).toEqual([0, []]);
   });
 
+  it('runs an event once whose channel closes while it waits', async () => {
+    const store = storeWithOutages();
+    const options = { backend: store.backend };
+    let context: any;
+    const canActivate = (host) => Boolean((context ??= host.getArgs()[1]));
+    const first = await consumer(acknowledge, {
+      options,
+      providers: [{ provide: APP_GUARD, useValue: { canActivate } }],
+    });
+    store.isAway = true;
+    first.emit();
+    await eventually(() => expect(first.events).toContain('storeUnavailable'));
+    await context.getChannelRef().close();
+    store.isAway = false;
+    const second = await consumer(acknowledge, { options, queue: first.queue });
+    await second.settled();
+    expect([first.runs() + second.runs(), first.dropped, second.dropped]).toEqual([1, [], []]);
+  });
+
   it('gives an unknown event back with reject, until the delivery limit dead-letters it', async () => {
     const options = { backend: new MemoryBackend() };
     const { emit, app, dropped, deadLetters, runs } = await consumer(
