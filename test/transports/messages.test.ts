@@ -177,6 +177,37 @@ describe('a message over TCP', () => {
     });
   });
 
+  it("compares the fields of what the server's own deserializer has given a class", async () => {
+    class Decoded {
+      constructor(fields) {
+        Object.assign(this, fields);
+      }
+      toBuffer() {
+        return Buffer.from(JSON.stringify(this));
+      }
+    }
+    let runs = 0;
+    @Controller()
+    class Orders {
+      @Idempotent()
+      @MessagePattern('order')
+      order() {
+        return ++runs;
+      }
+    }
+    const deserialize = ({ data, ...packet }) => ({
+      ...packet,
+      data: new Decoded({ ...data, lines: data.lines.map((line) => new Decoded(line)) }),
+    });
+    const { ask } = await start(Orders, { deserializer: { deserialize } });
+    const order = (amount: number) => ask('order', { idempotencyKey: 'o1', lines: [{ amount }] });
+    expect([await order(45), await order(45), await order(99)]).toMatchObject([
+      { value: 1 },
+      { value: 1 },
+      { code: 'PAYLOAD_MISMATCH' },
+    ]);
+  });
+
   it('runs an event once, stores no value, and leaves an undecorated handler of it alone', async () => {
     const runs: string[] = [];
     @Controller()

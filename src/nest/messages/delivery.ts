@@ -1,12 +1,14 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { IdempotencyException } from '../exceptions.js';
 import type { CallerSource } from '../caller.js';
+import { decodedFields } from './decoded.js';
 import { headersOf, type MessageContext } from './message-context.js';
 
 /** What is known of the Nest server that a message came through. No message's context shows it. */
 export interface MessageServer {
   readonly options: {
     readonly serializer?: unknown;
+    readonly deserializer?: unknown;
     /** RabbitMQ and NATS. */
     readonly queue?: string;
     readonly queueOptions?: { readonly arguments?: Record<string, unknown> };
@@ -82,7 +84,7 @@ export class Delivery {
 
   /** The message as the plain data that its key and fingerprint are read from. */
   readable(payload: unknown): unknown {
-    return payload;
+    return this.server.options.deserializer ? decodedFields(payload) : payload;
   }
 
   /** A handler, or the dispatch to all handlers, has begun. `leave` must follow. */
