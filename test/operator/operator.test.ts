@@ -162,7 +162,7 @@ test('without an app, a record is searched for, printed, previewed and settled',
 test('a crash behind thousands of unknown records does not wait an interval for each', async () => {
   const backend = new MemoryBackend();
   await crashMany(backend, 3500);
-  const { id } = await crash(backend);
+  await backend.stop();
   const recoveryIntervalMs = HOUR_MS;
   const looks: { delayMs: number; start: () => void }[] = [];
   const after = jest.spyOn(clock, 'after');
@@ -174,15 +174,18 @@ test('a crash behind thousands of unknown records does not wait an interval for 
   const limits = { ...DEFAULT_LIMITS, recoveryIntervalMs };
   const recovery = new Recovery(new Runtime(backend, limits, {} as never, log), DEFAULT_POLICY);
   try {
+    // This claim sets the backend's sweep anew, which is no look and must never fire.
+    const { id } = await crash(backend);
+    looks.length = 0;
     recovery.start();
     for (let at = 0; at < 4; at++) {
       looks[at]!.start();
       await eventually(() => expect(looks).toHaveLength(at + 2));
     }
+    expect(log.warn).toHaveBeenLastCalledWith(expect.stringContaining(id));
   } finally {
     after.mockRestore();
   }
-  expect(log.warn).toHaveBeenLastCalledWith(expect.stringContaining(id));
   expect(looks.map(({ delayMs }) => delayMs === HOUR_MS)).toEqual([
     true,
     false,
