@@ -247,20 +247,23 @@ test('a preview warns of what its effect does not show', async () => {
   ]);
 });
 
-test('the view of a record that was freed does not fit the next record of its key', async () => {
-  const encryptionKeys = [randomBytes(32).toString('base64')];
-  const { service } = await startApp({ options: { encryptionKeys } });
-  // Both records' steps then begin at the same age, as they often do.
-  const now = jest.spyOn(clock, 'now').mockReturnValue(Math.floor(clock.now()));
-  const charge = () =>
-    service.run({ ...CALL, steps: true }, ({ step }) => step('charge', fail)).catch(() => 0);
-  try {
-    await charge();
-    const seen = (await service.inspect(CALL))!;
-    await service.resolve(seen, { free: true });
-    await charge();
-    await expect(service.resolve(seen, { free: true })).rejects.toMatchObject(CHANGED);
-  } finally {
-    now.mockRestore();
-  }
-});
+test.each([0, 1])(
+  "a freed record's view does not fit its successor, with %i keys",
+  async (keys) => {
+    const options = keys > 0 ? { encryptionKeys: [randomBytes(32).toString('base64')] } : {};
+    const { service } = await startApp({ options });
+    // Both records' steps then begin at the same age, as they often do.
+    const now = jest.spyOn(clock, 'now').mockReturnValue(Math.floor(clock.now()));
+    const charge = () =>
+      service.run({ ...CALL, steps: true }, ({ step }) => step('charge', fail)).catch(() => 0);
+    try {
+      await charge();
+      const seen = (await service.inspect(CALL))!;
+      await service.resolve(seen, { free: true });
+      await charge();
+      await expect(service.resolve(seen, { free: true })).rejects.toMatchObject(CHANGED);
+    } finally {
+      now.mockRestore();
+    }
+  },
+);

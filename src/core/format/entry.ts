@@ -23,6 +23,8 @@ export interface StepEntry {
   readonly name: string;
   readonly state: StepState;
   readonly atMs?: number | undefined;
+  /** On a record's first step, its attempt's token, so that no other record has the same entry. */
+  readonly firstOwner?: string | undefined;
   readonly remedy?: Remedy | undefined;
   readonly status?: number | undefined;
   readonly error?: string | undefined;

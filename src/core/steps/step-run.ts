@@ -114,7 +114,11 @@ export class StepRun {
     const { grant, owner } = this;
     const { starts = 0 } = grant.journal.steps.get(this.name) ?? {};
     if (starts >= MAX_STARTS) throw this.stop(`has failed ${MAX_STARTS} times`, true);
-    const start = this.entry('started', { atMs: grant.stampMs, remedy: remedyOf(this.options) });
+    const start = this.entry('started', {
+      atMs: grant.stampMs,
+      remedy: remedyOf(this.options),
+      firstOwner: grant.journal.steps.size === 0 ? grant.owner : undefined,
+    });
     let stop: Stop;
     try {
       const counted = await owner.writer.write(start);
