@@ -36,7 +36,7 @@ export async function serve<T>(runtime: Runtime, call: Call, way: WayIn<T>): Pro
 function mismatchBetween(record: StoredRecord, call: Call): 'caller' | 'payload' | undefined {
   checkVersion(record);
   const offered = (record.version === 1 && call.format1Fingerprint?.()) || call.fingerprint;
-  return mismatchOf(record.fingerprint, offered);
+  return mismatchOf(record.fingerprint, offered, call.subject.scope);
 }
 
 /** Steps can be resumed only by work in steps, and that can answer for no other work's doubt. */

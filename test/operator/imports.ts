@@ -5,13 +5,22 @@ import { startShop } from '../support/shop.js';
 import { CALL, fail, leaveUnknown, type NewBackend } from './support.js';
 
 export function importCases(newBackend: NewBackend) {
-  test('an imported reply answers any payload and caller, and a repeat changes nothing', async () => {
+  test('an imported reply answers any payload, and a repeat changes nothing', async () => {
     const shop = await startShop({ options: { backend: await newBackend() } });
     const record = { kind: 'http', scope: '', key: '"k1"' } as const;
     expect(await shop.service.import(record, { status: 201, body: { id: 7 } })).toBe('imported');
     expect(await shop.service.import(record, { status: 201, body: { id: 8 } })).toBe('exists');
-    for (const sent of [{}, { body: {} }, { headers: { authorization: 'Bearer a' } }]) {
+    for (const sent of [{}, { body: {} }]) {
       expect(await shop.pay(sent)).toMatchObject({ status: 201, json: { id: 7 }, replayed: true });
+    }
+    expect(shop.runs).toBe(0);
+  });
+
+  test('an imported reply without a scope goes to nobody who has credentials', async () => {
+    const shop = await startShop({ options: { backend: await newBackend() } });
+    await shop.service.import({ kind: 'http', scope: '', key: 'k1' }, { status: 201, body: 'a' });
+    for (const headers of [{ authorization: 'Bearer b' }, { cookie: 'sid=b' }]) {
+      expect((await shop.pay({ headers })).code).toBe('CALLER_MISMATCH');
     }
     expect(shop.runs).toBe(0);
   });
