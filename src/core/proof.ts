@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { FORMAT_VERSION, type IdempotencyBackend } from './backend.js';
-import { within } from './clock.js';
+import { sleep, Timeout, within } from './clock.js';
 import { messageOf } from './events.js';
 import { nameRecord } from './format/identity.js';
 import { newOwnerToken } from './format/owner-token.js';
@@ -9,14 +9,27 @@ import { newOwnerToken } from './format/owner-token.js';
 const MIN_WAIT_MS = 10_000;
 /** A record that a crash leaves behind expires with its lease, so it is never listed. */
 const LIFE_MS = 60_000;
+/** One broken connection must not fail a deploy. */
+const TRIES = 3;
+const PAUSE_MS = 100;
 const EVERY_BYTE = Buffer.from(Array.from({ length: 256 }, (_, byte) => byte));
 
-/** Takes one record through its whole life. Rejects, and names the part, if the backend cannot. */
+/** Rejects, and names the part, unless the backend can take a record through its whole life. */
 export async function proveBackend(
   backend: IdempotencyBackend,
   storeTimeoutMs: number,
 ): Promise<void> {
-  const waitMs = Math.max(storeTimeoutMs, MIN_WAIT_MS);
+  for (let triesLeft = TRIES - 1; ; triesLeft--) {
+    try {
+      return await tryOneRecord(backend, Math.max(storeTimeoutMs, MIN_WAIT_MS));
+    } catch (error) {
+      if (triesLeft === 0 || (error as Error).cause instanceof Timeout) throw error;
+      await sleep(PAUSE_MS);
+    }
+  }
+}
+
+async function tryOneRecord(backend: IdempotencyBackend, waitMs: number): Promise<void> {
   async function prove(what: string, isRight: () => Promise<unknown>): Promise<void> {
     try {
       if (!(await within(waitMs, 'The backend', isRight())))

@@ -1,4 +1,4 @@
-import { expect, test } from '@jest/globals';
+import { expect, jest, test } from '@jest/globals';
 import { MemoryBackend } from 'nestjs-idempotency-keys';
 import { startApp } from '../support/app.js';
 import { startPostgres } from '../support/postgres-server.js';
@@ -21,6 +21,12 @@ test('a backend that changes bytes fails the start-up', async () => {
   const finish = backend.finish.bind(backend);
   backend.finish = (id, owner, result) => finish(id, owner, Buffer.from(result.toString()));
   await expect(startApp({ options: { backend } })).rejects.toThrow('could not read back');
+});
+
+test('one failed write does not fail the start-up', async () => {
+  const backend = Object.assign(new MemoryBackend(), { inProcess: false });
+  jest.spyOn(backend, 'finish').mockRejectedValueOnce(new Error('Connection reset'));
+  await expect(startApp({ options: { backend } })).resolves.toBeDefined();
 });
 
 SERVERS.ioredis.describeOwn('start-up on Redis', () => {
