@@ -18,6 +18,7 @@ import {
   type Attempt,
   type IdempotentOptions,
 } from 'nestjs-idempotency-keys';
+import { TestBackend } from 'nestjs-idempotency-keys/testing';
 import { Subject, takeUntil, tap, throwIfEmpty } from 'rxjs';
 import { clock } from '../../src/core/clock.js';
 import { describeWith } from '../support/describe-with.js';
@@ -397,6 +398,23 @@ export function rabbitSuite(start: () => ReturnType<typeof startRabbitMq>) {
     await eventually(async () => expect(await deadLetters()).toBe(1));
     expect([runs(), rejects().length]).toEqual([1, 2]);
     expect(dropped).toMatchObject([{ reason: expect.stringContaining('delivery limit') }]);
+  });
+
+  it('dead-letters an unknown event before its record expires, on a queue without a limit', async () => {
+    const backend = new TestBackend();
+    const { emit, events, dropped, deadLetters, runs } = await consumer(
+      (context) => {
+        acknowledge(context);
+        throw new Error('The provider hung up.');
+      },
+      { options: { backend } },
+    );
+    emit();
+    emit();
+    await eventually(() => expect(events.slice(0, 3)).toEqual(['unknown', 'unknown', 'unknown']));
+    backend.advance(4 * 24 * 3_600_000);
+    await eventually(async () => expect(await deadLetters()).toBe(1));
+    expect([runs(), dropped.length]).toEqual([1, 1]);
   });
 
   it("spaces out the app's own requeues of an event that keeps failing", async () => {

@@ -31,7 +31,7 @@ export interface MessageServer {
  * - `ran`: the handler had it, so the rest is up to the app.
  * - `not-run`: the app's own pipe, interceptor or option function kept it from the handler.
  * - `answered`: nothing is left to do. An event was a duplicate, or a request has its answer.
- * - `invalid`: it can never run, for its key, its payload or its caller.
+ * - `invalid`: it must never run, for its key, its payload, its caller or its age.
  * - `unknown`: it can run only after an operator has acted.
  * - `unfinished`: its transaction or its steps failed, and it is safe to run again.
  * - `postponed`: another attempt is running, or the store is away.

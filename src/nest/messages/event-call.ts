@@ -157,7 +157,8 @@ export class EventCall implements HeldEvent {
   ): Promise<Failure | undefined> {
     const { exchange, outcome } = this;
     const { delivery } = exchange;
-    const loss = delivery.settle(outcome);
+    const isLastChance = outcome === 'unknown' && delivery.canComeAgain && (await this.isOld());
+    const loss = delivery.settle(isLastChance ? 'invalid' : outcome);
     if (loss) {
       const causes = [exchange.refusal ?? errorIn(failure), givenUp?.error].filter(Boolean);
       this.report([...causes.map(messageOf), loss].join(' '));
@@ -172,6 +173,13 @@ export class EventCall implements HeldEvent {
     // The app's filters see the refusal, but whatever they make of it must not block the partition.
     await exchange.filtered(failure.error);
     return undefined;
+  }
+
+  /** A queue without a delivery limit would keep the event until its record expires, and it runs. */
+  private async isOld(): Promise<boolean> {
+    const { runtime } = this.exchange.route;
+    const record = await runtime.read(this.identifier.call!.id).catch(() => undefined);
+    return !!record && !record.result && record.ageMs > runtime.limits.keepUnknownMs / 2;
   }
 
   private report(reason: string): void {
