@@ -56,11 +56,13 @@ test('the entries of steps, and the result of a resumable method, keep their tex
     .split('\n')
     .slice(2)
     .map((line) => Buffer.from(line, 'base64url').toString());
-  expect([owner[0], ...lines.map((line) => line.replace(/"atMs":\d+/, '"atMs":0'))]).toEqual([
+  const steady = (line: string) =>
+    line.replace(/"atMs":\d+/, '"atMs":0').replace(/"firstOwner":"s[\w-]+"/, '"firstOwner":"s"');
+  expect([owner[0], ...lines.map(steady)]).toEqual([
     's',
     '{"type":"method","name":"checkout","attemptAt":0,"policy":{"ttlMs":86400000,"leaseMs":30000,"maxRunMs":3600000,"maxResponseBytes":8388608}}\n["cart"]',
     '{"type":"note"}\n1',
-    '{"type":"step","name":"charge","state":"started","atMs":0,"remedy":"rerun"}',
+    '{"type":"step","name":"charge","state":"started","atMs":0,"remedy":"rerun","firstOwner":"s"}',
     '{"type":"step","name":"charge","state":"done"}\n{"id":7}',
     '{"type":"stop","error":"The provider hung up.","needsOperator":false}',
   ]);

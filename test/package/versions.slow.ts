@@ -12,7 +12,13 @@ const SUITES = [
   'test/core/format',
   'test/transports/(graphql|messages|openapi)',
 ];
-const NEST_11 = { graphql: '13', apollo: '13', mercurius: '13' };
+const NEST_11 = {
+  graphql: '13',
+  apollo: '13',
+  mercurius: '13',
+  'event-emitter': '3',
+  schedule: '6',
+};
 const NOT_NEEDED =
   /prisma|typeorm|drizzle|kysely|cls|oxlint|playwright|publint|arethetypes|stryker|@nestjs\/cli/;
 const onNest11 = mkdtempSync(join(tmpdir(), 'idempotency-nest-11-'));
