@@ -20,6 +20,8 @@ export class JournalWriter {
   /** The append that waits for its turn, and will take all that is unsent by then. */
   private next: Promise<boolean> | undefined;
   private closed = false;
+  /** A failover may bring a lost record back, and later entries would then leave a gap in it. */
+  private wasRefused = false;
 
   constructor(
     private readonly grant: Grant,
@@ -81,11 +83,11 @@ export class JournalWriter {
   }
 
   /** Takes no more appends. Gives what was never sent, and when the owner token will be final. */
-  close(): { unsent: string; answered: Promise<unknown> } {
+  close(): { unsent: () => string; answered: Promise<unknown> } {
     const { unsent, queue } = this;
     this.closed = true;
     this.unsent = '';
-    return { unsent, answered: queue };
+    return { unsent: () => (this.wasRefused ? '' : unsent), answered: queue };
   }
 
   private flush(): Promise<boolean> {
@@ -105,6 +107,7 @@ export class JournalWriter {
   }
 
   private append(text: string, to: string): Promise<boolean> {
+    if (this.wasRefused) return Promise.resolve(false);
     const { grant } = this;
     const { runtime, call, id, owner } = grant;
     const heldUntil = clock.now() + call.policy.leaseMs;
@@ -113,6 +116,7 @@ export class JournalWriter {
     grant.nextOwner = to;
     return new Promise((resolve) => {
       void runtime.persist(call, 'storeUnavailable', write, (counted) => {
+        this.wasRefused = !counted;
         if (counted) Object.assign(grant, { owner: to, heldUntil });
         else this.onLost();
         resolve(counted);

@@ -28,7 +28,7 @@ export function writeEnding(grant: Grant, conclusion: Conclusion): Promise<void>
   const { backend, events } = runtime;
   const { ending, result, writer } = conclusion;
   if (backend.mayLoseSaves && (ending === 'save' || ending === 'method')) writer?.sendRest();
-  const { unsent = '', answered } = writer?.close() ?? {};
+  const { unsent, answered } = writer?.close() ?? {};
   const settle = (): void => runtime.unsettled.delete(grant);
   // The owner token is final only when every append has been answered.
   const last = (write: () => Promise<boolean>): (() => Promise<boolean>) =>
@@ -66,7 +66,7 @@ export function writeEnding(grant: Grant, conclusion: Conclusion): Promise<void>
     default: {
       // Under a new token, so that a renewal still on its way cannot bring the lease back.
       const heir = newOwnerToken(ending);
-      const leave = last(() => backend.append(id, grant.owner, heir, 0, unsent));
+      const leave = last(() => backend.append(id, grant.owner, heir, 0, unsent?.() ?? ''));
       events.emit(
         conclusion.event,
         call,

@@ -185,3 +185,12 @@ test('by default a claim is kept for a week, even if ttlMs is shorter', async ()
   await service.run(call, () => 'paid');
   expect(kept).toEqual([604_800_000]);
 });
+
+test('a record that refused an entry gets no later one, although a failover brings it back', async () => {
+  const { service, other, faults, stateIs } = await start();
+  faults.append = async () => (delete faults.append, false);
+  const work = ({ step }) => step('order', never);
+  await expect(service.run({ ...call, steps: true }, work)).rejects.toThrow();
+  await stateIs('unknown');
+  expect(await other.inspect(call)).toMatchObject({ steps: [] });
+});
