@@ -62,6 +62,8 @@ export class LossWatch {
   private keepMs = 0;
   /** Until then, records of this process may live. */
   private recordsLiveUntil = 0;
+  /** When each server's latest loss was noticed. */
+  private readonly lostAt = new Map<string, number>();
   private rounds = 0;
   private timer: Timer | undefined;
 
@@ -138,9 +140,10 @@ export class LossWatch {
     const server = fieldOf(info, 'run_id') ?? '';
     const hasEvicted = this.evictions.compare(server, info, marker.server === undefined);
     const { seen } = marker;
-    if (seen && seen.id !== id && Number(now) < seen.expiresAt) {
-      // The master's other markers would tell of the same loss.
-      for (const other of this.markers) if (other.server === marker.server) other.seen = undefined;
+    // A marker that was last seen before the master's latest loss tells of that same loss.
+    const isNews = seen && seen.countedAt >= (this.lostAt.get(server) ?? 0);
+    if (isNews && seen.id !== id && Number(now) < seen.expiresAt) {
+      this.lostAt.set(server, clock.now());
       if (!hasEvicted) this.report(`${nameOf(info)} ${LOST}`);
     }
     marker.seen = this.nextSighting(seen, id, Number(count), Number(expiresAt));
