@@ -67,20 +67,34 @@ const TTLS: [string, Write, number, 'claim' | 'write'][] = [
   ['a finish after the TTL starts it anew', 'finish', TTL_MS + SLACK_MS, 'write'],
   ['a finish with restartTtl starts the TTL anew', 'finishAnew', SHORT_MS / 2, 'write'],
   ["a resolution starts the record's own TTL anew", 'resolve', SHORT_MS / 2, 'write'],
-  ["a new result lives for the replacement's ttlMs", 'replace', SHORT_MS / 2, 'write'],
 ];
 for (const [name, write, waitMs, start] of TTLS) {
   for (const size of RESULT_SIZES) {
     TIME_CHECKS[`${name} (${size} bytes)`] = async (probe) => {
       // Only the TTL that should count is short.
-      const short = { ttlMs: TTL_MS };
-      const sample = await (write === 'replace' ? probe.finished(short) : probe.lapsed(short));
+      const sample = await probe.lapsed({ ttlMs: TTL_MS });
       await sleep(waitMs);
-      const values = { result: Buffer.alloc(size), ...(write === 'replace' && short) };
-      const saved = await probe.write(sample, write, values);
+      const saved = await probe.write(sample, write, { result: Buffer.alloc(size) });
       await probe.assertEnds('record', start === 'claim' ? fromClaim(saved) : saved, TTL_MS);
     };
   }
+}
+
+for (const size of RESULT_SIZES) {
+  TIME_CHECKS[`a new result lives for the replacement's ttlMs (${size} bytes)`] = async (probe) => {
+    // On a slow machine the record may expire before it is replaced, and the next gets longer.
+    for (let firstMs = TTL_MS; ; firstMs *= 2) {
+      const sample = await probe.finished({ ttlMs: firstMs });
+      const ttlMs = firstMs + TTL_MS;
+      const saved = await probe
+        .write(sample, 'replace', { result: Buffer.alloc(size), ttlMs })
+        .catch((error: unknown) => {
+          if (performance.now() < sample.claimed[0] + firstMs - SLACK_MS) throw error;
+        });
+      if (saved) return probe.assertEnds('record', saved, ttlMs);
+      assert.ok(firstMs < 100 * TTL_MS, 'replace was refused.');
+    }
+  };
 }
 
 TIME_CHECKS["a new result does not cut its record's life short"] = async (probe) => {
