@@ -12,8 +12,8 @@ export default {
   ],
   moduleNameMapper: {
     '^nestjs-idempotency-keys$': '<rootDir>/src/index.ts',
-    '^nestjs-idempotency-keys/(redis|postgres)$': '<rootDir>/src/backends/$1/index.ts',
-    '^nestjs-idempotency-keys/(console|testing)$': '<rootDir>/src/$1/index.ts',
+    '^nestjs-idempotency-keys/(redis|postgres|mysql|sqlite|mongodb)$': '<rootDir>/src/backends/$1/index.ts',
+    '^nestjs-idempotency-keys/(client|console|testing)$': '<rootDir>/src/$1/index.ts',
     '^(\\.{1,2}/.*)\\.js$': ['$1.js', '$1.ts'],
   },
   testTimeout: 60_000,

@@ -20,7 +20,7 @@ const NEST_11 = {
   schedule: '6',
 };
 const NOT_NEEDED =
-  /prisma|typeorm|drizzle|kysely|cls|oxlint|playwright|publint|arethetypes|stryker|@nestjs\/cli/;
+  /prisma|typeorm|knex|sequelize|mikro|mongo|mysql|sqlite|throttler|drizzle|kysely|cls|oxlint|playwright|publint|arethetypes|stryker|@nestjs\/cli/;
 const onNest11 = mkdtempSync(join(tmpdir(), 'idempotency-nest-11-'));
 
 beforeAll(async () => {
