@@ -8,6 +8,7 @@ const ROUND_SECONDS = 0.15;
 const LOADS = [
   [256, 'fresh'],
   [256, 'replay'],
+  [8, 'fresh'],
   [1, 'fresh'],
   [1, 'replay'],
 ];
