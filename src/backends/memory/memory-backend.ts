@@ -9,8 +9,8 @@ import type {
 } from '../../core/backend.js';
 import { clock, type Timer } from '../../core/clock.js';
 import { checkOptions, wholeNumber } from '../../core/option-checks.js';
-import { parseCursor } from '../cursor.js';
-import { FULL_PAGE_BYTES } from '../page-size.js';
+import { parseCursor } from '../shared/cursor.js';
+import { FULL_PAGE_BYTES } from '../shared/page-size.js';
 
 export interface MemoryBackendOptions {
   /** New keys are refused once the records take this much. Default: 256 MiB. */

@@ -1,15 +1,13 @@
 import type { PoolClient } from 'pg';
-import { refuse, type WaitingCall } from '../waiting-calls.js';
+import type { Call as CallOf } from '../shared/batch-queue.js';
+import { refuse } from '../shared/waiting-calls.js';
 import { queryOn } from './connection.js';
 import { codeOf, explained } from './errors.js';
 import { encodeBatch, groupOf, headOf, isClaim, isRead, type Item } from './items.js';
 import { ANSWER_ROOM_BYTES } from './routines.js';
 import { confirmed } from './slow-commits.js';
 
-export interface Call extends WaitingCall {
-  readonly item: Item;
-  readonly resolve: (answer: string) => void;
-}
+export type Call = CallOf<Item>;
 
 /** Lock not available, and deadlock. */
 const LOCK_ERRORS = /^(55P03|40P01)$/;
@@ -20,25 +18,25 @@ const REFUSALS = /^(25006|53100|3F000|42\w{3})$/;
 
 /** Any claim of the batch may be the one that met a lock, and would hold up the next batch too. */
 function withoutWaiting(call: Call): Call {
-  const { item } = call;
-  return item.action === 'claim' ? { ...call, item: { ...item, action: 'try_claim' } } : call;
+  const item = call.operation;
+  return item.action === 'claim' ? { ...call, operation: { ...item, action: 'try_claim' } } : call;
 }
 
 /** A claim that cannot be written can still find another attempt's record. */
 function asRead(claim: Call, writeError: unknown): Call {
-  const resolve = (answer: string): void => {
+  const resolve = (answer: unknown): void => {
     if (answer === 'no') refuse(claim, writeError);
-    else if (headOf(answer).owner === claim.item.owner) claim.reject(writeError);
+    else if (headOf(answer as string).owner === claim.operation.owner) claim.reject(writeError);
     else claim.resolve(answer);
   };
-  return { ...claim, item: { ...claim.item, action: 'read' }, resolve };
+  return { ...claim, operation: { ...claim.operation, action: 'read' }, resolve };
 }
 
 /** Many replays of one large result need no copy each from the server. */
 function sharedAnswer(item: Item, calls: Call[], answers: string[]): string | undefined {
   if (!isClaim(item) && item.action !== 'read') return undefined;
   return answers.find((answer, index) => {
-    if (calls[index]!.item.id !== item.id) return false;
+    if (calls[index]!.operation.id !== item.id) return false;
     const { state, owner } = headOf(answer);
     return state === 'finished' && owner !== item.owner;
   });
@@ -59,10 +57,10 @@ export class Batch {
 
   /** Rejects if the connection should not be used again. Some calls may then have no answer. */
   async send(calls = this.calls): Promise<void> {
-    calls.sort((a, b) => groupOf(a.item) - groupOf(b.item));
+    calls.sort((a, b) => groupOf(a.operation) - groupOf(b.operation));
     let answers: string | undefined;
     try {
-      const values = encodeBatch(calls.map((call) => call.item));
+      const values = encodeBatch(calls.map((call) => call.operation));
       const text = `CALL ${this.procedure}($1, $2, $3, $4, NULL)`;
       answers = await confirmed(this.client, queryOn(this.client)(text, values));
     } catch (error) {
@@ -81,7 +79,8 @@ export class Batch {
   private deliver(calls: Call[], answers: string[], isFull: boolean): void {
     for (const [index, call] of calls.entries()) {
       let answer = answers[index]!;
-      if (answer === 'busy' && isFull) answer = sharedAnswer(call.item, calls, answers) ?? answer;
+      if (answer === 'busy' && isFull)
+        answer = sharedAnswer(call.operation, calls, answers) ?? answer;
       if (answer === 'busy') this.retry({ ...call, mayHaveWritten: true }, !isFull);
       else call.resolve(answer);
     }
@@ -110,11 +109,11 @@ export class Batch {
   }
 
   private async sendReadsOf(calls: Call[], refusal: unknown): Promise<void> {
-    const hadWrites = !calls.every(({ item }) => isRead(item));
+    const hadWrites = !calls.every(({ operation }) => isRead(operation));
     const reads: Call[] = [];
     for (const call of calls) {
-      if (isClaim(call.item)) reads.push(asRead(call, refusal));
-      else if (hadWrites && isRead(call.item)) reads.push(call);
+      if (isClaim(call.operation)) reads.push(asRead(call, refusal));
+      else if (hadWrites && isRead(call.operation)) reads.push(call);
       else refuse(call, refusal);
     }
     if (reads.length > 0) await this.send(reads);

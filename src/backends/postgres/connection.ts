@@ -1,7 +1,7 @@
 import type { EventEmitter } from 'node:events';
 import type { CustomTypesConfig, Pool, PoolClient, QueryConfig } from 'pg';
 import { within } from '../../core/clock.js';
-import { ConnectionRequests } from '../connection-requests.js';
+import { ConnectionRequests } from '../shared/connection-requests.js';
 
 /** Resolves to the first column of the last statement's first row, as text. */
 export type Query = (text: string, values?: unknown[]) => Promise<string | undefined>;

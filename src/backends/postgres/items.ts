@@ -1,5 +1,7 @@
-import type { Claim, StoredRecord } from '../../core/backend.js';
+import type { Claim, LapsedPage, StoredRecord, UnfinishedRecord } from '../../core/backend.js';
 import { endOfTurn } from '../../core/end-of-turn.js';
+import type { Answer, Operation } from '../shared/operations.js';
+import { FULL_PAGE_BYTES } from '../shared/page-size.js';
 
 type ByOwner = 'renew' | 'append' | 'finish' | 'finish_anew' | 'release';
 type ByAnyone = 'claim' | 'try_claim' | 'read' | 'take' | 'resolve' | 'replace';
@@ -13,6 +15,60 @@ export interface Item extends Partial<Omit<Claim, 'label'>> {
   readonly limit?: number;
   /** A label or a result. */
   readonly bytes?: Buffer;
+}
+
+export function itemOf(operation: Operation): Item {
+  switch (operation.action) {
+    case 'claim':
+      return { ...operation, bytes: Buffer.from(operation.label) };
+    case 'append':
+      return { ...operation, bytes: Buffer.from(operation.text) };
+    case 'finish': {
+      const { id, owner, result, restartTtl } = operation;
+      return { action: restartTtl ? 'finish_anew' : 'finish', id, owner, bytes: result };
+    }
+    case 'takeOver':
+      return { ...operation, action: 'take' };
+    case 'resolve': {
+      const { id, owner, finished, replacement } = operation;
+      const item: Item = { action: finished ? 'replace' : 'resolve', id, owner };
+      if (!replacement) return item;
+      const { owner: newOwner, ttlMs, result: bytes } = replacement;
+      return { ...item, newOwner, ttlMs, bytes };
+    }
+    case 'list': {
+      const { after, limit } = operation;
+      return { action: 'page', id: after.id, afterMs: String(after.expiresAt), limit };
+    }
+    case 'sweep':
+      return { ...operation, id: '', afterMs: String(operation.fromMs) };
+    default:
+      return operation;
+  }
+}
+
+export function answerTo(operation: Operation, answer: string): Answer {
+  switch (operation.action) {
+    case 'claim':
+    case 'read':
+      return answer === 'yes' || answer === 'no' ? undefined : decodeRecord(answer);
+    case 'list':
+      return decodePage(answer, operation.limit);
+    case 'sweep': {
+      const [deleted, reachedMs] = answer.split(',');
+      return { deleted: Number(deleted), reachedMs: Number(reachedMs) };
+    }
+    default:
+      return answer === 'yes';
+  }
+}
+
+function decodePage(answer: string, limit: number): LapsedPage {
+  const rows = answer === '' ? [] : answer.split('|').map((row) => row.split(' '));
+  const records = rows.map(([, record]) => decodeRecord(record!) as UnfinishedRecord);
+  const labelBytes = records.reduce((sum, { label }) => sum + Buffer.byteLength(label), 0);
+  const isFull = rows.length === limit || labelBytes >= FULL_PAGE_BYTES;
+  return isFull ? { records, cursor: rows.at(-1)![0] } : { records };
 }
 
 const URGENT = new Set<Item['action']>([
@@ -70,7 +126,7 @@ const LARGE_ANSWER = 64 * 1024;
 let lastLarge: { answer: string; record: StoredRecord } | undefined;
 
 /** Calls that got the same large answer in one turn share one copy of its bytes. */
-export function decodeRecord(answer: string): StoredRecord {
+function decodeRecord(answer: string): StoredRecord {
   if (answer.length < LARGE_ANSWER) return decode(answer);
   if (lastLarge?.answer !== answer) {
     lastLarge = { answer, record: decode(answer) };

@@ -1,4 +1,4 @@
-import { FULL_PAGE_BYTES } from '../page-size.js';
+import { FULL_PAGE_BYTES } from '../shared/page-size.js';
 import { createJoinParts, grownLabel, hasParts, insertPart } from './label-parts.js';
 import { PARTS_MARK, wholeLabel } from './label-parts.js';
 import { literal, type Names } from './names.js';

@@ -4,9 +4,9 @@ import type { IsolationLevel, OpenTransaction } from '../../core/backend.js';
 import type { TransactionLimit, Transactions } from '../../core/backend.js';
 import { within } from '../../core/clock.js';
 import { messageOf } from '../../core/events.js';
-import { Slots } from '../slots.js';
-import type { BatchQueue } from './batch-queue.js';
+import { Slots } from '../shared/slots.js';
 import { breakOff } from './break-off.js';
+import type { PostgresCarrier } from './carrier.js';
 import { ClientFinder, EndWatch } from './end-watch.js';
 import { refuseBehindEnd } from './late-queries.js';
 import type { Names } from './names.js';
@@ -103,7 +103,7 @@ export class PostgresTransactions implements Transactions {
   constructor(
     private readonly options: PostgresBackendOptions,
     private readonly names: Names,
-    private readonly queue: BatchQueue,
+    private readonly carrier: PostgresCarrier,
   ) {
     const { pool } = options;
     this.roles = new RoleSwitch(names);
@@ -134,7 +134,7 @@ export class PostgresTransactions implements Transactions {
       // The libraries do not say when PostgreSQL has answered their COMMIT with ROLLBACK.
       if (
         library &&
-        (await this.queue.ask({ action: 'outcome', id: progress.id! })) !== 'committed'
+        (await this.carrier.ask({ action: 'outcome', id: progress.id! })) !== 'committed'
       ) {
         throw new Error('PostgreSQL did not commit the transaction.');
       }
@@ -156,16 +156,20 @@ export class PostgresTransactions implements Transactions {
     progress: Progress,
     limit: TransactionLimit | undefined,
   ): Promise<void> {
-    const { queue, storeTimeoutMs } = this;
+    const { carrier, storeTimeoutMs } = this;
     const { pool, adapter: library } = this.options;
     const level = isolation ? `ISOLATION LEVEL ${isolation}` : '';
-    const plain = { begin: `BEGIN ${level}`, beginMs: storeTimeoutMs, endMs: queue.patienceMs };
+    const plain = {
+      begin: `BEGIN ${level}`,
+      beginMs: storeTimeoutMs,
+      endMs: carrier.queue.patienceMs,
+    };
     const adapter = library ?? pgAdapter(pool, plain, () => Boolean(progress.watch?.ended));
     const idleMs = (limit?.withinMs ?? Infinity) + storeTimeoutMs;
     let ended: Promise<void>;
     let brokenOff: Promise<void> | undefined;
     const giveUp = async (): Promise<void> => {
-      if (progress.hasSaved && (await outwaitCommit(pool, ended, () => queue.stopped))) return;
+      if (progress.hasSaved && (await outwaitCommit(pool, ended, () => carrier.stopped))) return;
       await breakOff(pool, progress, storeTimeoutMs);
     };
     const onAbort = (): void => void (brokenOff = giveUp());

@@ -11,8 +11,8 @@ import {
 } from '../../core/backend.js';
 import { within } from '../../core/clock.js';
 import { A_BOOLEAN, checkOptions, type OptionChecks } from '../../core/option-checks.js';
-import { parseCursor } from '../cursor.js';
-import { FULL_PAGE_BYTES } from '../page-size.js';
+import { parseCursor } from '../shared/cursor.js';
+import { FULL_PAGE_BYTES } from '../shared/page-size.js';
 import type { Argument, Command } from './command.js';
 import { CommandQueue, type Reader } from './command-queue.js';
 import { connectionOver, isRedisClient, type Connection, type RedisClient } from './connection.js';

@@ -34,13 +34,6 @@ export function sqlFor(args: Arguments): string {
   return migrationSql(locationFrom(args));
 }
 
-class UnstartedBackend extends PostgresBackend {
-  constructor(pool: Pg.Pool, location: Location, timeoutMs: number) {
-    super({ pool, ...location, migrate: false });
-    this.useTimeout(timeoutMs);
-  }
-}
-
 class PostgresStore implements Store {
   readonly backend: PostgresBackend;
   readonly location: string;
@@ -51,7 +44,8 @@ class PostgresStore implements Store {
     given: Location,
     private readonly timeoutMs: number,
   ) {
-    this.backend = new UnstartedBackend(pool, given, timeoutMs);
+    this.backend = new PostgresBackend({ pool, ...given });
+    this.backend.useTimeout(timeoutMs);
     this.names = new Names(given.schema, given.table);
     this.location = `table ${this.names.schema}.${this.names.table}`;
   }

@@ -38,7 +38,7 @@ describeWith(POSTGRES && PGBOUNCER, INSTALL_PGBOUNCER)('PostgresBackend', () => 
     const backend = new PostgresBackend({ pool });
     closers.push(() => backend.stop().then(() => (pool.ending ? undefined : pool.end())));
     await backend.start(CONTEXT);
-    if (patienceMs) (backend as any).queue.patienceMs = patienceMs;
+    if (patienceMs) (backend as any).carrier.queue.patienceMs = patienceMs;
     return { pool, backend };
   }
 

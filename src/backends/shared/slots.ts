@@ -1,4 +1,4 @@
-import { clock, type Timer } from '../core/clock.js';
+import { clock, type Timer } from '../../core/clock.js';
 
 /** Each one that waits holds a request in memory and renews a lease. */
 const MAX_WAITING = 1000;

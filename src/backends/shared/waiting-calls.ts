@@ -1,5 +1,5 @@
-import { NothingWritten } from '../core/backend.js';
-import { messageOf } from '../core/events.js';
+import { NothingWritten } from '../../core/backend.js';
+import { messageOf } from '../../core/events.js';
 
 export interface WaitingCall {
   readonly askedAt: number;

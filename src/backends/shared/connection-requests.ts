@@ -1,4 +1,4 @@
-import { clock, Timeout, type Timer } from '../core/clock.js';
+import { clock, Timeout, type Timer } from '../../core/clock.js';
 
 interface Waiter<Connection> {
   readonly resolve: (connection: Connection) => void;
@@ -25,7 +25,7 @@ export class ConnectionRequests<Connection extends { release(): void }> {
     return new Promise((resolve, reject) => {
       const timer = clock.after(timeoutMs, () => {
         this.waiters.delete(waiter);
-        reject(new Timeout(`${this.server} did not answer in ${timeoutMs} ms.`));
+        reject(Timeout.of(this.server, timeoutMs));
       });
       const waiter = { resolve, reject, timer };
       this.waiters.add(waiter);
