@@ -35,12 +35,19 @@ async function openConnection(port) {
   };
 }
 
+/** For the route that sends back what it got. */
 export function jsonRequest(value) {
-  return { path: '/pay', type: 'application/json', body: Buffer.from(JSON.stringify(value)) };
+  return { path: '/echo', type: 'application/json', body: Buffer.from(JSON.stringify(value)) };
+}
+
+/** For the route that answers with a receipt, which is small whatever the size of the order. */
+export function paymentRequest(order) {
+  return { ...jsonRequest(order), path: '/pay', minReplyBytes: 80 };
 }
 
 /** Sends one request for each key to a worker of programs/app.js, and says what that took. */
-export async function post(app, { path, type, body }, keys, concurrency) {
+export async function post(app, request, keys, concurrency) {
+  const { path, type, body, minReplyBytes = body.length * 0.99 } = request;
   const port = await app.ask('port');
   const connections = await Promise.all(
     Array.from({ length: concurrency }, () => openConnection(port)),
@@ -49,8 +56,7 @@ export async function post(app, { path, type, body }, keys, concurrency) {
   const before = await app.ask('counters');
   await inFlight(concurrency, keys.length, async (index, lane) => {
     const { status, bytes } = await connections[lane].send(`${head}${keys[index]}\r\n\r\n`, body);
-    // Every route sends back what it got.
-    if (status !== '201' || !(bytes > body.length * 0.99)) {
+    if (status !== '201' || !(bytes > minReplyBytes)) {
       throw new Error(`${app.contestant} answered ${status} with ${bytes} bytes.`);
     }
   });

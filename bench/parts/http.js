@@ -1,4 +1,4 @@
-import { jsonRequest, post } from '../http-load.js';
+import { paymentRequest, post } from '../http-load.js';
 import { figure, spread, table } from '../report.js';
 import { interleave, median, minus, over } from '../rounds.js';
 import { clearStores, RIVALS } from '../stores.js';
@@ -18,7 +18,7 @@ const UNGUARDED = [
 /** The CPU microseconds of a request in each round, for fresh keys and then for replays. */
 async function measure(apps, body, connections, rounds) {
   const { bytes, requests, warmUps } = BODIES[body];
-  const request = jsonRequest(order(bytes));
+  const request = paymentRequest(order(bytes));
   const usedKeys = new Map();
   const results = [];
   for (const mode of ['fresh', 'replay']) {

@@ -30,7 +30,11 @@ const CONTESTANTS = {
 let runs = 0;
 
 class Payments {
-  async pay(order) {
+  async pay({ customer, currency, amount }) {
+    return { id: ++runs, status: 'succeeded', customer, currency, amount };
+  }
+
+  async echo(order) {
     return { id: ++runs, ...order };
   }
 
@@ -51,6 +55,7 @@ function route(name, parameter, ...decorators) {
 
 const { ExpressAdapter, FileInterceptor } = load('@nestjs/platform-express');
 route('pay', Body());
+route('echo', Body());
 if (setup.uploads) route('upload', UploadedFile(), UseInterceptors(FileInterceptor('file')));
 Controller()(Payments);
 
