@@ -5,10 +5,11 @@ import { calls } from './parts/calls.js';
 import { footprint } from './parts/footprint.js';
 import { http } from './parts/http.js';
 import { scale } from './parts/scale.js';
+import { steps } from './parts/steps.js';
 import { installBaseline } from './packages.js';
 import { BACKENDS, startStores } from './stores.js';
 
-const PARTS = { http, calls, footprint, scale };
+const PARTS = { http, calls, steps, footprint, scale };
 const CHOICES = {
   part: Object.keys(PARTS),
   backend: BACKENDS,

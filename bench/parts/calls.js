@@ -20,14 +20,19 @@ function measure(callers, concurrency, mode, rounds) {
     const count = counts.get(caller) ?? 0;
     const calls = Math.max(count, 4 * concurrency, 100);
     const sample = await caller.ask('call', mode, calls, concurrency);
-    checkRuns(caller.contestant, sample.runs, mode === 'fresh' ? calls : 0);
+    checkRuns(caller.contestant, sample.runs, mode === 'fresh' ? calls * (caller.steps ?? 1) : 0);
     counts.set(caller, Math.round(sample.perSecond * ROUND_SECONDS));
     return sample;
   });
 }
 
-export async function calls({ stores, rounds, baseline }) {
-  const row = table('Service calls a second', [
+export function calls(options) {
+  return compareCalls('Service calls a second', options, { rivals: RIVALS, loads: LOADS });
+}
+
+/** `rivals` names the peers on each backend. With `steps`, the work of a call has that many. */
+export async function compareCalls(title, { stores, rounds, baseline }, { rivals, loads, steps }) {
+  const row = table(title, [
     'Backend',
     'In flight',
     'Key',
@@ -38,13 +43,14 @@ export async function calls({ stores, rounds, baseline }) {
     'CPU µs a call, ours / theirs',
   ]);
   for (const [backend, store] of Object.entries(stores)) {
+    if (!rivals[backend]) continue;
     await store.clear();
-    const contestants = ['ours', ...RIVALS[backend]].map((contestant) => ({ contestant }));
+    const contestants = ['ours', ...rivals[backend]].map((contestant) => ({ contestant }));
     const setups = contestants
       .concat(baseline ?? [])
-      .map((who) => ({ ...who, backend, url: store.url }));
+      .map((who) => ({ ...who, backend, url: store.url, steps }));
     await withWorkers('caller.js', setups, async (callers) => {
-      for (const [concurrency, mode] of LOADS) {
+      for (const [concurrency, mode] of loads) {
         const samples = await measure(callers, concurrency, mode, rounds);
         for (const rival of callers.slice(1)) {
           const both = (name) =>

@@ -2,6 +2,7 @@ import { inFlight, newKeys, order } from '../workload.js';
 import { load, openService } from './libraries.js';
 import { openPlainSql } from './plain-sql.js';
 import { cpuMicros, serve, setup } from './serve.js';
+import { IN_STEPS } from './steps.js';
 
 /** Each gives a function `(key, payload, work)` that runs the work once for the key. */
 const CONTESTANTS = {
@@ -41,7 +42,7 @@ const CONTESTANTS = {
   'plain SQL': openPlainSql,
 };
 
-const once = await CONTESTANTS[setup.contestant]();
+const once = await (setup.steps ? IN_STEPS : CONTESTANTS)[setup.contestant]();
 const payload = order(200);
 let runs = 0;
 const work = async () => ({ id: ++runs, ...payload });
