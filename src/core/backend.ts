@@ -1,3 +1,5 @@
+import type { IsolationLevel } from './transaction-types.js';
+
 /** The format of the records that this release writes. It refuses records of a later one. */
 export const FORMAT_VERSION = 2;
 
@@ -76,7 +78,7 @@ export interface BackendContext {
  */
 export class NothingWritten extends Error {}
 
-export type IsolationLevel = 'read committed' | 'repeatable read' | 'serializable';
+export type { IsolationLevel };
 
 /**
  * A transaction may commit after exactly one `finish` or one `append`. From a write that counted
@@ -109,6 +111,16 @@ export interface TransactionLimit {
 }
 
 export interface Transactions {
+  /**
+   * The levels that `run` takes, from the weakest to the strictest. Any other is refused before it
+   * gets here. Default: `'read committed'`, `'repeatable read'` and `'serializable'`.
+   */
+  readonly isolations?: readonly string[];
+  /**
+   * Whether a transaction can still save after the backend's own `append` has changed its record,
+   * as `attempt.note()` does. Default: only without a level, or at `'read committed'`.
+   */
+  allowsNotes?(isolation: IsolationLevel | undefined): boolean;
   /** Throws, with the reason and the remedy, if transactions cannot work as configured. */
   check(): void;
   /**

@@ -15,10 +15,13 @@ export async function writeNote(
 ): Promise<void> {
   const { journal, call, runtime } = grant;
   const { transaction, maxResponseBytes } = call.policy;
-  const isolation = isolationOf(transaction) ?? 'read committed';
-  if (isolation !== 'read committed') {
+  const isolation = isolationOf(transaction);
+  const isAllowed =
+    runtime.backend.transactions?.allowsNotes?.(isolation) ??
+    (isolation === undefined || isolation === 'read committed');
+  if (transaction && !isAllowed) {
     throw new Error(
-      `attempt.note() changes the record, which would fail a transaction that is ${isolation}. Use a step with that transaction instead.`,
+      `attempt.note() changes the record, which would fail a transaction that is ${isolation ?? 'open'}. Use a step with that transaction instead.`,
     );
   }
   let text: string;

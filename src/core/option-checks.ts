@@ -42,14 +42,13 @@ export function oneOf(...choices: readonly string[]): OptionCheck {
   };
 }
 
-const ISOLATION = oneOf('read committed', 'repeatable read', 'serializable');
-
+/** Which levels exist is for the backend to say. */
 export const TRANSACTION: OptionCheck = {
-  expected: `true, false or { isolation }, where isolation is ${ISOLATION.expected}`,
+  expected: "true, false or { isolation }, where isolation names a level, such as 'serializable'",
   accepts(value) {
     if (typeof value !== 'object' || value === null) return typeof value === 'boolean';
-    const { isolation = 'read committed', ...others } = value as { isolation?: unknown };
-    return ISOLATION.accepts(isolation) && Object.keys(others).length === 0;
+    const { isolation = '', ...others } = value as { isolation?: unknown };
+    return typeof isolation === 'string' && Object.keys(others).length === 0;
   },
 };
 

@@ -8,7 +8,9 @@ import { Keyring } from './format/keyring.js';
 import { decodeResult, encodeResult, type Result, type StoredResult } from './format/result.js';
 import type { Framework } from './framework.js';
 import type { Journal } from './journal.js';
-import type { Limits, Policy } from './policy.js';
+import { oneOf, show } from './option-checks.js';
+import { isolationOf, type Limits, type Policy } from './policy.js';
+import { SQL_ISOLATIONS } from './transaction-types.js';
 import { RetryQueue, withFewCopies } from './retry-queue.js';
 import { Unsettled } from './unsettled.js';
 
@@ -63,11 +65,18 @@ export class Runtime {
     this.events.emit('dataLost', { subject: THE_STORE, startedAt: clock.now() }, reason);
   }
 
-  checkTransactions(where: string): void {
+  checkTransactions(where: string, option: Policy['transaction']): void {
     const { transactions } = this.backend;
     try {
       if (!transactions) throw new Error('The backend has none. Use PostgresBackend.');
       transactions.check();
+      const isolation = isolationOf(option);
+      const level = oneOf(...(transactions.isolations ?? SQL_ISOLATIONS));
+      if (isolation !== undefined && !level.accepts(isolation)) {
+        throw new Error(
+          `On this backend, isolation must be ${level.expected}, but is ${show(isolation)}.`,
+        );
+      }
     } catch (cause) {
       throw new Error(`${where} asks for a transaction. ${messageOf(cause)}`, { cause });
     }

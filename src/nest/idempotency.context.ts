@@ -50,7 +50,7 @@ export class IdempotencyContext {
         `${where} has both steps and transaction. Give transaction: true to the steps that write to the database.`,
       );
     }
-    if (transaction) this.runtime.checkTransactions(where);
+    if (transaction) this.runtime.checkTransactions(where, transaction);
   }
 
   async onModuleInit(): Promise<void> {

@@ -113,7 +113,7 @@ class Trial {
       takeOver: (...args) => backend.takeOver(...args),
       resolve: (...args) => backend.resolve(...args),
       transactions: {
-        check: () => undefined,
+        ...backend.transactions,
         run: async (isolation, body) => {
           await backend.transactions.run(isolation, async (open) => {
             await body(open);

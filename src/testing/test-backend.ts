@@ -1,6 +1,7 @@
 import { MemoryBackend } from '../backends/memory/memory-backend.js';
 import type { OpenTransaction, Transactions } from '../core/backend.js';
 import { checkOptions, A_FUNCTION, wholeNumber } from '../core/option-checks.js';
+import { SQL_ISOLATIONS } from '../core/transaction-types.js';
 
 /** Has `effect` happen when the transaction commits, and never if it rolls back. */
 export type OnCommit = (effect: () => void) => void;
@@ -13,6 +14,8 @@ export interface TestBackendOptions {
 /** Keeps records in memory, with fake transactions and a clock that a test can move. */
 export class TestBackend extends MemoryBackend {
   readonly transactions: Transactions = {
+    // It stands in for any backend.
+    isolations: ['snapshot', ...SQL_ISOLATIONS],
     check: () => undefined,
     run: (_isolation, body) => this.transact(body),
   };

@@ -322,3 +322,14 @@ test('a transaction does not clear the doubt about an earlier attempt outside on
     code: 'IDEMPOTENCY_OUTCOME_UNKNOWN',
   });
 });
+
+test('an isolation that the backend lacks is refused, for a route at start-up', async () => {
+  const transaction = { isolation: 'snapshot' as any };
+  const refusal = /asks for a transaction.*one of 'read committed', .*but is 'snapshot'/;
+  await expect(start({ route: { transaction } })).rejects.toThrow(refusal);
+  const { service, ledger } = await start();
+  await expect(service.run({ ...call, transaction }, () => 1)).rejects.toThrow(refusal);
+  Object.assign(ledger.transactions, { isolations: ['snapshot'] });
+  await service.run({ ...call, transaction }, () => 1);
+  expect(ledger.isolations).toEqual(['snapshot']);
+});

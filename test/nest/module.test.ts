@@ -86,9 +86,7 @@ test('an async factory that is missing or returns nothing is an error', async ()
 
 test('a route names its wrong option as soon as it is declared', () => {
   expect(() => Idempotent({ backend: new MemoryBackend() } as any)).toThrow(/no option 'backend'/);
-  expect(() => Idempotent({ transaction: { isolation: 'snapshot' as any } })).toThrow(
-    /transaction must be/,
-  );
+  expect(() => Idempotent({ transaction: { isolation: 3 as any } })).toThrow(/transaction must be/);
 });
 
 test.each(['', 'development', 'dev', ' Test ', 'local'])(

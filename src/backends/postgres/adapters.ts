@@ -1,9 +1,10 @@
 import type { PoolClient } from 'pg';
 import { hasMethods } from '../../core/option-checks.js';
+import { lentTo } from '../sql/lending.js';
+import type { Body } from '../sql/transaction-adapter.js';
 import { BeginGuard, type DrizzleDatabase } from './drizzle-begin.js';
 import { lentUntil } from './late-queries.js';
-import { transactionEnded } from './transaction-adapter.js';
-import type { Body, TransactionAdapter } from './transaction-adapter.js';
+import type { TransactionAdapter } from './transaction-adapter.js';
 
 // The types here describe only what is called, so that an app needs just the library that it uses.
 
@@ -143,21 +144,4 @@ function checkUsage(usage: string, isUsable: boolean): void {
 function build<Query>(sql: SqlTag<Query>, text: string, values: unknown[]): Query {
   const strings = text.split(/\$\d+/);
   return sql(Object.assign(strings, { raw: strings }), ...values);
-}
-
-/** For libraries that would send a late query on a connection that somebody else now holds. */
-function lentTo<Tx extends object>(body: Body<Tx>): Body<Tx> {
-  return (tx) => {
-    let ended = false;
-    const apply = (method: () => unknown, _self: unknown, args: unknown[]): unknown => {
-      if (ended) throw transactionEnded();
-      return Reflect.apply(method, tx, args);
-    };
-    const get = (_tx: Tx, name: PropertyKey): unknown => {
-      const value: unknown = Reflect.get(tx, name);
-      const isMethod = typeof value === 'function' && name !== 'constructor';
-      return isMethod ? new Proxy(value, { apply }) : value;
-    };
-    return body(new Proxy(tx, { get })).finally(() => (ended = true));
-  };
 }

@@ -1,6 +1,7 @@
 import type { Pool, PoolClient } from 'pg';
+import { overriding } from '../sql/lending.js';
+import type { Body } from '../sql/transaction-adapter.js';
 import { isPool } from './connection.js';
-import { overriding, type Body } from './transaction-adapter.js';
 
 export type DrizzleDatabase<Tx> = { transaction(body: Body<Tx>): Promise<unknown> };
 

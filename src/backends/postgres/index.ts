@@ -1,4 +1,5 @@
 import type { PoolClient } from 'pg';
+import type { SqlIsolation } from '../../core/transaction-types.js';
 
 export * from './adapters.js';
 export { PostgresBackend, type PostgresBackendOptions } from './postgres-backend.js';
@@ -7,6 +8,6 @@ export type { TransactionAdapter } from './transaction-adapter.js';
 
 declare module '../../nest/attempt.js' {
   interface TransactionTypes {
-    client: PoolClient;
+    postgres: { tx: PoolClient; isolation: SqlIsolation };
   }
 }

@@ -1,6 +1,6 @@
 import type { PoolClient } from 'pg';
+import { overriding, transactionEnded } from '../sql/lending.js';
 import { ownStatement } from './connection.js';
-import { overriding, transactionEnded } from './transaction-adapter.js';
 
 /** What `client.query()` takes in place of a text: a config, or an object such as a cursor. */
 interface QueryObject {

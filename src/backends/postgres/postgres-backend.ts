@@ -1,10 +1,11 @@
 import type { Pool } from 'pg';
 import type { BackendContext, Transactions } from '../../core/backend.js';
-import { ANYTHING, checkOptions, hasMethods, timerMs } from '../../core/option-checks.js';
+import { ANYTHING, checkOptions } from '../../core/option-checks.js';
 import type { OptionCheck } from '../../core/option-checks.js';
 import { DATABASE_CHECKS, DatabaseBackend } from '../shared/database-backend.js';
 import type { DatabaseOptions } from '../shared/database-backend.js';
 import type { Operation } from '../shared/operations.js';
+import { TRANSACTION_CHECKS, type TransactionOptions } from '../sql/transaction-adapter.js';
 import { PostgresCarrier } from './carrier.js';
 import { isPool, surviveBrokenConnections } from './connection.js';
 import { answerTo, itemOf } from './items.js';
@@ -13,26 +14,17 @@ import { prepareSchema } from './schema.js';
 import type { TransactionAdapter } from './transaction-adapter.js';
 import { PostgresTransactions } from './transactions.js';
 
-export interface PostgresBackendOptions extends Location, DatabaseOptions {
+export interface PostgresBackendOptions
+  extends Location, DatabaseOptions, TransactionOptions<TransactionAdapter> {
   /** The app's own pool. The backend never ends it. */
   pool: Pool;
-  /** The library that opens transactions. Default: plain `pg`, on the pool. */
-  adapter?: TransactionAdapter | undefined;
-  /** Work that waits for a connection gets a 503 once no transaction has ended for this long. Default: 30 s. */
-  transactionStallMs?: number | undefined;
 }
 
 const CHECKS: Record<keyof PostgresBackendOptions, OptionCheck> = {
   pool: ANYTHING,
   ...LOCATION_CHECKS,
   ...DATABASE_CHECKS,
-  adapter: {
-    expected: 'a transaction adapter, such as typeOrmAdapter(dataSource)',
-    // A TypeORM DataSource has functions of the same two names.
-    accepts: (it) => hasMethods(it, 'transaction', 'query') && !hasMethods(it, 'createQueryRunner'),
-    secret: true,
-  },
-  transactionStallMs: timerMs(1),
+  ...TRANSACTION_CHECKS,
 };
 
 /** Keeps records in PostgreSQL, through the app's own pool. */

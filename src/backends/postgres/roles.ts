@@ -1,5 +1,5 @@
+import type { RowQuery } from '../sql/transact.js';
 import type { Names } from './names.js';
-import type { RowQuery } from './transaction-adapter.js';
 
 /** Who the connection acts as: its session user and its role, as a JSON array. */
 export const CURRENT_ROLES = `json_build_array(current_setting('session_authorization'), current_setting('role'))::text`;

@@ -2,9 +2,10 @@ import type { Pool, PoolClient } from 'pg';
 import { TransactionEscaped } from '../../core/backend.js';
 import type { IsolationLevel, OpenTransaction } from '../../core/backend.js';
 import type { TransactionLimit, Transactions } from '../../core/backend.js';
-import { within } from '../../core/clock.js';
-import { messageOf } from '../../core/events.js';
 import { Slots } from '../shared/slots.js';
+import { checkPoolSize, ENDED, NO_RESULT, queryIn, transact } from '../sql/transact.js';
+import type { RowQuery } from '../sql/transact.js';
+import { DEFAULT_STALL_MS, type Body } from '../sql/transaction-adapter.js';
 import { breakOff } from './break-off.js';
 import type { PostgresCarrier } from './carrier.js';
 import { ClientFinder, EndWatch } from './end-watch.js';
@@ -14,7 +15,7 @@ import { pgAdapter } from './pg-adapter.js';
 import type { PostgresBackendOptions } from './postgres-backend.js';
 import { CURRENT_ROLES, OTHER_ROLES, RoleSwitch } from './roles.js';
 import { confirmed, outwaitCommit } from './slow-commits.js';
-import type { Body, RowQuery, TransactionAdapter } from './transaction-adapter.js';
+import type { TransactionAdapter } from './transaction-adapter.js';
 
 type Work = Body<OpenTransaction>;
 
@@ -35,9 +36,6 @@ interface Progress {
 const SHARED = new WeakMap<Pool, [Slots, ClientFinder]>();
 
 const CURRENT_ID = 'txid_current_if_assigned()::text';
-const ENDED =
-  'The work ended its transaction itself. Nest with a savepoint, not with COMMIT or ROLLBACK.';
-const NO_RESULT = 'A transaction commits only together with a result.';
 const DRIVER_NOT_HEARD =
   "PostgresBackend cannot follow the server's answers through client.connection, so it would not notice work that ends its own transaction. Use version 8 of 'pg'.";
 
@@ -50,48 +48,6 @@ function endWhenIdle(limitMs: number): string {
   const setting = `'idle_in_transaction_session_timeout'`;
   const value = limitMs < 2 ** 31 ? limitMs : 0;
   return `CASE current_setting(${setting}) WHEN '0' THEN set_config(${setting}, '${value}', true) END`;
-}
-
-function queryIn(adapter: TransactionAdapter, tx: unknown): RowQuery {
-  return async (sql, parameters = []) => {
-    let rows: unknown;
-    try {
-      rows = await adapter.query(tx, sql, parameters);
-    } catch (error) {
-      // Libraries put the parameters, here the caller's result, on an error that gets logged.
-      const { cause = error } = Object(error) as { cause?: unknown };
-      const { code } = Object(cause) as { code?: unknown };
-      throw Object.assign(new Error(messageOf(cause)), { code });
-    }
-    if (Array.isArray(rows)) return rows[0] as Awaited<ReturnType<RowQuery>>;
-    throw new TypeError("The transaction adapter's query() must resolve to an array of rows.");
-  };
-}
-
-/** Runs a transaction whose `body` must call `begun` within `limitMs`. A later call throws. */
-async function transact(
-  adapter: TransactionAdapter,
-  limitMs: number,
-  body: (tx: unknown, begun: (client: PoolClient | undefined) => void) => Promise<void>,
-): Promise<void> {
-  let entered = false;
-  let isTooLate = false;
-  let seenClient: PoolClient | undefined;
-  let ended!: Promise<unknown>;
-  const beginning = new Promise<unknown>((resolve, reject) => {
-    ended = adapter.transaction(async (tx) => {
-      if (entered) throw new Error('The transaction adapter must not repeat a transaction.');
-      entered = true;
-      await body(tx, (client) => {
-        if (isTooLate) throw new Error('The transaction began too late.');
-        seenClient = client;
-        resolve(undefined);
-      });
-    });
-    ended.then(resolve, reject);
-  });
-  await within(limitMs, 'PostgreSQL', beginning).finally(() => (isTooLate = true));
-  await (seenClient ? confirmed(seenClient, ended) : ended);
 }
 
 export class PostgresTransactions implements Transactions {
@@ -114,11 +70,7 @@ export class PostgresTransactions implements Transactions {
   }
 
   check(): void {
-    const { max } = this.options.pool.options;
-    if (max >= 2) return;
-    throw new Error(
-      `The pool's max is ${max}. Give it at least 2 connections: one stays free for claims and renewals.`,
-    );
+    checkPoolSize('max', this.options.pool.options.max);
   }
 
   async run(
@@ -126,7 +78,7 @@ export class PostgresTransactions implements Transactions {
     body: Work,
     limit?: TransactionLimit,
   ): Promise<void> {
-    const { adapter: library, transactionStallMs = 30_000 } = this.options;
+    const { adapter: library, transactionStallMs = DEFAULT_STALL_MS } = this.options;
     const progress: Progress = {};
     await this.slots.take(transactionStallMs, limit?.signal);
     try {
@@ -167,6 +119,7 @@ export class PostgresTransactions implements Transactions {
     const adapter = library ?? pgAdapter(pool, plain, () => Boolean(progress.watch?.ended));
     const idleMs = (limit?.withinMs ?? Infinity) + storeTimeoutMs;
     let ended: Promise<void>;
+    let confirmation: Promise<void> | undefined;
     let brokenOff: Promise<void> | undefined;
     const giveUp = async (): Promise<void> => {
       if (progress.hasSaved && (await outwaitCommit(pool, ended, () => carrier.stopped))) return;
@@ -176,13 +129,15 @@ export class PostgresTransactions implements Transactions {
     let stopRefusing: (() => void) | undefined;
 
     try {
-      ended = transact(adapter, storeTimeoutMs, async (tx, begun) => {
+      const beginning = { server: 'PostgreSQL', withinMs: storeTimeoutMs };
+      ended = transact(adapter, beginning, async (tx, begun) => {
         const query = queryIn(adapter, tx);
         if (library && level) await library.query(tx, `SET TRANSACTION ${level}`, []);
         const roles = await this.open(adapter, tx, progress, idleMs);
         const { id, client, watch } = progress;
         try {
-          begun(client);
+          begun();
+          if (client) (confirmation = confirmed(client, ended)).catch(() => undefined);
           limit?.signal.addEventListener('abort', onAbort);
           await body({ tx, ...this.writes(query, roles, progress) });
           if (!progress.hasSaved) throw new Error(NO_RESULT);
@@ -198,6 +153,7 @@ export class PostgresTransactions implements Transactions {
         }
       });
       await ended;
+      await confirmation;
     } finally {
       limit?.signal.removeEventListener('abort', onAbort);
       stopRefusing?.();

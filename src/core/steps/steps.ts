@@ -58,7 +58,7 @@ export class Steps {
     if (journal.steps.size >= MAX_STEPS && !journal.steps.has(name)) {
       throw new RangeError(`${where} is one more than the ${MAX_STEPS} that a call may have.`);
     }
-    if (options.transaction) runtime.checkTransactions(where);
+    if (options.transaction) runtime.checkTransactions(where, options.transaction);
 
     const { halt } = this;
     const running = halt

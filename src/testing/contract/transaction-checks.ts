@@ -1,11 +1,11 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { OpenTransaction, Transactions } from '../../core/backend.js';
+import { SQL_ISOLATIONS, type IsolationLevel } from '../../core/transaction-types.js';
 import { atOnce, newOwner, SLACK_MS, type Checks, type Probe, type Sample } from './probe.js';
 import { SHORT_MS, TTL_MS } from './time-checks.js';
 
 const RESULT = Buffer.from('201 paid');
-const LEVELS = [undefined, 'read committed', 'repeatable read', 'serializable'] as const;
 /** A backend may take another path for a long label. */
 const TEXTS = ['\n支払い', '', `\n${'long '.repeat(2000)}`, '\nlast'];
 
@@ -13,6 +13,12 @@ function transactionsOf({ backend }: Probe): Transactions {
   assert.ok(backend.transactions, 'The backend has no transactions.');
   backend.transactions.check();
   return backend.transactions;
+}
+
+/** The default, and then each level from the weakest to the strictest. */
+function levelsOf(probe: Probe): (IsolationLevel | undefined)[] {
+  const { isolations = SQL_ISOLATIONS } = transactionsOf(probe);
+  return [undefined, ...(isolations as readonly IsolationLevel[])];
 }
 
 /** Asserts that the append counts, and gives the record as it should be after the commit. */
@@ -29,7 +35,7 @@ async function appendIn(
 
 export const TRANSACTION_CHECKS: Checks = {
   async 'a finish in a transaction shows once it commits, at every isolation level'(probe) {
-    for (const level of LEVELS) {
+    for (const level of levelsOf(probe)) {
       const claim = await probe.running();
       let calls = 0;
       await transactionsOf(probe).run(level, async (transaction) => {
@@ -72,7 +78,7 @@ export const TRANSACTION_CHECKS: Checks = {
   },
 
   async 'an append in a transaction shows once it commits, whatever renewals ran beside it'(probe) {
-    for (const level of LEVELS) {
+    for (const level of levelsOf(probe)) {
       let sample = await probe.running();
       for (const text of TEXTS) {
         const before = sample;
@@ -127,11 +133,11 @@ export const TRANSACTION_CHECKS: Checks = {
     }
   },
 
-  async 'appends in serializable transactions on different records do not fail each other'(probe) {
+  async 'appends in the strictest transactions on different records do not fail each other'(probe) {
     await atOnce(4, async () => {
       let sample = await probe.running();
       for (const text of TEXTS) {
-        await transactionsOf(probe).run('serializable', async (transaction) => {
+        await transactionsOf(probe).run(levelsOf(probe).at(-1), async (transaction) => {
           sample = await appendIn(transaction, sample, text);
           await sleep(SLACK_MS);
         });
