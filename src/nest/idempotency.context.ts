@@ -12,9 +12,12 @@ import { DEFAULT_SETTINGS, MODULE_CHECKS, override, type Configuration } from '.
 
 const IN_MEMORY = 'Keeping records in memory. Production needs a shared backend.';
 const NO_BACKEND = `IdempotencyModule has no backend, and this counts as production: it is a cluster worker, or NODE_ENV is none of development, dev, test and local. In memory, a restart or a second replica would run the work twice. Add one of these options:
-  backend: new RedisBackend({ client })    // from 'nestjs-idempotency-keys/redis'
-  backend: new PostgresBackend({ pool })   // from 'nestjs-idempotency-keys/postgres'
-  backend: new MemoryBackend()             // to accept that risk`;
+  backend: new RedisBackend({ client })      // from 'nestjs-idempotency-keys/redis'
+  backend: new PostgresBackend({ pool })     // from 'nestjs-idempotency-keys/postgres'
+  backend: new MysqlBackend({ pool })        // from 'nestjs-idempotency-keys/mysql'
+  backend: new MongoBackend({ db })          // from 'nestjs-idempotency-keys/mongodb'
+  backend: new SqliteBackend({ database })   // from 'nestjs-idempotency-keys/sqlite', for a single machine
+  backend: new MemoryBackend()               // to accept that risk`;
 
 function isProduction(): boolean {
   const name = process.env.NODE_ENV?.trim().toLowerCase() ?? '';

@@ -108,7 +108,7 @@ test.each(['production', 'prod', 'staging'])(
   async (name) => {
     process.env.NODE_ENV = name;
     await expect(boot(IdempotencyModule.forRoot(1000))).rejects.toThrow(
-      /new RedisBackend[^]*new PostgresBackend[^]*new MemoryBackend/,
+      /new RedisBackend[^]*new PostgresBackend[^]*new SqliteBackend.*single machine[^]*new MemoryBackend/,
     );
     await boot(IdempotencyModule.forRoot({ backend: new MemoryBackend() }));
   },
