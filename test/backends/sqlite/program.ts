@@ -1,0 +1,8 @@
+import { CHECKS } from './checks.js';
+import { PEERS } from './peers.js';
+import { PROCESS_CHECKS } from './process-checks.js';
+
+const [kind, name, ...args] = process.argv.slice(2);
+const checks = { ...CHECKS, ...PROCESS_CHECKS };
+await (kind === 'peer' ? PEERS : checks)[name!](...args);
+process.exit(0);
