@@ -209,7 +209,7 @@ export class AttemptController implements AttemptSource {
     if (!this.facts.inTransaction) return this.run(work);
     return this.transactions.runWhole((tx, transaction) => {
       this.tx = tx;
-      return this.run((attempt) => transaction.bounded(work(attempt)));
+      return this.run((attempt) => transaction.completed(work(attempt)));
     });
   }
 

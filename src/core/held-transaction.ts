@@ -25,6 +25,7 @@ export class HeldTransaction {
   private readonly abort = new AbortController();
   /** Ends the current wait: for the beginning, the work, the decision or the save. */
   private interrupt: ((error: unknown) => void) | undefined;
+  private flush: OpenTransaction['flush'];
   private timer: Timer | undefined;
 
   constructor(
@@ -35,7 +36,7 @@ export class HeldTransaction {
 
   /**
    * Settles as the work does, and work that throws is rolled back. Rejects if it cannot begin.
-   * `work` passes what may hang through `bounded`.
+   * `work` passes the app's own work through `completed`.
    */
   run<T>(work: (tx: unknown) => Promise<T>): Promise<T> {
     const { runtime, call } = this.grant;
@@ -45,6 +46,7 @@ export class HeldTransaction {
       const body = async (open: OpenTransaction): Promise<void> => {
         signal.throwIfAborted();
         this.hasBegun = true;
+        this.flush = open.flush;
         const working = work(open.tx);
         resolve(working);
         await working;
@@ -64,8 +66,18 @@ export class HeldTransaction {
     });
   }
 
+  /**
+   * Settles as the app's work does, but rejects at `maxRunMs`. Writes that a library holds back go
+   * out before anybody reads the value, which may gain its generated id from them.
+   */
+  completed<T>(working: T): Promise<Awaited<T>> {
+    const { flush } = this;
+    if (!flush) return this.bounded(working);
+    return this.bounded(Promise.resolve(working).then((value) => flush().then(() => value)));
+  }
+
   /** Settles as `pending` does, but rejects at `maxRunMs`. What it stands for goes on. */
-  bounded<T>(pending: T): Promise<Awaited<T>> {
+  private bounded<T>(pending: T): Promise<Awaited<T>> {
     return new Promise((resolve, reject) => {
       this.interrupt = reject;
       Promise.resolve(pending).then(resolve, reject);

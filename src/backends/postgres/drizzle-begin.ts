@@ -26,6 +26,10 @@ export class BeginGuard {
     this.session = session;
   }
 
+  get pool(): Pool {
+    return this.session.client;
+  }
+
   transaction<Tx>(body: Body<Tx>): Promise<unknown> {
     return this.noting((client, begun) => {
       const session = overriding(this.session, { client });

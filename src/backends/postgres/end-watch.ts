@@ -48,6 +48,12 @@ export class EndWatch {
   heard = false;
   /** Set once the work has failed, from when the next ROLLBACK is the library's own. */
   rollingBack = false;
+  /** Set once the work has saved, from when the next COMMIT is the library's own. */
+  committing = false;
+  /** The library's own COMMIT or ROLLBACK has been answered. */
+  isOver = false;
+  /** How many savepoints are younger than the save. Unset before that. */
+  private savepoints: number | undefined;
   /** The command tags of the answer so far, one for each statement that succeeded. */
   private tags: string[] = [];
 
@@ -57,6 +63,11 @@ export class EndWatch {
   ) {
     messagesOf(client)?.on('commandComplete', this.onCommand);
     messagesOf(client)?.prependListener('readyForQuery', this.onReady);
+  }
+
+  /** From here on, a rollback to a savepoint of the work would undo the save and keep the rest. */
+  expectSave(): void {
+    this.savepoints = 0;
   }
 
   stop(): void {
@@ -73,22 +84,35 @@ export class EndWatch {
     const rollback = tags.indexOf('ROLLBACK');
     const ranMore = tags.slice(rollback + 1).some((tag) => tag !== 'ROLLBACK');
 
-    if (tags.includes('COMMIT') || tags.includes('PREPARE TRANSACTION')) {
-      this.end(true);
-    } else if (isIdle && this.rollingBack && rollback === 0 && !ranMore) {
+    if (isIdle && (this.committing || (this.rollingBack && rollback === 0 && !ranMore))) {
+      this.isOver = true;
       this.stop();
+    } else if (tags.includes('COMMIT') || tags.includes('PREPARE TRANSACTION')) {
+      this.end(true);
     } else if (isIdle) {
       // What follows a ROLLBACK in the same text commits. A pipeline has sent the next text already.
       const { pipeline = false } = this.client as { pipeline?: boolean };
       this.end((rollback >= 0 && ranMore) || pipeline);
+    } else if (this.undoesSave(tags)) {
+      void this.client.end();
     } else if (this.rollingBack && ranMore) {
       // Work that nobody awaits goes on, and its next query would run after the ROLLBACK.
       void this.client.end();
-    } else if (rollback >= 0) {
+    } else if (rollback >= 0 && !this.committing) {
       // ROLLBACK AND CHAIN answers like ROLLBACK TO SAVEPOINT. The check aborts what it has begun.
       this.client.query(this.failUnlessSameTransaction).catch(() => undefined);
     }
   };
+
+  private undoesSave(tags: string[]): boolean {
+    if (this.savepoints === undefined) return false;
+    for (const tag of tags) {
+      if (tag === 'SAVEPOINT') this.savepoints++;
+      else if (tag === 'RELEASE') this.savepoints--;
+      else if (tag === 'ROLLBACK' && this.savepoints <= 0) return true;
+    }
+    return false;
+  }
 
   private end(mayHaveCommitted: boolean): void {
     this.ended = true;

@@ -37,6 +37,11 @@ export function lentUntil(
   return overriding(client, { ...fields, query });
 }
 
+/** Whether `client` is of a pool of `pg`. Knex and Sequelize have pools of their own making. */
+export function isPooled(client: PoolClient): boolean {
+  return 'release' in (client as object);
+}
+
 /** Tells whether the pool has given `client` to somebody else since: each holder gets a new `release`. */
 export function watchHolder(client: PoolClient): () => boolean {
   const release: unknown = Reflect.get(client, 'release');
@@ -59,6 +64,8 @@ export function refuseBehindEnd(client: PoolClient): () => void {
     const command = /^(commit|rollback);?$/i.exec(String(text))?.[1]!.toUpperCase();
     if (isEnding && command !== 'ROLLBACK') return refuse(client, args);
     isEnding = command !== undefined;
+    // Nothing would tell the next holder of such a client, and its library refuses late queries.
+    if (isEnding && !isPooled(client)) undo();
     if (command !== 'COMMIT') return send(...args);
     // At the pool's query_timeout, the library would leave a commit that waits for a standby behind.
     const commit = send(ownStatement(client, command), ...args.slice(1));
@@ -67,10 +74,11 @@ export function refuseBehindEnd(client: PoolClient): () => void {
       return result;
     });
   };
-  Object.assign(client, { query });
-  return () => {
+  const undo = (): void => {
     if (client.query !== query) return;
     if (own) Object.defineProperty(client, 'query', own);
     else Reflect.deleteProperty(client, 'query');
   };
+  Object.assign(client, { query });
+  return undo;
 }

@@ -5,6 +5,7 @@ import type { OptionCheck } from '../../core/option-checks.js';
 import { DATABASE_CHECKS, DatabaseBackend } from '../shared/database-backend.js';
 import type { DatabaseOptions } from '../shared/database-backend.js';
 import type { Operation } from '../shared/operations.js';
+import { OwnPool } from '../sql/own-pool.js';
 import { TRANSACTION_CHECKS, type TransactionOptions } from '../sql/transaction-adapter.js';
 import { PostgresCarrier } from './carrier.js';
 import { isPool, surviveBrokenConnections } from './connection.js';
@@ -16,8 +17,8 @@ import { PostgresTransactions } from './transactions.js';
 
 export interface PostgresBackendOptions
   extends Location, DatabaseOptions, TransactionOptions<TransactionAdapter> {
-  /** The app's own pool. The backend never ends it. */
-  pool: Pool;
+  /** The app's own pool. The backend never ends it. Default: that of the `adapter`'s library. */
+  pool?: Pool | undefined;
 }
 
 const CHECKS: Record<keyof PostgresBackendOptions, OptionCheck> = {
@@ -27,26 +28,28 @@ const CHECKS: Record<keyof PostgresBackendOptions, OptionCheck> = {
   ...TRANSACTION_CHECKS,
 };
 
+const NO_POOL =
+  "PostgresBackend needs a pool: new PostgresBackend({ pool }). With Prisma or Kysely, pass the one that you gave the library. The other adapters bring their own, TypeORM's once its DataSource is initialized. The pool must be a Pool of the package 'pg', not a Client or a connection string.";
+
 /** Keeps records in PostgreSQL, through the app's own pool. */
 export class PostgresBackend extends DatabaseBackend {
-  readonly transactions: Transactions & { storeTimeoutMs: number };
+  readonly transactions: Transactions & { storeTimeoutMs: number; warn: BackendContext['warn'] };
+  private readonly pool: Pool;
   private readonly names: Names;
   private readonly carrier: PostgresCarrier;
 
-  constructor(private readonly options: PostgresBackendOptions) {
+  constructor(options: PostgresBackendOptions) {
     super(options);
     // Checked first, because checkOptions would print the password of a URL, or name a pool's field.
-    if (!isPool(options?.pool)) {
-      throw new TypeError(
-        "PostgresBackend needs a pool: new PostgresBackend({ pool }). The pool must be a Pool of the package 'pg', not a Client or a connection string.",
-      );
-    }
+    const pool = options?.pool ?? options?.adapter?.driverPool?.();
+    if (!pool || !isPool(pool)) throw new TypeError(NO_POOL);
     checkOptions('PostgresBackend', options, CHECKS);
-    const { pool, schema, table } = options;
+    const { schema, table } = options;
+    this.pool = pool;
     surviveBrokenConnections(pool);
     this.names = new Names(schema, table);
     this.carrier = new PostgresCarrier(pool, this.names.of('batch'));
-    this.transactions = new PostgresTransactions(options, this.names, this.carrier);
+    this.transactions = new PostgresTransactions({ ...options, pool }, this.names, this.carrier);
   }
 
   useTimeout(storeTimeoutMs: number): void {
@@ -54,14 +57,16 @@ export class PostgresBackend extends DatabaseBackend {
     this.carrier.queue.useTimeout(storeTimeoutMs);
   }
 
-  override stop(): Promise<void> {
+  override async stop(): Promise<void> {
     this.carrier.stopped = true;
-    return super.stop();
+    await super.stop();
+    if (this.pool instanceof OwnPool) this.pool.closeIdle();
   }
 
   protected async prepare(migrate: boolean, { warn }: BackendContext): Promise<void> {
     this.carrier.stopped = false;
-    const warning = await prepareSchema(this.options.pool, this.names, migrate);
+    this.transactions.warn = warn;
+    const warning = await prepareSchema(this.pool, this.names, migrate);
     if (warning) warn(warning);
   }
 

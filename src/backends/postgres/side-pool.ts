@@ -1,5 +1,6 @@
 import type { Pool, PoolConfig } from 'pg';
 import { surviveBrokenConnections } from './connection.js';
+import { OwnPgPool } from './own-pg-pool.js';
 
 type PoolClass = new (config: PoolConfig) => Pool;
 
@@ -17,6 +18,7 @@ function baseClassOf(pool: Pool): PoolClass {
 
 /** A pool of one connection that is made like those of `pool`. It closes itself, and needs no `end()`. */
 export function sidePool(pool: Pool): Pool {
+  if (pool instanceof OwnPgPool) return new OwnPgPool({ ...pool.opener, size: 1 }).asPool();
   const { options, Client } = pool as Pool & Pick<PoolConfig, 'Client'>;
   const side = new (baseClassOf(pool))({
     ...options,

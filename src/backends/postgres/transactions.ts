@@ -1,15 +1,23 @@
 import type { Pool, PoolClient } from 'pg';
 import { TransactionEscaped } from '../../core/backend.js';
-import type { IsolationLevel, OpenTransaction } from '../../core/backend.js';
+import type { BackendContext, IsolationLevel, OpenTransaction } from '../../core/backend.js';
 import type { TransactionLimit, Transactions } from '../../core/backend.js';
-import { Slots } from '../shared/slots.js';
-import { checkPoolSize, ENDED, NO_RESULT, queryIn, transact } from '../sql/transact.js';
+import type { Slots } from '../shared/slots.js';
+import { slotsFor } from '../sql/pool-slots.js';
+import {
+  announceCommit,
+  checkPoolSize,
+  ENDED,
+  NO_RESULT,
+  queryIn,
+  transact,
+} from '../sql/transact.js';
 import type { RowQuery } from '../sql/transact.js';
 import { DEFAULT_STALL_MS, type Body } from '../sql/transaction-adapter.js';
 import { breakOff } from './break-off.js';
 import type { PostgresCarrier } from './carrier.js';
 import { ClientFinder, EndWatch } from './end-watch.js';
-import { refuseBehindEnd } from './late-queries.js';
+import { isPooled, refuseBehindEnd } from './late-queries.js';
 import type { Names } from './names.js';
 import { pgAdapter } from './pg-adapter.js';
 import type { PostgresBackendOptions } from './postgres-backend.js';
@@ -21,6 +29,7 @@ type Work = Body<OpenTransaction>;
 
 /** What is known of one transaction. Each field is set as it gets that far. */
 interface Progress {
+  tx?: unknown;
   /** The server's id of the transaction. */
   id?: string;
   /** Absent if the client under the transaction is out of reach. */
@@ -32,8 +41,7 @@ interface Progress {
   hasLeft?: boolean;
 }
 
-/** Backends on one pool share its connections, and so its slots. */
-const SHARED = new WeakMap<Pool, [Slots, ClientFinder]>();
+const FINDERS = new WeakMap<Pool, ClientFinder>();
 
 const CURRENT_ID = 'txid_current_if_assigned()::text';
 const DRIVER_NOT_HEARD =
@@ -52,21 +60,21 @@ function endWhenIdle(limitMs: number): string {
 
 export class PostgresTransactions implements Transactions {
   storeTimeoutMs = 5000;
+  warn: BackendContext['warn'] = () => undefined;
   private readonly slots: Slots;
   private readonly finder: ClientFinder;
   private readonly roles: RoleSwitch;
 
   constructor(
-    private readonly options: PostgresBackendOptions,
+    private readonly options: PostgresBackendOptions & { pool: Pool },
     private readonly names: Names,
     private readonly carrier: PostgresCarrier,
   ) {
     const { pool } = options;
     this.roles = new RoleSwitch(names);
-    // One connection stays free for claims and renewals.
-    if (!SHARED.has(pool))
-      SHARED.set(pool, [new Slots(pool.options.max - 1), new ClientFinder(pool)]);
-    [this.slots, this.finder] = SHARED.get(pool)!;
+    this.slots = slotsFor(pool, options.adapter, (each) => each.options.max);
+    if (!FINDERS.has(pool)) FINDERS.set(pool, new ClientFinder(pool));
+    this.finder = FINDERS.get(pool)!;
   }
 
   check(): void {
@@ -100,6 +108,7 @@ export class PostgresTransactions implements Transactions {
     } finally {
       this.slots.giveBack();
     }
+    await announceCommit(library, progress.tx, this);
   }
 
   private async runOnConnection(
@@ -123,6 +132,8 @@ export class PostgresTransactions implements Transactions {
     let brokenOff: Promise<void> | undefined;
     const giveUp = async (): Promise<void> => {
       if (progress.hasSaved && (await outwaitCommit(pool, ended, () => carrier.stopped))) return;
+      // Knex and Sequelize have passed such a connection on, while hooks of the app may still run.
+      if (progress.watch?.isOver && !isPooled(progress.client!)) return;
       await breakOff(pool, progress, storeTimeoutMs);
     };
     const onAbort = (): void => void (brokenOff = giveUp());
@@ -139,9 +150,10 @@ export class PostgresTransactions implements Transactions {
           begun();
           if (client) (confirmation = confirmed(client, ended)).catch(() => undefined);
           limit?.signal.addEventListener('abort', onAbort);
-          await body({ tx, ...this.writes(query, roles, progress) });
+          const flush = adapter.flush?.bind(adapter, tx);
+          await body({ tx, flush, ...this.writes(query, roles, progress) });
           if (!progress.hasSaved) throw new Error(NO_RESULT);
-          watch?.stop();
+          if (watch) watch.committing = true;
         } catch (error) {
           // Also waits for queries that the work did not await. It fails in an aborted transaction.
           const current = await query(`SELECT ${CURRENT_ID} AS id`).catch(() => ({ id }));
@@ -171,6 +183,7 @@ export class PostgresTransactions implements Transactions {
     idleMs: number,
   ): Promise<string> {
     const { names, finder } = this;
+    progress.tx = tx;
     progress.client = await adapter.client?.(tx);
     finder.include(progress.client);
     const columns = `${names.of('open')}() AS id, ${CURRENT_ROLES} AS roles, ${endWhenIdle(idleMs)} AS idle`;
@@ -203,6 +216,7 @@ export class PostgresTransactions implements Transactions {
         ELSE ${this.names.of(routine)}($3, $4, ${bytesSql}, $6, $7) END AS value`;
       const send = async (): Promise<unknown> =>
         (await query(sql, [progress.id, roles, ...values])).value;
+      progress.watch?.expectSave();
       const answer = await this.roles.saveAs(roles, query, send);
       if (answer === 'left' || answer === OTHER_ROLES) throw new Error(ENDED);
       progress.hasSaved = true;

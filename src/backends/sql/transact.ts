@@ -1,6 +1,6 @@
+import type { BackendContext } from '../../core/backend.js';
 import { within } from '../../core/clock.js';
 import { messageOf } from '../../core/events.js';
-import type { SqlIsolation } from '../../core/transaction-types.js';
 import type { TransactionAdapter } from './transaction-adapter.js';
 
 export const ENDED =
@@ -53,29 +53,45 @@ interface Beginning {
   /** Names the database in a timeout. */
   readonly server: string;
   readonly withinMs: number;
-  readonly isolation?: SqlIsolation | undefined;
 }
 
 /** Runs a transaction whose `body` must call `begun` in time. A later call throws. */
 export async function transact(
   adapter: TransactionAdapter,
-  { server, withinMs, isolation }: Beginning,
+  { server, withinMs }: Beginning,
   body: (tx: unknown, begun: () => void) => Promise<void>,
 ): Promise<void> {
-  let entered = false;
+  let working: Promise<void> | undefined;
   let isTooLate = false;
   let ended!: Promise<unknown>;
   const beginning = new Promise<unknown>((resolve, reject) => {
     ended = adapter.transaction(async (tx) => {
-      if (entered) throw new Error('The transaction adapter must not repeat a transaction.');
-      entered = true;
-      await body(tx, () => {
+      if (working) throw new Error('The transaction adapter must not repeat a transaction.');
+      working = body(tx, () => {
         if (isTooLate) throw new Error('The transaction began too late.');
         resolve(undefined);
       });
-    }, isolation);
+      await working;
+    });
     ended.then(resolve, reject);
   });
   await within(withinMs, server, beginning).finally(() => (isTooLate = true));
-  await ended;
+  // Knex does not wait for a body that has called commit() or rollback() itself.
+  await ended.finally(() => working?.catch(() => undefined));
+  await working;
+}
+
+/**
+ * Runs the library's hooks for a commit. The reply waits for them, as the library's own caller
+ * would, but neither a slow hook nor a failing one may turn a commit into an error.
+ */
+export async function announceCommit(
+  adapter: TransactionAdapter | undefined,
+  tx: unknown,
+  { storeTimeoutMs, warn }: Pick<BackendContext, 'storeTimeoutMs' | 'warn'>,
+): Promise<void> {
+  const hooks = adapter?.committed?.(tx).catch((error: unknown) => {
+    warn(`A hook failed after its transaction had committed: ${JSON.stringify(messageOf(error))}`);
+  });
+  if (hooks) await within(storeTimeoutMs / 2, 'A hook', hooks).catch(() => undefined);
 }

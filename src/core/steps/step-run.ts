@@ -147,7 +147,7 @@ export class StepRun {
     let outcome: Outcome;
     try {
       outcome = await transaction.run(async (tx) =>
-        this.encode(await transaction.bounded(this.perform(work, tx))),
+        this.encode(await transaction.completed(this.perform(work, tx))),
       );
     } catch (error) {
       if (!transaction.hasBegun) throw new Stop('interrupted', error);

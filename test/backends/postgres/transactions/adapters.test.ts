@@ -21,7 +21,13 @@ import {
 } from '../../../support/postgres-server.js';
 import { startProxy } from '../../../support/tcp-proxy.js';
 import { newClaim } from '../database.js';
-import { drizzleBehindHost, generatePrismaClient, LIBRARIES, ownAdapter } from './libraries.js';
+import {
+  backendOn,
+  drizzleBehindHost,
+  generatePrismaClient,
+  LIBRARIES,
+  ownAdapter,
+} from './libraries.js';
 import '../../../support/nest-for-commonjs.js';
 
 const RESULT = Buffer.from('card 4242');
@@ -126,7 +132,7 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
       const connectionString = server.url.replace(`:${server.port}`, `:${proxy.port}`);
       const pool = new pg.Pool({ connectionString, max: 2 });
       const library = await libraries[name](pool);
-      const backend = new PostgresBackend({ pool, adapter: library.adapter });
+      const backend = backendOn(pool, library);
       await backend.start({ production: true, storeTimeoutMs: 5000, warn: console.warn });
       closers.push(
         () => proxy.close(),

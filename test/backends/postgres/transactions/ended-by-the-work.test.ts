@@ -14,7 +14,13 @@ import {
   type PostgresServer,
 } from '../../../support/postgres-server.js';
 import { newClaim } from '../database.js';
-import { generatePrismaClient, LIBRARIES, ownAdapter, type Library } from './libraries.js';
+import {
+  backendOn,
+  generatePrismaClient,
+  LIBRARIES,
+  ownAdapter,
+  type Library,
+} from './libraries.js';
 import '../../../support/nest-for-commonjs.js';
 
 const RESULT = Buffer.from('201 paid');
@@ -52,7 +58,7 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('work that ends its transaction itself'
     beforeAll(async () => {
       pool = new pg.Pool({ connectionString: server.url, max: 3, ...config() });
       library = await open(pool);
-      backend = new PostgresBackend({ pool, adapter: library.adapter });
+      backend = backendOn(pool, library);
       await backend.start(CONTEXT);
     });
     afterAll(async () => {

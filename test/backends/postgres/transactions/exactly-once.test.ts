@@ -7,7 +7,6 @@ import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } fr
 import { HttpException, RequestTimeoutException } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { IdempotencyModule, IdempotencyService } from 'nestjs-idempotency-keys';
-import { PostgresBackend } from 'nestjs-idempotency-keys/postgres';
 import pg from 'pg';
 import { from, race } from 'rxjs';
 import { describeWith } from '../../../support/describe-with.js';
@@ -20,7 +19,7 @@ import {
   type PostgresServer,
 } from '../../../support/postgres-server.js';
 import { startProxy } from '../../../support/tcp-proxy.js';
-import { generatePrismaClient, LIBRARIES } from './libraries.js';
+import { backendOn, generatePrismaClient, LIBRARIES } from './libraries.js';
 import '../../../support/nest-for-commonjs.js';
 import { ENTRIES, openShop, type Shop, type ShopSetup, type Visit } from './shop.js';
 
@@ -62,7 +61,7 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
     async function open() {
       const pool = new pg.Pool({ connectionString: server.url });
       const library = await LIBRARIES[name]!(pool);
-      const backend = new PostgresBackend({ pool, adapter: library.adapter });
+      const backend = backendOn(pool, library);
       const imports = [IdempotencyModule.forRoot({ backend })];
       const app = await NestFactory.createApplicationContext(
         { module: class Root {}, imports },
@@ -380,7 +379,7 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
       await shop.order(key, { work: ({ attempt, insert }) => ((tx = attempt.tx), insert()) });
       const late = async () =>
         library.startsWith('@') ? tx.query('SELECT') : shop.insert(tx, key);
-      await expect(late()).rejects.toThrow(/ended|released|committed/);
+      await expect(late()).rejects.toThrow(/ended|released|commit|complete/);
       expect(await rowsOf(key)).toHaveLength(1);
     });
 

@@ -133,7 +133,7 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a query that comes after its transacti
         const { query, parse } = pg.Connection.prototype as any;
         const noting = (send) =>
           function (this: unknown, message) {
-            if (/^rollback$/i.test(message.text ?? message)) rollbackSent.open();
+            if (/^rollback;?$/i.test(message.text ?? message)) rollbackSent.open();
             return send.call(this, message);
           };
         let late!: Promise<string>;

@@ -2,23 +2,12 @@ import { execFile } from 'node:child_process';
 import { createRequire } from 'node:module';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
-import {
-  clsAdapter,
-  drizzleAdapter,
-  kyselyAdapter,
-  prismaAdapter,
-  typeOrmAdapter,
-  type TransactionAdapter,
-} from 'nestjs-idempotency-keys/postgres';
+import * as adapters from 'nestjs-idempotency-keys/postgres';
 import pg from 'pg';
+import { ORMS, type Library } from '../../sql/orms.js';
 
-export interface Library {
-  adapter?: TransactionAdapter<any>;
-  /** Adds an order in the library's own way, and gives its id. */
-  insert: (tx: any, key: string) => Promise<number>;
-  execute(tx: any, sql: string): Promise<unknown>;
-  close?(): Promise<unknown>;
-}
+export type { Library };
+const { clsAdapter, drizzleAdapter, kyselyAdapter, prismaAdapter } = adapters;
 
 export function generatePrismaClient() {
   const cli = createRequire(import.meta.url).resolve('prisma/build/index.js');
@@ -28,18 +17,6 @@ export function generatePrismaClient() {
   return promisify(execFile)(process.execPath, [cli, 'generate', '--schema', schema], {
     env: { ...process.env, ...env },
   });
-}
-
-/** TypeORM always makes a pool of its own. */
-async function typeOrmOn(pool: pg.Pool) {
-  const { DataSource, EntitySchema } = await import('typeorm');
-  const orders = new EntitySchema<{ id: number; key: string }>({
-    name: 'orders',
-    columns: { id: { type: Number, primary: true, generated: true }, key: { type: String } },
-  });
-  const { connectionString: url, max: poolSize } = pool.options;
-  const source = new DataSource({ type: 'postgres', url, poolSize, entities: [orders] });
-  return { source: await source.initialize(), orders };
 }
 
 /** An adapter as an app would write it, on a pool that the backend does not know. */
@@ -77,16 +54,6 @@ export const LIBRARIES: Record<string, (pool: pg.Pool) => Promise<Library>> = {
     execute: (tx, sql) => tx.query(sql),
   }),
 
-  async TypeORM(pool) {
-    const { source, orders } = await typeOrmOn(pool);
-    return {
-      adapter: typeOrmAdapter(source),
-      insert: async (tx, key) => (await tx.getRepository(orders).save({ key })).id,
-      execute: (tx, sql) => tx.query(sql),
-      close: () => source.destroy(),
-    };
-  },
-
   async Prisma(pool) {
     const { PrismaPg } = await import('@prisma/adapter-pg');
     const { PrismaClient } = await import('./prisma-client/client.js');
@@ -121,33 +88,19 @@ export const LIBRARIES: Record<string, (pool: pg.Pool) => Promise<Library>> = {
     };
   },
 
-  async '@nestjs-cls/transactional'(pool) {
-    const { NestFactory } = await import('@nestjs/core');
-    const { ClsModule } = await import('nestjs-cls');
-    const { ClsPluginTransactional, TransactionHost } = await import('@nestjs-cls/transactional');
-    const { TransactionalAdapterTypeOrm } =
-      await import('@nestjs-cls/transactional-adapter-typeorm');
-    const { source, orders } = await typeOrmOn(pool);
-    const providers = [{ provide: 'source', useValue: source }];
-    const plugin = new ClsPluginTransactional({
-      imports: [{ module: class Database {}, providers, exports: providers }],
-      adapter: new TransactionalAdapterTypeOrm({ dataSourceToken: 'source' }),
-    });
-    const context = await NestFactory.createApplicationContext(
-      { module: class Root {}, imports: [ClsModule.forRoot({ plugins: [plugin] })] },
-      { logger: false, abortOnError: false },
-    );
-    const host: any = context.get(TransactionHost);
-    return {
-      adapter: clsAdapter(host, typeOrmAdapter(source)),
-      // Neither is passed the transaction. This is what @Transactional() does.
-      insert: (_tx, key) =>
-        host.withTransaction(async () => (await host.tx.getRepository(orders).save({ key })).id),
-      execute: (_tx, sql) => host.tx.query(sql),
-      close: () => source.destroy(),
-    };
-  },
+  ...Object.fromEntries(
+    Object.entries(ORMS).map(([name, open]) => [
+      name,
+      ({ options }: pg.Pool) =>
+        open({ url: options.connectionString!, size: options.max, adapters }),
+    ]),
+  ),
 };
+
+/** Leaves `pool` out for a library that brings its own. */
+export function backendOn(pool: pg.Pool, { adapter, bringsPool }: Library, options = {}) {
+  return new adapters.PostgresBackend({ pool: bringsPool ? undefined : pool, adapter, ...options });
+}
 
 /** The host's options are those that the plugin's adapter for Drizzle gives it. */
 export async function drizzleBehindHost(pool: pg.Pool): Promise<Library> {

@@ -12,10 +12,9 @@ import {
   type IdempotencyModuleOptions,
   type IdempotentOptions,
 } from 'nestjs-idempotency-keys';
-import { PostgresBackend } from 'nestjs-idempotency-keys/postgres';
 import pg from 'pg';
 import { send } from '../../../support/client.js';
-import { LIBRARIES } from './libraries.js';
+import { backendOn, LIBRARIES } from './libraries.js';
 
 export const ENTRIES = ['express', 'fastify', 'run()'] as const;
 
@@ -53,7 +52,7 @@ export async function openShop(setup: ShopSetup) {
   const { url, entry, poolSize = 10, transaction = true, interceptors = [] } = setup;
   const pool = new pg.Pool({ connectionString: url, max: poolSize });
   const library = await LIBRARIES[setup.library]!(pool);
-  const backend = new PostgresBackend({ pool, adapter: library.adapter });
+  const backend = backendOn(pool, library);
   const scripts = new Map<string, Script>();
   const underWay = new Map<unknown, [Script, Visit]>();
   const runs: string[] = [];

@@ -2,12 +2,11 @@ import { randomUUID } from 'node:crypto';
 import { afterAll, afterEach, beforeAll, beforeEach } from '@jest/globals';
 import { Controller, Post, UseInterceptors } from '@nestjs/common';
 import { CurrentAttempt, Idempotent } from 'nestjs-idempotency-keys';
-import { PostgresBackend } from 'nestjs-idempotency-keys/postgres';
 import pg from 'pg';
 import { startApp } from '../../../support/app.js';
 import { send } from '../../../support/client.js';
 import { startPostgres, type PostgresServer } from '../../../support/postgres-server.js';
-import { generatePrismaClient, LIBRARIES, type Library } from './libraries.js';
+import { backendOn, generatePrismaClient, LIBRARIES, type Library } from './libraries.js';
 import '../../../support/nest-for-commonjs.js';
 
 export const MODES = ['a handler', 'a step'] as const;
@@ -46,7 +45,7 @@ export function useWorkshop() {
     async open({ library: name = 'pg', mode, platform, schema, ...setup }: Setup) {
       const pool = new pg.Pool({ connectionString: workshop.server.url, max: 2, ...setup.pool });
       const library = await (typeof name === 'string' ? LIBRARIES[name]! : name)(pool);
-      const backend = new PostgresBackend({ pool, schema, adapter: library.adapter });
+      const backend = backendOn(pool, library, { schema });
       const option = mode === 'a step' ? { steps: true } : { transaction: true };
       const works = new Map<string, Work>();
       const responses = new Map<string, any>();
