@@ -1,0 +1,78 @@
+import { NothingWritten, type BackendContext, type Transactions } from '../../core/backend.js';
+import { ANYTHING, checkOptions, type OptionCheck } from '../../core/option-checks.js';
+import { DATABASE_CHECKS, DatabaseBackend } from '../shared/database-backend.js';
+import type { DatabaseOptions } from '../shared/database-backend.js';
+import type { Operation } from '../shared/operations.js';
+import { TRANSACTION_CHECKS } from '../sql/transaction-adapter.js';
+import type { TransactionAdapter, TransactionOptions } from '../sql/transaction-adapter.js';
+import { MysqlCarrier } from './carrier.js';
+import { poolOf, type AnyPool } from './pool.js';
+import { prepareSchema } from './schema.js';
+import { checkServer, type Variables } from './server-check.js';
+import { withSession } from './session.js';
+import { checkTokens, STATEMENT_BYTES } from './sql.js';
+import { LOCATION_CHECKS, Tables, type Location } from './tables.js';
+import { MysqlTransactions } from './transactions.js';
+
+export interface MysqlBackendOptions
+  extends Location, DatabaseOptions, TransactionOptions<TransactionAdapter> {
+  /** The app's own pool, of `mysql2` or `mysql2/promise`. The backend never ends it. */
+  pool: AnyPool;
+}
+
+const CHECKS: Record<keyof MysqlBackendOptions, OptionCheck> = {
+  pool: ANYTHING,
+  ...LOCATION_CHECKS,
+  ...DATABASE_CHECKS,
+  ...TRANSACTION_CHECKS,
+};
+
+const START_TIMEOUT_MS = 60_000;
+
+/** Keeps records in MySQL or MariaDB, through the app's own pool. */
+export class MysqlBackend extends DatabaseBackend {
+  readonly transactions: Transactions & { storeTimeoutMs: number; variables: Variables };
+  private readonly carrier: MysqlCarrier;
+
+  constructor(options: MysqlBackendOptions) {
+    super(options);
+    // Checked first, because checkOptions would print the password of a URL, or name a pool's field.
+    const pool = poolOf(options?.pool);
+    if (!pool) {
+      throw new TypeError(
+        "MysqlBackend needs a pool: new MysqlBackend({ pool }). The pool must come from createPool() of the package 'mysql2', and not be a connection, a pool cluster or a URL.",
+      );
+    }
+    checkOptions('MysqlBackend', options, CHECKS);
+    const tables = new Tables(options.table, pool.config.connectionConfig.database);
+    this.carrier = new MysqlCarrier(pool, tables);
+    this.transactions = new MysqlTransactions(options, this.carrier);
+  }
+
+  useTimeout(storeTimeoutMs: number): void {
+    this.transactions.storeTimeoutMs = storeTimeoutMs;
+    this.carrier.queue.useTimeout(storeTimeoutMs);
+  }
+
+  override stop(): Promise<void> {
+    this.carrier.stopped = true;
+    return super.stop();
+  }
+
+  protected prepare(migrate: boolean, context: BackendContext): Promise<void> {
+    const { carrier } = this;
+    carrier.stopped = false;
+    return withSession(carrier.pool, START_TIMEOUT_MS, async (session) => {
+      this.transactions.variables = await checkServer(session, context);
+      await prepareSchema(session, carrier.tables, migrate);
+    });
+  }
+
+  protected async perform(operation: Operation): Promise<unknown> {
+    if ('id' in operation) checkTokens(operation);
+    if (operation.action === 'claim' && Buffer.byteLength(operation.label) > STATEMENT_BYTES) {
+      throw new NothingWritten(`The key and its scope take more than ${STATEMENT_BYTES} bytes.`);
+    }
+    return this.carrier.queue.ask(operation);
+  }
+}

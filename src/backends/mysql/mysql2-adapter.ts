@@ -1,0 +1,77 @@
+import type { ResultSetHeader } from 'mysql2';
+import type { PoolConnection } from 'mysql2/promise';
+import { overriding, transactionEnded } from '../sql/lending.js';
+import type { TransactionAdapter } from '../sql/transaction-adapter.js';
+import type { Command, Commanded } from './end-watch.js';
+import { connect, cut, type Connection, type Pool } from './pool.js';
+import { IN_TRANSACTION, ROLLBACK, send } from './session.js';
+
+type Prepared = (error: unknown, statement?: object) => void;
+
+/** These would hand the connection on, or drop its transaction without a word. */
+const NOT_FOR_THE_WORK = Object.fromEntries(
+  ['release', 'end', 'destroy', 'reset', 'changeUser'].map((method) => [
+    method,
+    (): never => {
+      throw new Error(
+        `The connection of attempt.tx is managed by IdempotencyModule. Remove the call to ${method}().`,
+      );
+    },
+  ]),
+);
+
+function refuse(command: Command): Command {
+  process.nextTick(() => {
+    if (command.onResult) command.onResult(transactionEnded());
+    else command.emit('error', transactionEnded());
+  });
+  return command;
+}
+
+/**
+ * A view of `connection` for one transaction. Once that `isOver`, the connection goes to others,
+ * and a late query would commit by itself or join their transaction.
+ */
+function lentUntil(connection: Connection, isOver: () => boolean): PoolConnection {
+  const lent: Connection = overriding(connection, {
+    ...NOT_FOR_THE_WORK,
+    // Every method of the driver sends through this one.
+    addCommand: (command: Command): Command =>
+      isOver() ? refuse(command) : (connection as Commanded).addCommand(command),
+    prepare: (sql: string, prepared: Prepared): unknown =>
+      connection.prepare.call(lent, sql, (error, statement) =>
+        prepared(error, statement && overriding(statement, { _connection: lent })),
+      ),
+  });
+  return lent.promise() as PoolConnection;
+}
+
+/** Plain `mysql2`, for one transaction. It only lends a connection: the backend begins and ends. */
+export function mysql2Adapter(
+  pool: Pool,
+  connectMs: number,
+  state: { readonly isOver: boolean; readonly isClean: boolean },
+): TransactionAdapter<unknown, Connection> {
+  let connection: Connection;
+  let isFirst = true;
+  return {
+    async transaction(body) {
+      connection = await connect(pool, connectMs);
+      try {
+        await body(lentUntil(connection, () => state.isOver));
+      } finally {
+        if (state.isClean) connection.release();
+        else cut(connection);
+      }
+    },
+    client: () => connection,
+    async query(_tx, sql) {
+      const answer = await send(connection, sql);
+      // Somebody has given the connection back in the middle of a transaction.
+      const wasLeftOpen = isFirst && (answer as ResultSetHeader).serverStatus & IN_TRANSACTION;
+      isFirst = false;
+      if (wasLeftOpen) await send(connection, ROLLBACK);
+      return answer;
+    },
+  };
+}

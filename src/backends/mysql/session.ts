@@ -1,0 +1,94 @@
+import type { ResultSetHeader, TypeCast } from 'mysql2';
+import { within } from '../../core/clock.js';
+import { explained } from './errors.js';
+import { connect, cut, SERVER, type Connection, type Pool } from './pool.js';
+
+/** The flags of `serverStatus`. */
+export const IN_TRANSACTION = 1;
+const AUTOCOMMIT = 2;
+
+/** The last words undo a `completion_type` of the app's. */
+export const ROLLBACK = 'ROLLBACK AND NO CHAIN NO RELEASE';
+
+const typeCast: TypeCast = (field) => field.buffer();
+
+/** Sends a statement whatever the pool's options. Rows come back as arrays of bytes. */
+export function send(connection: Connection, sql: string): Promise<Buffer[][] | ResultSetHeader> {
+  const options = { sql, rowsAsArray: true, nestTables: false, namedPlaceholders: false, typeCast };
+  return new Promise((resolve, reject) => {
+    connection.query(options, (error, answer) =>
+      error ? reject(explained(error)) : resolve(answer as Buffer[][] | ResultSetHeader),
+    );
+  });
+}
+
+/**
+ * A borrowed connection on which each statement commits by itself. So no lock ever waits for this
+ * process, which may stall. The connection goes back with the settings that it came with.
+ */
+export class Session {
+  hasAnswered = false;
+  private isKnownToAutocommit = false;
+  private hadAutocommit = true;
+  private failure: unknown;
+
+  constructor(readonly connection: Connection) {}
+
+  /** Resolves to the number of rows that the statement has written. */
+  async write(sql: string): Promise<number> {
+    const { serverStatus, affectedRows } = (await this.send(sql)) as ResultSetHeader;
+    const autocommits = (serverStatus & (IN_TRANSACTION | AUTOCOMMIT)) === AUTOCOMMIT;
+    if (autocommits || this.isKnownToAutocommit) {
+      this.isKnownToAutocommit = true;
+      return affectedRows;
+    }
+    // The statement has joined a transaction that somebody left open, and that is not ours to commit.
+    await this.send(ROLLBACK);
+    this.hadAutocommit = Boolean(serverStatus & AUTOCOMMIT);
+    await this.send('SET autocommit = 1');
+    this.isKnownToAutocommit = true;
+    return this.write(sql);
+  }
+
+  async read(sql: string): Promise<Buffer[][]> {
+    // A transaction that was left open would show its old snapshot. Rows come without a status.
+    if (!this.isKnownToAutocommit) await this.write('DO 0');
+    return (await this.send(sql)) as Buffer[][];
+  }
+
+  async readText(sql: string): Promise<string[][]> {
+    return (await this.read(sql)).map((row) => row.map(String));
+  }
+
+  /** The statement that is under way may end, and every later one fails with `error`. */
+  sendNoMore(error: unknown): void {
+    this.failure = error;
+  }
+
+  async release(): Promise<void> {
+    if (!this.hadAutocommit) await this.send('SET autocommit = 0');
+    if (this.failure) throw this.failure;
+    this.connection.release();
+  }
+
+  private async send(sql: string): Promise<Buffer[][] | ResultSetHeader> {
+    if (this.failure) throw this.failure;
+    const answer = await send(this.connection, sql);
+    this.hasAnswered = true;
+    return answer;
+  }
+}
+
+/** Closes the connection if `use` fails or hangs, so that a dead one never keeps its place in the pool. */
+export async function withSession<T>(
+  pool: Pool,
+  timeoutMs: number,
+  use: (session: Session) => Promise<T>,
+): Promise<T> {
+  const session = new Session(await connect(pool, timeoutMs));
+  const used = use(session).then((result) => session.release().then(() => result));
+  return within(timeoutMs, SERVER, used).catch((error: unknown) => {
+    cut(session.connection);
+    throw error;
+  });
+}

@@ -1,0 +1,116 @@
+import type { Claim } from '../../core/backend.js';
+import type { RecordOperation } from '../shared/operations.js';
+import type { Decision, Head } from '../shared/record-rules.js';
+import { extended, NO_CONTENT, type NewContent } from './parts.js';
+import type { Row } from './rows.js';
+import { byId, bytes, duration, idIn, NOW, token, type Identified } from './sql.js';
+import type { Tables } from './tables.js';
+
+export type Finish = Extract<RecordOperation, { action: 'finish' }>;
+
+/** A write that counts only if the record is still as `row` shows it. */
+export interface Change extends Identified {
+  readonly row: Row;
+  readonly head: Head;
+  /** Absent if the label or the result stays. */
+  readonly content?: NewContent | undefined;
+  /** Set if a renewal in between makes no difference. */
+  readonly ignoresLease?: boolean;
+}
+
+export function changeOf(row: Row, decision: Decision): Change {
+  const unchanged = { id: row.id, row, head: row.head };
+  if (!('head' in decision)) return unchanged;
+  const { head } = decision;
+  if (decision.step === 'update') {
+    const content = decision.text ? extended(row, Buffer.from(decision.text)) : undefined;
+    return { ...unchanged, head, content };
+  }
+  const whole = decision.step === 'create' ? Buffer.from(decision.label) : decision.result;
+  return { ...unchanged, head, content: extended(NO_CONTENT, whole) };
+}
+
+/** The hint keeps a statement on a small table from scanning, and so locking, other records. */
+const byKey = (tables: Tables): string => `${tables.records} FORCE INDEX (PRIMARY)`;
+
+/**
+ * Picks the items' rows if all of them meet `condition`, and otherwise none, because the server
+ * would not say which it has written. A row that is locked, as by its owner's transaction, fails
+ * the statement at once: MySQL has NOWAIT only for a SELECT, which it runs before the write.
+ */
+const allOrNone = (tables: Tables, items: readonly Identified[], condition: string): string =>
+  `${idIn(items)} AND ${items.length} = (SELECT found FROM (SELECT COUNT(*) AS found FROM ${byKey(tables)}
+    WHERE ${idIn(items)} AND ${condition} FOR UPDATE NOWAIT) AS locked)`;
+
+const insertInto = (tables: Tables): string =>
+  `INSERT INTO ${tables.records} (id, fingerprint, owner, version, claimed_at, ttl_ms, expires_at, lease_ends_at, tail)`;
+
+const valuesOf = (claim: Claim): string =>
+  `${token(claim.id)}, ${token(claim.fingerprint)}, ${token(claim.owner)}, ${Number(claim.version)}, ${NOW}, ${duration(claim.ttlMs)},
+  ${NOW} + ${duration(claim.keepMs)}, ${NOW} + ${duration(claim.leaseMs)}, ${bytes(Buffer.from(claim.label))}`;
+
+/** Inserts all of the claims, or fails. It would wait for a locked record, so a read must come first. */
+export const insertClaims = (tables: Tables, claims: readonly Claim[]): string =>
+  `${insertInto(tables)} VALUES (${claims.map(valuesOf).join('), (')})`;
+
+/** Needs no read first. It locks the gap for its id, so many in one statement would deadlock. */
+export const insertIfAbsent = (tables: Tables, claim: Claim): string =>
+  `${insertInto(tables)} SELECT ${valuesOf(claim)} FROM DUAL
+  WHERE NOT EXISTS (SELECT 1 FROM ${tables.records} WHERE id = ${token(claim.id)} FOR UPDATE NOWAIT)`;
+
+/** Needs no read first, but writes nothing if one of the records has parts. */
+export function finishRecords(tables: Tables, finishes: readonly Finish[]): string {
+  const restartsTtl = `${byId(finishes, ({ restartTtl }) => restartTtl)} OR ${NOW} >= claimed_at + ttl_ms`;
+  const isOwn = `owner = ${byId(finishes, ({ owner }) => token(owner))}
+    AND finished = 0 AND chain = 0 AND ${NOW} < GREATEST(expires_at, lease_ends_at)`;
+  return `UPDATE ${byKey(tables)} SET finished = 1, tail = ${byId(finishes, ({ result }) => bytes(result))},
+    expires_at = ttl_ms + IF(${restartsTtl}, ${NOW}, claimed_at)
+  WHERE ${allOrNone(tables, finishes, isOwn)}`;
+}
+
+/** A label or a result changes only together with the owner or the state. */
+function unchanged(tables: Tables, changes: readonly Change[]): string {
+  const condition = `owner = ${byId(changes, ({ row }) => token(row.head.owner))}
+    AND finished = ${byId(changes, ({ row }) => row.head.finished)}
+    AND lease_ends_at = ${byId(changes, ({ row, ignoresLease }) => (ignoresLease ? 'lease_ends_at' : row.head.leaseEndsAt))}`;
+  return allOrNone(tables, changes, condition);
+}
+
+const COLUMNS = Object.entries<(change: Change) => string | number | boolean | undefined>({
+  fingerprint: ({ head }) => token(head.fingerprint),
+  owner: ({ head }) => token(head.owner),
+  version: ({ head }) => Number(head.version),
+  finished: ({ head }) => head.finished,
+  claimed_at: ({ head }) => head.claimedAt,
+  ttl_ms: ({ head }) => duration(head.ttlMs),
+  expires_at: ({ head }) => head.expiresAt,
+  lease_ends_at: ({ head }) => head.leaseEndsAt,
+  chain: ({ content }) => content?.chain,
+  last_part: ({ content }) => content?.lastPart,
+  tail: ({ content }) => content && bytes(content.tail),
+});
+
+/**
+ * Every row changes, by its count of writes. So a repeat waits for a durable commit of its own,
+ * and the number of rows is the same with and without the flag FOUND_ROWS.
+ */
+function assignments(changes: readonly Change[]): string {
+  const columns = COLUMNS.map(
+    ([name, valueOf]) => `${name} = ${byId(changes, (change) => valueOf(change) ?? name)}`,
+  );
+  return `writes = writes + 1, ${columns.join(', ')}`;
+}
+
+export const updateRecords = (tables: Tables, changes: readonly Change[]): string =>
+  `UPDATE ${byKey(tables)} SET ${assignments(changes)} WHERE ${unchanged(tables, changes)}`;
+
+/** For a transaction that holds the row's lock. */
+export const updateLocked = (tables: Tables, change: Change): string =>
+  `UPDATE ${byKey(tables)} SET ${assignments([change])} WHERE id = ${token(change.id)}`;
+
+/** Only this form of DELETE takes a hint. */
+export const deleteWhere = (tables: Tables, condition: string): string =>
+  `DELETE ${tables.records} FROM ${byKey(tables)} WHERE ${condition}`;
+
+export const deleteRecords = (tables: Tables, changes: readonly Change[]): string =>
+  deleteWhere(tables, unchanged(tables, changes));
