@@ -128,19 +128,13 @@ export class Batches {
   }
 
   private write(calls: Call[], holdMs: number): void {
-    const { answers, now } = this.connection.write(holdMs, () => {
+    const { answers, written, now } = this.connection.write(holdMs, () => {
       const records = new Records(this.connection, this.sql, this.leases);
-      const { now } = records;
-      return { now, answers: answersTo(calls, records, (it) => records.perform(it)) };
+      const { written, now } = records;
+      return { written, now, answers: answersTo(calls, records, (it) => records.perform(it)) };
     });
-    for (const call of calls) {
-      const { operation } = call;
-      const counted = operation.action === 'claim' ? undefined : true;
-      if ('id' in operation && answers.has(call) && answers.get(call) === counted) {
-        this.leases.follow(operation, now);
-      }
-      this.settle(call, answers);
-    }
+    for (const operation of written) this.leases.follow(operation, now);
+    for (const call of calls) this.settle(call, answers);
   }
 
   private settle(call: Call, answers: Map<Call, unknown>): void {

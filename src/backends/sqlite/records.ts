@@ -1,6 +1,6 @@
 import type { LapsedPage, StoredRecord, UnfinishedRecord } from '../../core/backend.js';
 import { cursorAfter } from '../shared/cursor.js';
-import type { Answer, ListPlace, Operation, Swept } from '../shared/operations.js';
+import type { Answer, ListPlace, Operation, RecordOperation, Swept } from '../shared/operations.js';
 import { FULL_PAGE_BYTES } from '../shared/page-size.js';
 import { decide, isLive, recordOf, type Decision, type Head } from '../shared/record-rules.js';
 import type { Connection } from './connection.js';
@@ -22,17 +22,18 @@ const BYTES = "coalesce(?, x'')";
 type Integer = number | bigint;
 type HeadRow = [Integer, string, string, Integer, Integer, Integer, Integer, Integer];
 
-export type Statements = ReturnType<typeof statementsFor>;
+type Read = 'head' | 'content' | 'parts' | 'lapsed' | 'expired';
+type Write = 'create' | 'update' | 'finish' | 'delete' | 'addPart' | 'deleteParts';
+export type Statements = Readonly<Record<Read | Write, string>>;
 
-export function statementsFor(schema: Schema) {
+export function statementsFor(schema: Schema): Statements {
   const records = schema.nameOf('');
   const parts = schema.nameOf('_label_parts');
-  const lapsed = 'finished = 0 AND lease_ends_at <= ?';
   return {
     head: `SELECT ${HEAD} FROM ${records} WHERE id = ?`,
     content: `SELECT content FROM ${records} WHERE id = ?`,
     parts: `SELECT content FROM ${parts} WHERE id = ? ORDER BY position`,
-    lapsed: `SELECT id, ${HEAD} FROM ${records} WHERE ${lapsed} AND (expires_at, id) > (?, ?) ORDER BY expires_at, id LIMIT ?`,
+    lapsed: `SELECT id, ${HEAD} FROM ${records} WHERE finished = 0 AND lease_ends_at <= ? AND (expires_at, id) > (?, ?) ORDER BY expires_at, id LIMIT ?`,
     expired: `SELECT id, length(content), ${HEAD} FROM ${records} WHERE finished IN (0, 1) AND expires_at <= ? AND (finished OR lease_ends_at <= ?) LIMIT ?`,
     create: `INSERT OR REPLACE INTO ${records} (id, ${HEAD}, content) VALUES (?, ?, ?, ?, 0, ?, ?, ?, ?, ${BYTES})`,
     update: `UPDATE ${records} SET owner = ?, lease_ends_at = ? WHERE id = ?`,
@@ -40,12 +41,14 @@ export function statementsFor(schema: Schema) {
     delete: `DELETE FROM ${records} WHERE id = ?`,
     addPart: `INSERT INTO ${parts} (id, content) VALUES (?, ?)`,
     deleteParts: `DELETE FROM ${parts} WHERE id = ?`,
-  } as const;
+  };
 }
 
 /** The records as one transaction sees them. */
 export class Records {
   readonly now: number;
+  /** The operations that have changed a record, which a repeated one has not. */
+  readonly written: RecordOperation[] = [];
   private loadedBytes = 0;
   /** So that the replays of one record share one copy of its result. */
   private readonly shown = new Map<string, StoredRecord>();
@@ -81,13 +84,15 @@ export class Records {
     if (decision.step === 'show' || decision.step === 'refuse') {
       return this.look(operation) as Answer;
     }
-    this.apply(operation.id, decision);
+    if (decision.step !== 'repeat') {
+      this.apply(operation.id, decision);
+      this.written.push(operation);
+    }
     return operation.action === 'claim' ? undefined : true;
   }
 
   private apply(id: string, decision: Decision): void {
     const { connection, sql } = this;
-    if (decision.step === 'repeat') return;
     this.shown.delete(id);
     if (decision.step === 'update') {
       connection.run(sql.update, decision.head.owner, decision.head.leaseEndsAt, id);
@@ -104,7 +109,7 @@ export class Records {
     } else if (decision.step === 'finish') {
       const { owner, expiresAt } = decision.head;
       connection.run(sql.finish, owner, expiresAt, decision.result, id);
-    } else connection.run(sql.delete, id);
+    } else if (decision.step === 'delete') connection.run(sql.delete, id);
   }
 
   private head(id: string): Head | undefined {

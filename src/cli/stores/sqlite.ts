@@ -67,8 +67,9 @@ class SqliteStore implements Store {
   }
 
   async planMigration(): ReturnType<NonNullable<Store['planMigration']>> {
-    const run = async (): Promise<undefined> =>
-      void (await this.use((connection) => this.schema.migrate(connection, this.timeoutMs)));
+    const run = async (): Promise<undefined> => {
+      await this.use((connection) => this.schema.migrate(connection, this.timeoutMs));
+    };
     return { effect: (await this.effectOfMigration()).trim(), run };
   }
 

@@ -4,6 +4,7 @@ import { beforeAll, expect, test } from '@jest/globals';
 import { build } from 'esbuild';
 import { CHECKS } from './checks.js';
 import { PROCESS_CHECKS } from './process-checks.js';
+import { STORE_CHECKS } from './store-checks.js';
 import { newFile, onBothDrivers } from './support.js';
 
 const outfile = `${newFile()}.mjs`;
@@ -14,7 +15,7 @@ beforeAll(async () => {
 });
 
 onBothDrivers((driver, node) => {
-  test.each(Object.keys({ ...CHECKS, ...PROCESS_CHECKS }))(
+  test.each(Object.keys({ ...CHECKS, ...PROCESS_CHECKS, ...STORE_CHECKS }))(
     '%s',
     async (name) => {
       const env = { DRIVER: driver, FILE: newFile(), NODE_NO_WARNINGS: '1' };

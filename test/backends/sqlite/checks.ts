@@ -107,6 +107,8 @@ export const CHECKS = {
     const { database, backend } = await inWal();
     await backend.claim(claimOf('ended'));
     await backend.claim(claimOf('lapsed', 'owner', { leaseMs: 1 }));
+    // A repeated claim leaves the lease as it is.
+    await backend.claim(claimOf('lapsed'));
     await eventually(async () =>
       assert.ok(await (await started()).takeOver(idOf('lapsed'), 'owner', 'heir', 60_000)),
     );
