@@ -99,6 +99,22 @@ test('a payload larger than the buffer is hashed as the format says', () => {
   expect(fingerprint(texts)).toBe(expected.digest('base64url'));
 });
 
+test('a long list of rows is hashed as the same rows would be one by one', () => {
+  // An instance has the fingerprint of its fields, and shares no work with its neighbours.
+  class Row {}
+  const key = fc.constantFrom('id', 'a', 'é', '\ud800', '', '7', 'k'.repeat(48), 'k'.repeat(49));
+  const row = fc.dictionary(key, fc.option(plainData, { nil: undefined }), { maxKeys: 5 });
+  const shapes = fc.array(row, { minLength: 1, maxLength: 20, size: 'max' });
+  fc.assert(
+    fc.property(shapes, fc.constantFrom(16, 100, 4000), (some, length) => {
+      const rows = Array.from({ length }, (_, at) => some[at % some.length]);
+      const instances = rows.map((each) => Object.assign(new Row(), each));
+      expect(fingerprint(rows)).toBe(fingerprint(instances));
+    }),
+    { seed: 1, numRuns: 60 },
+  );
+});
+
 class Money {
   currency = 'EUR';
   readonly #cents = 45;

@@ -34,6 +34,31 @@ const HEAD_BYTES = 5;
 const SHORT_TEXT = 48;
 /** Up to here insertion sort beats `Array.prototype.sort`. */
 const FEW_KEYS = 16;
+/** From here on a list repays the making of a `Layout` for its rows. */
+const MANY_ROWS = 16;
+/** These two bound what is wasted on rows that all differ. */
+const MAX_LAYOUTS = 12;
+const MAX_LAYOUT_KEYS = 64;
+
+/** The sorting and encoding of keys, done once for all objects that have them in this order. */
+interface Layout {
+  readonly keys: readonly string[];
+  readonly sortedFields: readonly EncodedKey[];
+}
+
+interface EncodedKey {
+  /** Its position in `keys`. */
+  readonly at: number;
+  readonly bytes: number;
+  /** Those bytes, four at a time. What the last word has too many is overwritten. */
+  readonly words: readonly number[];
+}
+
+function sameKeys(one: readonly string[], other: readonly string[]): boolean {
+  if (one.length !== other.length) return false;
+  for (let at = 0; at < one.length; at++) if (one[at] !== other[at]) return false;
+  return true;
+}
 
 function sorted(keys: string[]): string[] {
   if (keys.length > FEW_KEYS) return keys.sort();
@@ -46,19 +71,31 @@ function sorted(keys: string[]): string[] {
   return keys;
 }
 
+interface Fingerprinted {
+  readonly digest: string;
+  /** A measure of the time that it took. Long text and bytes are quick, and do not count. */
+  readonly bytes: number;
+}
+
 class Encoder {
   private readonly buffer = Buffer.allocUnsafeSlow(BUFFER_BYTES);
   private readonly view = new DataView(this.buffer.buffer);
   private length = 0;
   private spilled: Hash | undefined;
+  private spilledBytes = 0;
+  /** Set once the value has shown a long list. */
+  private layouts: Layout[] | undefined;
 
-  digest(value: unknown, depth: number): string {
-    this.length = 0;
-    this.spilled = undefined;
+  digest(value: unknown, depth: number): Fingerprinted {
+    this.length = this.spilledBytes = 0;
+    this.spilled = this.layouts = undefined;
     this.value(value, depth);
-    return this.spilled === undefined
-      ? hash('sha256', this.buffer.subarray(0, this.length), 'base64url')
-      : this.spill().digest('base64url');
+    const bytes = this.spilledBytes + this.length;
+    const digest =
+      this.spilled === undefined
+        ? hash('sha256', this.buffer.subarray(0, this.length), 'base64url')
+        : this.spill().digest('base64url');
+    return { digest, bytes };
   }
 
   private value(value: unknown, depth: number): void {
@@ -77,12 +114,16 @@ class Encoder {
   private composite(value: object, depth: number): void {
     checkDepth(++depth);
     switch (kindOf(value)) {
-      case 'object':
-        return this.fields(value, Object.keys(value), depth);
+      case 'object': {
+        const keys = Object.keys(value);
+        const layout = this.layouts && this.layoutOf(keys, this.layouts);
+        return layout ? this.row(value, layout, depth) : this.fields(value, keys, depth);
+      }
       case 'instance':
         return this.instance(value, depth);
       case 'array':
         this.head(ARRAY, (value as unknown[]).length);
+        if ((value as unknown[]).length >= MANY_ROWS) this.layouts ??= [];
         for (const item of value as unknown[]) this.value(item, depth);
         return;
       case 'date':
@@ -113,6 +154,50 @@ class Encoder {
     this.tag(OBJECT_END);
   }
 
+  /** Writes the same bytes as `fields`. */
+  private row(value: object, layout: Layout, depth: number): void {
+    const members: unknown[] = Object.values(value);
+    this.tag(OBJECT);
+    for (const { at, bytes, words } of layout.sortedFields) {
+      const member = members[at];
+      if (member === undefined) continue;
+      this.reserve(4 * words.length);
+      const { view, length } = this;
+      for (let word = 0; word < words.length; word++) {
+        view.setInt32(length + 4 * word, words[word]!, true);
+      }
+      this.length = length + bytes;
+      this.value(member, depth);
+    }
+    this.tag(OBJECT_END);
+  }
+
+  private layoutOf(keys: string[], layouts: Layout[]): Layout | undefined {
+    for (const layout of layouts) if (sameKeys(layout.keys, keys)) return layout;
+    return layouts.length < MAX_LAYOUTS ? this.addLayout(keys, layouts) : undefined;
+  }
+
+  private addLayout(keys: string[], layouts: Layout[]): Layout | undefined {
+    if (keys.length > MAX_LAYOUT_KEYS || keys.some((key) => key.length > SHORT_TEXT)) {
+      return undefined;
+    }
+    const sortedFields = keys.toSorted().map((key) => this.encodeKey(key, keys.indexOf(key)));
+    layouts.push({ keys, sortedFields });
+    return layouts.at(-1);
+  }
+
+  /** Writes the key, and takes it back out of the buffer. */
+  private encodeKey(key: string, at: number): EncodedKey {
+    this.reserve(HEAD_BYTES + 2 * key.length + 4);
+    const start = this.length;
+    this.text(key);
+    const bytes = this.length - start;
+    const words: number[] = [];
+    for (let next = 0; next < bytes; next += 4) words.push(this.view.getInt32(start + next, true));
+    this.length = start;
+    return { at, bytes, words };
+  }
+
   private instance(value: object, depth: number): void {
     if (hasHiddenFields(value) || givenAClass.has(value)) {
       return this.fields(value, Object.getOwnPropertyNames(value), depth);
@@ -140,20 +225,22 @@ class Encoder {
 
   private text(value: string): void {
     const count = value.length;
-    if (count <= SHORT_TEXT) {
-      this.reserve(HEAD_BYTES + count);
-      const { buffer } = this;
-      const start = this.length + HEAD_BYTES;
-      let bits = 0;
-      for (let index = 0; index < count; index++) {
-        bits |= buffer[start + index] = value.charCodeAt(index);
-      }
-      if (bits < 0x80) {
-        this.head(ASCII, count);
-        this.length += count;
-        return;
-      }
+    if (count > SHORT_TEXT) return this.anyText(value);
+    this.reserve(HEAD_BYTES + count);
+    const { view, length } = this;
+    const start = length + HEAD_BYTES;
+    for (let index = 0; index < count; index++) {
+      const code = value.charCodeAt(index);
+      if (code >= 0x80) return this.anyText(value);
+      view.setUint8(start + index, code);
     }
+    view.setUint8(length, ASCII);
+    view.setUint32(length + 1, count, true);
+    this.length = start + count;
+  }
+
+  private anyText(value: string): void {
+    const count = value.length;
     // UTF-8 would turn every lone surrogate into the same character.
     const ascii = Buffer.byteLength(value) === count;
     const encoding = ascii ? 'latin1' : 'utf16le';
@@ -181,6 +268,7 @@ class Encoder {
   private spill(): Hash {
     this.spilled ??= createHash('sha256');
     this.spilled.update(this.buffer.subarray(0, this.length));
+    this.spilledBytes += this.length;
     this.length = 0;
     return this.spilled;
   }
@@ -196,6 +284,10 @@ const MAX_IDLE_ENCODERS = 4;
  * count towards the limit on nesting.
  */
 export function fingerprint(value: unknown, depth = 0): string {
+  return fingerprintAndSize(value, depth).digest;
+}
+
+export function fingerprintAndSize(value: unknown, depth = 0): Fingerprinted {
   const encoder = idleEncoders.pop() ?? new Encoder();
   try {
     return encoder.digest(value, depth);
