@@ -9,6 +9,7 @@ import { decodeResult, encodeResult, type Result, type StoredResult } from './fo
 import type { Framework } from './framework.js';
 import type { Journal } from './journal.js';
 import { oneOf, show } from './option-checks.js';
+import { Pacing } from './pacing.js';
 import { isolationOf, type Limits, type Policy } from './policy.js';
 import { SQL_ISOLATIONS } from './transaction-types.js';
 import { RetryQueue, withFewCopies } from './retry-queue.js';
@@ -42,6 +43,7 @@ export class Runtime {
   readonly keyring: Keyring;
   readonly retries = new RetryQueue();
   readonly deadlines = new Deadlines();
+  readonly pacing = new Pacing();
   readonly claims = new Claims(this);
   readonly unsettled: Unsettled;
   stopped = false;

@@ -14,6 +14,7 @@ type Outcome = Grant | { kind: 'replay'; result: KeptResult } | Refusal | undefi
 
 /** The path that every call takes: claim its key, then run, replay or refuse. */
 export async function serve<T>(runtime: Runtime, call: Call, way: WayIn<T>): Promise<T> {
+  const { pause } = runtime.pacing;
   let outcome: Outcome;
   try {
     while (!outcome) {
@@ -24,6 +25,7 @@ export async function serve<T>(runtime: Runtime, call: Call, way: WayIn<T>): Pro
   } catch (cause) {
     outcome = { kind: cause instanceof UnreadableRecord ? 'unreadable' : 'unavailable', cause };
   }
+  if (pause) await pause;
   if (outcome instanceof Grant) return way.run(new AttemptController(outcome, way));
   if (outcome.kind === 'replay') {
     runtime.events.emit('replayed', call);

@@ -3,7 +3,6 @@ import { Observable, tap, type Subscriber, type Subscription } from 'rxjs';
 import { unprotectedAttempt } from '../core/attempt.js';
 import type { AttemptController } from '../core/attempt-controller.js';
 import type { Call } from '../core/call.js';
-import { endOfTurn } from '../core/end-of-turn.js';
 import { FAILURE } from '../core/ending.js';
 import type { KeptResult } from '../core/format/result.js';
 import { serve } from '../core/serve.js';
@@ -43,6 +42,32 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
       this.nest = nest;
       void this.proceed(0, () => this.startChain(next));
     });
+  }
+
+  /**
+   * Serves a call that has no other interceptor, and so nothing to probe or to emit to. `handle`
+   * runs the pipes and the handler. Gives what Nest is to send.
+   */
+  async interceptAlone(handle: () => Promise<unknown>): Promise<unknown> {
+    let emission: Emission | undefined;
+    try {
+      emission = await this.admit();
+    } catch (cause) {
+      emission = this.turnAway(cause);
+    }
+    if (!emission) {
+      this.exchange.carrier[GATE] = this;
+      if (!this.controller) return handle();
+      try {
+        emission = { values: [await handle()] };
+      } catch (error) {
+        emission = { error };
+      }
+      this.leave(0, true);
+      emission = await this.report(this.controller, emission);
+    }
+    if ('error' in emission) throw emission.error;
+    return emission.values[0];
   }
 
   /** Only starts the capture. `proceed` then lets the call go in. */
@@ -152,9 +177,7 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
       }
       if (!instead && isLast && level > this.admittedAt) await this.checkUnchanged();
     } catch (cause) {
-      const error = payloadError(cause);
-      const isRefusal = error instanceof IdempotencyException;
-      instead = { error: isRefusal ? this.exchange.refuse(error) : error };
+      instead = this.turnAway(cause);
     }
     try {
       if (!instead) return goOn();
@@ -172,9 +195,14 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
     const { runtime } = this.exchange.route;
     const call = await this.identifier.identify();
     this.isUnprotected = !call;
-    // Requests that take each step together, as behind a shared backend's batches, cost less CPU.
-    if (call && runtime.backend.inProcess) await endOfTurn();
+    const others = call && runtime.backend.inProcess && runtime.pacing.gather();
+    if (others) await others;
     return call && (await serve(runtime, call, this));
+  }
+
+  private turnAway(cause: unknown): Emission {
+    const error = payloadError(cause);
+    return { error: error instanceof IdempotencyException ? this.exchange.refuse(error) : error };
   }
 
   /** A record that was claimed before an interceptor named the caller could go to a stranger. */
@@ -190,7 +218,7 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
   }
 
   private async finish(emission: Emission): Promise<void> {
-    const { controller, exchange } = this;
+    const { controller } = this;
     this.leave(0, true);
     if (!controller) return this.emit(emission);
     // An interceptor that maps with an async function emits promises.
@@ -198,12 +226,15 @@ export class GuardedCall implements Gate, WayIn<Emission | undefined> {
       const outcome = Promise.all(emission.values).then((values) => ({ values }));
       emission = await outcome.catch((error: unknown) => ({ error }));
     }
-    if ('error' in emission) {
-      controller.noteError(emission.error);
-      emission = { error: errorForCaller(controller.state, emission.error) };
-    }
-    const final = exchange.finish(emission);
+    const final = this.report(controller, emission);
     this.emit(final instanceof Promise ? await final : final);
+  }
+
+  /** Tells the attempt and the transport what has come back, and gives what Nest is to get. */
+  private report(controller: AttemptController, emission: Emission): Emission | Promise<Emission> {
+    if (!('error' in emission)) return this.exchange.finish(emission);
+    controller.noteError(emission.error);
+    return this.exchange.finish({ error: errorForCaller(controller.state, emission.error) });
   }
 
   private emit(emission: Emission): void {

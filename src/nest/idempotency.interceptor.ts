@@ -4,6 +4,7 @@ import type { Observable } from 'rxjs';
 import { GuardedCall } from './guarded-call.js';
 import { GATE, handlerOn } from './guarded-handler.js';
 import { PLACEMENT, unsupportedNest, type PlacedContext } from './internals/enhancers.js';
+import { INTERCEPT_ALONE } from './internals/lone-interceptor.js';
 import { interceptorsOn } from './internals/metadata.js';
 import { RouteRegistry } from './route-registry.js';
 import { Shutdown } from './shutdown.js';
@@ -22,6 +23,16 @@ export class IdempotencyInterceptor implements NestInterceptor, OnModuleDestroy 
     // A handler that owns the key may pass its request on to this route with next().
     if (exchange.carrier[GATE]?.passOn()) return next.handle();
     return exchange.route.intercept?.(exchange, next) ?? new GuardedCall(exchange).intercept(next);
+  }
+
+  [INTERCEPT_ALONE](
+    context: PlacedContext,
+    handle: () => Promise<unknown>,
+  ): Promise<unknown> | undefined {
+    if (!context[PLACEMENT]?.isComplete) return undefined;
+    const exchange = this.routes.of(context).open(context);
+    if (exchange.carrier[GATE]?.passOn()) return handle();
+    return new GuardedCall(exchange).interceptAlone(handle);
   }
 
   /** Nest destroys the controller's module before those it imports, which may close the client. */

@@ -4,7 +4,6 @@ import type { AttemptController, Work } from '../core/attempt-controller.js';
 import { Call } from '../core/call.js';
 import { FAILURE } from '../core/ending.js';
 import type { IdempotencyEvent, IdempotencyEventType, Listener } from '../core/events.js';
-import { fingerprint } from '../core/format/fingerprint.js';
 import { resultOf, type Encoded } from '../core/format/result.js';
 import { decodeValue, type StoredForm } from '../core/format/stored-form.js';
 import { asType, type Class, type Typed } from '../core/format/typed.js';
@@ -163,7 +162,7 @@ export class IdempotencyService {
     this.context.checkPolicy(where, policy);
     const subject = { kind: 'service', operation: '', scope, key, route: '' } as const;
     try {
-      return new Call(subject, policy, fingerprint(call.payload));
+      return new Call(subject, policy, this.context.runtime.pacing.fingerprint(call.payload));
     } catch (error) {
       throw payloadError(error);
     }

@@ -1,7 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { Call } from '../core/call.js';
 import { bindToCaller } from '../core/format/caller-binding.js';
-import { fingerprint } from '../core/format/fingerprint.js';
 import { nameFrom } from '../core/format/identity.js';
 import { show } from '../core/option-checks.js';
 import { defaultCaller, type Caller } from './caller.js';
@@ -27,7 +26,7 @@ export class Identifier {
   /** `undefined` for a call that runs without a record. */
   async identify(): Promise<Call | undefined> {
     const { route, context, placement, onlyReads } = this.exchange;
-    const { settings } = route;
+    const { settings, runtime } = route;
     const arrival = this.exchange.arrival();
     // Most routes have no function to wait for, and each `await` shows in the benchmark.
     const given = onlyReads ? undefined : settings.key && (await settings.key(context));
@@ -48,7 +47,7 @@ export class Identifier {
     const lost = picked === undefined ? arrival.lostInParsing?.() : undefined;
     // Stored format: where this array has the details, format 1 had the credentials.
     const digestWith = (details: unknown): string =>
-      fingerprint([...address, details, ...content], WRAPPED);
+      runtime.pacing.fingerprint([...address, details, ...content], WRAPPED);
     const digest = digestWith((version ?? lost) === undefined ? undefined : [version, lost]);
 
     this.callAs = ({ scope, digest: by, credentials }) => {

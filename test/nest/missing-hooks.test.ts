@@ -1,8 +1,9 @@
-import { afterEach, describe, expect, test } from '@jest/globals';
+import { afterEach, describe, expect, jest, test } from '@jest/globals';
 import { Controller, Post } from '@nestjs/common';
 import { BaseExceptionFilterContext } from '@nestjs/core/exceptions/base-exception-filter-context.js';
 import { GuardsContextCreator } from '@nestjs/core/guards/guards-context-creator.js';
 import { ContextCreator } from '@nestjs/core/helpers/context-creator.js';
+import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
 import { InterceptorsContextCreator } from '@nestjs/core/interceptors/interceptors-context-creator.js';
 import { PipesContextCreator } from '@nestjs/core/pipes/pipes-context-creator.js';
 import { Field, Int, Mutation, ObjectType, Query, Resolver } from '@nestjs/graphql';
@@ -11,6 +12,7 @@ import { lastValueFrom } from 'rxjs';
 
 // Read before the module is loaded, so these are Nest's own.
 const createContext = Reflect.get(ContextCreator.prototype, 'createContext');
+const intercept = Reflect.get(InterceptorsConsumer.prototype, 'intercept');
 const addHandler = Reflect.get(Server.prototype, 'addHandler');
 
 const { Idempotent } = await import('nestjs-idempotency-keys');
@@ -132,6 +134,25 @@ describe.each<[string, Start]>([
     }
     replace(ContextCreator.prototype, 'createContext', undefined);
     return expectNoWork(start);
+  });
+});
+
+describe.each(PLATFORMS)('a route on %s without other interceptors runs once', (platform) => {
+  test.each([
+    ["outside Nest's observables", () => {}, 0],
+    [
+      "inside them when Nest's own intercept() is put back",
+      () => replace(InterceptorsConsumer.prototype, 'intercept', intercept),
+      1,
+    ],
+  ])('%s', async (_name, compiled, observed) => {
+    const { prototype } = InterceptorsConsumer;
+    const transformDeferred = jest.fn(Reflect.get(prototype, 'transformDeferred'));
+    replace(prototype, 'transformDeferred', transformDeferred);
+    let runs = 0;
+    const pay = await overHttp(platform)(() => ++runs, compiled);
+    expect([await pay(), await pay()]).toEqual([1, 1]);
+    expect(transformDeferred).toHaveBeenCalledTimes(observed);
   });
 });
 

@@ -4,6 +4,7 @@ import * as keys from '@nestjs/common/constants.js';
 import { ContextCreator } from '@nestjs/core/helpers/context-creator.js';
 import type { Observable } from 'rxjs';
 import { checkNotReplaced, GATE, handlerOn, notMadeByNest } from '../guarded-handler.js';
+import { INTERCEPT_ALONE, shortenLoneChains, type LoneInterceptor } from './lone-interceptor.js';
 import { interceptorsOn } from './metadata.js';
 
 /** The `data` of a parameter that no pipe may see. */
@@ -51,14 +52,20 @@ export class Placement {
   }
 
   /** Upload readers first, because the claim needs the files. Then ours, and then the app's. */
-  arrange(ours: NestInterceptor, theirs: NestInterceptor[]): NestInterceptor[] {
+  arrange(ours: LoneInterceptor, theirs: NestInterceptor[]): LoneInterceptor[] {
     const inner = theirs.filter((interceptor) => !readsUploads(interceptor));
     this.interceptors = inner.length;
     const intercept: NestInterceptor['intercept'] = (context: PlacedContext, next) => {
       context[PLACEMENT] = this;
       return ours.intercept(context, next);
     };
-    return [...theirs.filter(readsUploads), { intercept }, ...inner.map(probed)];
+    const alone: LoneInterceptor[typeof INTERCEPT_ALONE] = (context: PlacedContext, handle) => {
+      context[PLACEMENT] = this;
+      // A test may have put another interceptor in the place of ours.
+      return ours[INTERCEPT_ALONE]?.(context, handle);
+    };
+    const placed = { intercept, [INTERCEPT_ALONE]: alone };
+    return [...theirs.filter(readsUploads), placed, ...inner.map(probed)];
   }
 
   /** The one of the app's exception filters that Nest would give the error to. */
@@ -132,6 +139,7 @@ export function arrangeEnhancers(Interceptor: Type<NestInterceptor>): void {
   if (typeof createContext !== 'function') throw unsupportedNest('Nest has no createContext()');
   if (installed) return;
   installed = true;
+  shortenLoneChains();
 
   creator.createContext = function (instance, method, key, ...scope) {
     const list = createContext.call(this, instance, method, key, ...scope);
