@@ -1,13 +1,21 @@
-import type { PoolClient } from 'pg';
+import type { PoolClient, QueryResult } from 'pg';
+import type { StoredRecord } from '../../core/backend.js';
 import type { Call as CallOf } from '../shared/batch-queue.js';
 import { refuse } from '../shared/waiting-calls.js';
-import { queryOn } from './connection.js';
+import { ownStatement } from './connection.js';
 import { codeOf, explained } from './errors.js';
-import { encodeBatch, groupOf, headOf, isClaim, isRead, type Item } from './items.js';
+import { answerTo, encodeBatch, encodeItem, headOf, isClaim, isCommonWrite } from './items.js';
+import { isRead, rankOf, type Item } from './items.js';
 import { ANSWER_ROOM_BYTES } from './routines.js';
 import { confirmed } from './slow-commits.js';
 
-export type Call = CallOf<Item>;
+export interface Call extends CallOf<Item> {
+  /** Set once its record may be locked. Only the procedure for batches never waits for that. */
+  readonly isRetry?: boolean;
+}
+
+/** The statements that call the two procedures. */
+export type Statements = Readonly<Record<'single' | 'batch', string>>;
 
 /** Lock not available, and deadlock. */
 const LOCK_ERRORS = /^(55P03|40P01)$/;
@@ -24,10 +32,10 @@ function withoutWaiting(call: Call): Call {
 
 /** A claim that cannot be written can still find another attempt's record. */
 function asRead(claim: Call, writeError: unknown): Call {
-  const resolve = (answer: unknown): void => {
-    if (answer === 'no') refuse(claim, writeError);
-    else if (headOf(answer as string).owner === claim.operation.owner) claim.reject(writeError);
-    else claim.resolve(answer);
+  const resolve = (record: unknown): void => {
+    if (!record) refuse(claim, writeError);
+    else if ((record as StoredRecord).owner === claim.operation.owner) claim.reject(writeError);
+    else claim.resolve(record);
   };
   return { ...claim, operation: { ...claim.operation, action: 'read' }, resolve };
 }
@@ -49,7 +57,7 @@ export class Batch {
 
   constructor(
     private readonly client: PoolClient,
-    private readonly procedure: string,
+    private readonly statements: Statements,
     private readonly calls: Call[],
     /** Takes a call that must be sent again: at once, or after a pause if its record is locked. */
     private readonly requeue: (call: Call, isLocked: boolean) => void,
@@ -57,16 +65,14 @@ export class Batch {
 
   /** Rejects if the connection should not be used again. Some calls may then have no answer. */
   async send(calls = this.calls): Promise<void> {
-    calls.sort((a, b) => groupOf(a.operation) - groupOf(b.operation));
-    let answers: string | undefined;
+    let answers: string;
     try {
-      const values = encodeBatch(calls.map((call) => call.operation));
-      const text = `CALL ${this.procedure}($1, $2, $3, $4, NULL)`;
-      answers = await confirmed(this.client, queryOn(this.client)(text, values));
+      const { rows } = await confirmed(this.client, this.query(calls));
+      answers = rows[0]!.answers;
     } catch (error) {
       return this.recover(calls, error);
     }
-    this.deliver(calls, answers!.split(';'), answers!.length > ANSWER_ROOM_BYTES);
+    this.deliver(calls, answers.split(';'), answers.length > ANSWER_ROOM_BYTES);
   }
 
   /** Rejects the calls that have no answer yet, or those of them that `picks` wants. */
@@ -76,19 +82,32 @@ export class Batch {
     }
   }
 
+  /** Puts `calls` in the order of their answers. */
+  private query(calls: Call[]): Promise<QueryResult<{ answers: string }>> {
+    const { client, statements } = this;
+    const { operation: first, isRetry } = calls[0]!;
+    if (calls.length === 1 && isCommonWrite(first) && !isRetry) {
+      const values = [encodeItem(first, 0), first.bytes];
+      return client.query(ownStatement(client, statements.single), values);
+    }
+    calls.sort((a, b) => rankOf(a.operation) - rankOf(b.operation));
+    const values = encodeBatch(calls.map((call) => call.operation));
+    return client.query(ownStatement(client, statements.batch), values);
+  }
+
   private deliver(calls: Call[], answers: string[], isFull: boolean): void {
     for (const [index, call] of calls.entries()) {
       let answer = answers[index]!;
       if (answer === 'busy' && isFull)
         answer = sharedAnswer(call.operation, calls, answers) ?? answer;
       if (answer === 'busy') this.retry({ ...call, mayHaveWritten: true }, !isFull);
-      else call.resolve(answer);
+      else call.resolve(answerTo(call.operation, answer));
     }
   }
 
   private retry(call: Call, isLocked: boolean): void {
     (this.retried ??= new Set()).add(call.reject);
-    this.requeue(call, isLocked);
+    this.requeue({ ...call, isRetry: true }, isLocked);
   }
 
   /** After each error that is handled here, the server has undone the whole statement. */

@@ -1,9 +1,10 @@
 import type { Pool, PoolClient } from 'pg';
 import { Timeout, within } from '../../core/clock.js';
 import { BatchQueue, type Carrier } from '../shared/batch-queue.js';
-import { Batch, type Call } from './batch.js';
+import { Batch, type Call, type Statements } from './batch.js';
 import { connect, isExhausted } from './connection.js';
 import { isBase64Url, isGrant, isUrgent, type Item } from './items.js';
+import type { Names } from './names.js';
 import { hasOpenSpare, spareOf } from './side-pool.js';
 import { outwait } from './slow-commits.js';
 
@@ -20,24 +21,28 @@ export class PostgresCarrier implements Carrier<Item, PoolClient> {
       connect(this.pool.ending ? this.pool : spareOf(this.pool), timeoutMs),
   };
 
+  private readonly statements: Statements;
+
   constructor(
     private readonly pool: Pool,
-    private readonly procedure: string,
-  ) {}
+    names: Names,
+  ) {
+    this.statements = {
+      single: `CALL ${names.of('single')}($1, $2, NULL)`,
+      batch: `CALL ${names.of('batch')}($1, $2, $3, $4, NULL)`,
+    };
+  }
 
   get poolSize(): number {
     return this.pool.options.max;
   }
 
-  async ask(item: Item): Promise<string> {
-    if (!isBase64Url(item)) throw new TypeError('Ids, fingerprints and owners are base64url.');
-    const { action, bytes } = item;
-    return this.queue.askFor(
-      item,
-      isUrgent(item),
-      bytes?.length,
-      action === 'sweep',
-    ) as Promise<string>;
+  /** Resolves to what `answerTo` makes of the server's answer. */
+  ask(item: Item): Promise<unknown> {
+    if (!isBase64Url(item)) {
+      return Promise.reject(new TypeError('Ids, fingerprints and owners are base64url.'));
+    }
+    return this.queue.askFor(item, isUrgent(item), item.bytes?.length, item.action === 'sweep');
   }
 
   isExhausted(): boolean {
@@ -54,7 +59,9 @@ export class PostgresCarrier implements Carrier<Item, PoolClient> {
 
   async send(client: PoolClient, calls: Call[]): Promise<void> {
     const { queue } = this;
-    const batch = new Batch(client, this.procedure, calls, (...retried) => queue.retry(...retried));
+    const batch = new Batch(client, this.statements, calls, (...retried) =>
+      queue.retry(...retried),
+    );
     const sent = batch.send();
     try {
       await within(queue.patienceMs, this.server, sent);

@@ -53,8 +53,9 @@ export function connect(pool: Pool, timeoutMs: number): Promise<PoolClient> {
 /** A statement of the backend's own. The caller times it, because the pool's `query_timeout` would abandon it. */
 export function ownStatement(client: PoolClient, text: string): QueryConfig {
   const { connectionParameters } = client as { connectionParameters?: { query_timeout?: number } };
-  const limit = connectionParameters?.query_timeout && { query_timeout: LONGEST_TIMER_MS };
-  return { text, types: AS_TEXT, ...limit };
+  const statement = { text, types: AS_TEXT };
+  if (!connectionParameters?.query_timeout) return statement;
+  return { ...statement, query_timeout: LONGEST_TIMER_MS } as QueryConfig;
 }
 
 export async function rowsOf(client: PoolClient, text: string, values?: unknown[]): Promise<Row[]> {

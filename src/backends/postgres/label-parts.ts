@@ -12,11 +12,15 @@ export const PARTS_MARK = `decode('00', 'hex')`;
 /** An SQL condition, which is NULL for a row without a label. */
 export const hasParts = (row: string): string => `substring(${row}.label FOR 1) = ${PARTS_MARK}`;
 
+/** An SQL condition: whether the row's label may grow by `size` bytes. */
+export const fitsInRow = (row: string, size: string): string =>
+  `octet_length(${row}.label) + ${size} <= ${MAX_GROWN_BYTES}`;
+
 /** What the row's label becomes when `text` is appended. `insertPart` must follow. */
 export const grownLabel = (row: string, text: string): string => `CASE
       WHEN ${text} = '' OR ${hasParts(row)} THEN ${row}.label
-      WHEN octet_length(${row}.label) + octet_length(${text}) > ${MAX_GROWN_BYTES} THEN ${PARTS_MARK} || ${row}.label
-      ELSE ${row}.label || ${text} END`;
+      WHEN ${fitsInRow(row, `octet_length(${text})`)} THEN ${row}.label || ${text}
+      ELSE ${PARTS_MARK} || ${row}.label END`;
 
 /** Stores `text` if the row, as `grownLabel` left it, has not taken it. */
 export const insertPart = (names: Names, row: string, text: string): string => `

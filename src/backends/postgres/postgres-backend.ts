@@ -9,7 +9,7 @@ import { OwnPool } from '../sql/own-pool.js';
 import { TRANSACTION_CHECKS, type TransactionOptions } from '../sql/transaction-adapter.js';
 import { PostgresCarrier } from './carrier.js';
 import { isPool, surviveBrokenConnections } from './connection.js';
-import { answerTo, itemOf } from './items.js';
+import { itemOf } from './items.js';
 import { LOCATION_CHECKS, Names, type Location } from './names.js';
 import { prepareSchema } from './schema.js';
 import type { TransactionAdapter } from './transaction-adapter.js';
@@ -48,7 +48,7 @@ export class PostgresBackend extends DatabaseBackend {
     this.pool = pool;
     surviveBrokenConnections(pool);
     this.names = new Names(schema, table);
-    this.carrier = new PostgresCarrier(pool, this.names.of('batch'));
+    this.carrier = new PostgresCarrier(pool, this.names);
     this.transactions = new PostgresTransactions({ ...options, pool }, this.names, this.carrier);
   }
 
@@ -70,7 +70,7 @@ export class PostgresBackend extends DatabaseBackend {
     if (warning) warn(warning);
   }
 
-  protected async perform(operation: Operation): Promise<unknown> {
-    return answerTo(operation, await this.carrier.ask(itemOf(operation)));
+  protected perform(operation: Operation): Promise<unknown> {
+    return this.carrier.ask(itemOf(operation));
   }
 }

@@ -1,5 +1,5 @@
 import { FULL_PAGE_BYTES } from '../shared/page-size.js';
-import { createJoinParts, grownLabel, hasParts, insertPart } from './label-parts.js';
+import { createJoinParts, fitsInRow, grownLabel, hasParts, insertPart } from './label-parts.js';
 import { PARTS_MARK, wholeLabel } from './label-parts.js';
 import { literal, type Names } from './names.js';
 
@@ -16,6 +16,7 @@ export const ROUTINES = [
   'is_large',
   'apply',
   'batch',
+  'single',
   'guard',
   'open',
   'save',
@@ -42,6 +43,18 @@ const COMMIT_DURABLY = `IF current_setting('synchronous_commit') = 'off' THEN
     PERFORM set_config('client_min_messages', 'warning', true);
   END IF;`;
 
+/** Only a procedure can change the isolation level without another round trip. */
+const BEGIN_OWN_TRANSACTION = `IF current_setting('transaction_isolation') <> 'read committed' THEN
+    COMMIT;
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+  END IF;
+  ${COMMIT_DURABLY}`;
+
+/** Long enough for another replica to commit its claim on the same key. */
+const CLAIM_WAIT = `'250ms'`;
+/** Long enough for a renewal of the same record to commit. */
+const WRITE_WAIT = `'25ms'`;
+
 /** Plans are kept for the session, so one made while the table was small must suit a large one. */
 const INDEXED_PLANS = `SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off`;
@@ -58,6 +71,17 @@ const finishing = (
 
 const bytesOf = (item: string): string =>
   `substring(bytes FROM ${item}.start + 1 FOR ${item}.size)`;
+
+/** What changes when the record `r` takes the append `item`, which leaves `label`. */
+const handingOver = (item: string, label: string): string =>
+  `owner = ${item}.detail, lease_ends_at = now_ms + ${item}.lease_ms, label = ${label}`;
+
+/**
+ * Whether `item` comes from the owner of `row`, and needs nothing but an update of it. Only an
+ * unfinished record has a label without parts. Asking for no result could pick the wrong index.
+ */
+const isPlainWrite = (item: string, row: string): string =>
+  `${row}.owner = ${item}.owner AND NOT ${hasParts(row)} AND now_ms < ${row}.expires_at`;
 
 const recordFor = (item: string): string => `now_ms, ${item}.ttl_ms, now_ms + ${item}.keep_ms,
       now_ms + ${item}.lease_ms, ${item}.version, ${item}.id, ${item}.detail, ${item}.owner, ${bytesOf(item)}`;
@@ -125,6 +149,12 @@ export function createRoutines(names: Names): string {
         PERFORM FROM ${records} WHERE id = item.id FOR KEY SHARE SKIP LOCKED;
         RETURN CASE WHEN FOUND THEN 'yes' ELSE 'busy' END;
      `;
+  // For an UPDATE of `r` by each of `items`, named `w`. OFFSET 0 keeps the lookup on the primary key.
+  const fromUnlocked = (items: string): string => `FROM unnest(${items}) w, LATERAL (
+      SELECT ctid FROM ${records} WHERE id = w.id OFFSET 0 FOR UPDATE SKIP LOCKED) mine
+    WHERE r.ctid = mine.ctid AND ${isPlainWrite('w', 'r')}`;
+  // A statement of its own after the row's update, to see a renewal that came just before that.
+  const dropRenewal = `DELETE FROM ${renewals} WHERE id = item.id;`;
   const deletePartsOfGone = `DELETE FROM ${parts} WHERE id = ANY (ARRAY(SELECT id FROM gone WHERE has_parts))`;
 
   return `${createJoinParts(names)}
@@ -177,14 +207,14 @@ BEGIN
   END IF;
 
   IF item.action = 'claim' THEN
-    DELETE FROM ${renewals} WHERE id = item.id;
+    ${dropRenewal}
     UPDATE ${records} SET result = NULL, (${COLUMNS}) = (${recordFor('item')}) WHERE id = item.id;
-  ELSIF item.action IN ('renew', 'take', 'append') THEN
-    IF item.action <> 'renew' THEN
-      added := coalesce(${bytesOf('item')}, '');
-      UPDATE ${records} r SET owner = new_owner, label = ${grownLabel('r', 'added')}
-      WHERE r.id = item.id RETURNING r.label INTO seen.label; ${insertPart(names, 'seen', 'added')}
-    END IF;
+  ELSIF item.action IN ('take', 'append') THEN
+    added := coalesce(${bytesOf('item')}, '');
+    UPDATE ${records} r SET ${handingOver('item', grownLabel('r', 'added'))}
+    WHERE r.id = item.id RETURNING r.label INTO seen.label; ${insertPart(names, 'seen', 'added')}
+    ${dropRenewal}
+  ELSIF item.action = 'renew' THEN
     INSERT INTO ${renewals} VALUES (item.id, now_ms + item.lease_ms)
     ON CONFLICT (id) DO UPDATE SET lease_ends_at = excluded.lease_ends_at;
   ELSIF item.size IS NULL THEN
@@ -280,33 +310,21 @@ BEGIN
     AND (octet_length(coalesce(r.result, r.label)) > ${SMALL_RECORD_BYTES} OR ${hasParts('r')}));
 END $$;
 
--- Answers each item, in order. Claims and finishes first try one statement for all. Of several items
--- only that insert can wait for another session, and it goes in order of id, so none deadlock.
+-- Answers each item, in order. Claims, finishes and appends first try one statement for all. Only
+-- the insert can wait for another session, and it goes in order of id, so none deadlock.
 -- OFFSET 0 keeps each lookup on the primary key.
 CREATE OR REPLACE FUNCTION ${names.of('apply')}(claims ${itemType}[], finishes ${itemType}[], others ${itemType}[], bytes bytea)
-RETURNS text LANGUAGE plpgsql SET lock_timeout = '250ms' ${INDEXED_PLANS} AS $$
+RETURNS text LANGUAGE plpgsql SET lock_timeout = ${CLAIM_WAIT} ${INDEXED_PLANS} AS $$
 DECLARE
   now_ms bigint := ${CLOCK};
   item ${itemType};
   claimed integer := 0;
   finished integer := 0;
+  appended text[] := '{}';
   answers text[] := '{}';
   answer text;
   room integer := ${ANSWER_ROOM_BYTES};
 BEGIN
-  -- A lone call takes a plainer statement, which costs much less to start.
-  IF cardinality(claims) + cardinality(finishes) = 1 AND cardinality(others) = 0 THEN
-    item := coalesce(claims[1], finishes[1]);
-    IF item.action = 'finish' THEN
-      -- Only an unfinished record has a label without parts. Asking for no result could pick the wrong index.
-      UPDATE ${records} r SET result = bytes, ${finishing()}
-      WHERE r.id = item.id AND r.owner = item.owner AND NOT ${hasParts('r')} AND now_ms < r.expires_at;
-    ELSE
-      ${insertUnlessPresent}
-    END IF;
-    RETURN CASE WHEN FOUND THEN 'yes' ELSE ${step}(item, bytes) END;
-  END IF;
-
   IF cardinality(claims) > 0 THEN
     INSERT INTO ${records} (${COLUMNS})
     SELECT ${recordFor('c')}
@@ -316,12 +334,21 @@ BEGIN
     GET DIAGNOSTICS claimed = ROW_COUNT;
   END IF;
   IF cardinality(finishes) > 0 THEN
-    UPDATE ${records} r SET result = ${bytesOf('f')}, ${finishing()}
-    FROM unnest(finishes) f, LATERAL (
-      SELECT ctid, owner, expires_at, NOT ${hasParts('own')} AS is_plain FROM ${records} own
-      WHERE id = f.id OFFSET 0 FOR UPDATE SKIP LOCKED) mine
-    WHERE r.ctid = mine.ctid AND mine.owner = f.owner AND mine.is_plain AND now_ms < mine.expires_at;
+    UPDATE ${records} r SET result = ${bytesOf('w')}, ${finishing()}
+    ${fromUnlocked('finishes')};
     GET DIAGNOSTICS finished = ROW_COUNT;
+  END IF;
+  -- Callers put their appends first.
+  IF others[1].action = 'append' THEN
+    WITH done AS (
+      UPDATE ${records} r SET ${handingOver('w', `r.label || ${bytesOf('w')}`)}
+      ${fromUnlocked('others')} AND w.action = 'append' AND ${fitsInRow('r', 'w.size')}
+      RETURNING r.id)
+    SELECT ARRAY(TABLE done) INTO appended;
+    DELETE FROM ${renewals} WHERE id = ANY (appended);
+  END IF;
+  IF claimed + finished + cardinality(appended) = cardinality(claims) + cardinality(finishes) + cardinality(others) THEN
+    RETURN 'yes' || repeat(';yes', claimed + finished + cardinality(appended) - 1);
   END IF;
 
   -- Where some were left over, all go one by one: those that are done count as repeats.
@@ -343,17 +370,41 @@ BEGIN
   RETURN array_to_string(answers, ';', '');
 END $$;
 
--- A procedure, because only that can change the isolation level without another round trip.
 CREATE OR REPLACE PROCEDURE ${names.of('batch')}(
   claims ${itemType}[], finishes ${itemType}[], others ${itemType}[], bytes bytea, INOUT answers text)
 LANGUAGE plpgsql AS $$
 BEGIN
-  IF current_setting('transaction_isolation') <> 'read committed' THEN
-    COMMIT;
-    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-  END IF;
-  ${COMMIT_DURABLY}
+  ${BEGIN_OWN_TRANSACTION}
   answers := ${names.of('apply')}(claims, finishes, others, bytes);
+END $$;
+
+-- One claim, finish or append, by statements that cost much less to start than a batch's. They can
+-- wait for a lock, so a caller who has met one sends a batch.
+CREATE OR REPLACE PROCEDURE ${names.of('single')}(item ${itemType}, bytes bytea, INOUT answers text)
+LANGUAGE plpgsql AS $$
+DECLARE
+  now_ms bigint := ${CLOCK};
+  settings text;
+BEGIN
+  ${BEGIN_OWN_TRANSACTION}
+  -- A procedure with a SET clause could not commit.
+  settings := set_config('enable_seqscan', 'off', true) ||
+    set_config('lock_timeout', CASE item.action WHEN 'claim' THEN ${CLAIM_WAIT} ELSE ${WRITE_WAIT} END, true);
+  IF item.action = 'claim' THEN
+    ${insertUnlessPresent}
+  ELSIF item.action = 'finish' THEN
+    UPDATE ${records} r SET result = bytes, ${finishing()}
+    WHERE r.id = item.id AND ${isPlainWrite('item', 'r')};
+  ELSE
+    UPDATE ${records} r SET ${handingOver('item', 'r.label || bytes')}
+    WHERE r.id = item.id AND ${isPlainWrite('item', 'r')} AND ${fitsInRow('r', 'item.size')};
+    IF FOUND THEN
+      ${dropRenewal}
+      answers := 'yes';
+      RETURN;
+    END IF;
+  END IF;
+  IF FOUND THEN answers := 'yes'; ELSE answers := ${step}(item, bytes); END IF;
 END $$;
 
 -- The query of a cursor WITH HOLD, which PostgreSQL runs at COMMIT unless the save has closed it.

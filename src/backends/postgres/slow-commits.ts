@@ -22,7 +22,7 @@ const TOO_MANY_CONNECTIONS = '53300';
 const STUCK_COMMIT = `SET LOCAL ROLE NONE;
 SELECT 'yes' FROM pg_stat_activity
 WHERE datname = current_database() AND state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'
-  AND query ~* '^(COMMIT|CALL .*_batch")' AND query_start < clock_timestamp() - interval '${STUCK_MS} ms' LIMIT 1`;
+  AND query ~* '^(COMMIT|CALL .*_(batch|single)")' AND query_start < clock_timestamp() - interval '${STUCK_MS} ms' LIMIT 1`;
 
 /** All connections of a pool that are overdue share one look at the server. */
 const LOOKS = new WeakMap<Pool, Promise<boolean>>();

@@ -52,7 +52,7 @@ CREATE TABLE ${records} (
   ttl_ms bigint NOT NULL,
   -- An unfinished record also lives while it has a lease.
   expires_at bigint NOT NULL,
-  -- Until the first renewal.
+  -- Counts while the record has no row among the renewals.
   lease_ends_at bigint NOT NULL,
   version integer NOT NULL,
   id text COLLATE "C" NOT NULL,

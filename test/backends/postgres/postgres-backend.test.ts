@@ -343,6 +343,91 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('PostgresBackend', () => {
       expect(await backend.read(stalled.id)).toMatchObject({ result: RESULT });
     });
 
+    test.each(['finish', 'append'])(
+      'leaves a pool of one to other keys while a lone %s is locked out',
+      async (write) => {
+        const pool = database.pool({ max: 1 });
+        const backend = await database.start({ pool });
+        const { id, owner } = newClaim();
+        await backend.claim(newClaim({ id, owner }));
+        const stalled = await database.pool().connect();
+        await stalled.query(`BEGIN; SELECT FROM ${records()} FOR UPDATE`);
+        const errors: unknown[] = [];
+        pool.once('acquire', (client: any) =>
+          client.connection.on('errorMessage', ({ code }) => errors.push(code)),
+        );
+        let statements = 0;
+        pool.on('release', () => statements++);
+
+        const written =
+          write === 'finish'
+            ? backend.finish(id, owner, RESULT)
+            : backend.append(id, owner, 'next', 1000, 'a');
+        await eventually(() => expect(statements).toBeGreaterThan(3));
+        const other = await backend.claim(newClaim());
+        stalled.release(true);
+        expect([other, await written]).toEqual([undefined, true]);
+        // Only its first try has waited for the lock.
+        expect(errors).toEqual(['55P03']);
+      },
+    );
+
+    test.each([1, 5])("replaces a renewal's lease with an append's, %i at once", async (calls) => {
+      const backend = await database.start();
+      const claims = Array.from({ length: calls }, () => newClaim({ label: 'a' }));
+      const forEach = (call) => Promise.all(claims.map(call));
+      await forEach((claim) => backend.claim(claim));
+      await forEach(({ id, owner }) => backend.renew(id, owner, 600_000));
+      await forEach(({ id, owner }) => backend.append(id, owner, 'next', 0, 'b'));
+      expect(await forEach(({ id }) => backend.read(id))).toMatchObject(
+        claims.map(() => ({ owner: 'next', label: 'ab', leaseHeld: false })),
+      );
+      expect(await count(`${records()}_renewals`)).toBe(0);
+    });
+
+    test('gives each append of a mixed batch its own answer', async () => {
+      const backend = await database.start();
+      const claims = Array.from({ length: 4 }, () => newClaim({ owner: 'first' }));
+      await Promise.all(claims.map((claim) => backend.claim(claim)));
+      const [short, long, lost, contested] = claims;
+      const answers = await Promise.all([
+        backend.renew(lost!.id, 'first', 1000),
+        backend.append(short!.id, 'first', 'next', 1000, 'a'),
+        backend.append(long!.id, 'first', 'next', 1000, LONG_TEXT),
+        backend.append(lost!.id, 'stranger', 'next', 1000, 'a'),
+        backend.append(contested!.id, 'first', 'one', 1000, 'one'),
+        backend.append(contested!.id, 'first', 'two', 1000, 'two'),
+      ]);
+      expect(answers.slice(0, 4)).toEqual([true, true, true, false]);
+      expect(answers[4]).toBe(!answers[5]);
+      const read = await Promise.all(claims.map(({ id }) => backend.read(id)));
+      expect(read).toMatchObject(
+        ['a', LONG_TEXT, '', answers[4] ? 'one' : 'two'].map((label) => ({ label })),
+      );
+    });
+
+    test.each([1, 5])('scans no table that was small when analyzed, %i at once', async (calls) => {
+      const pool = database.pool({ max: 1 });
+      const backend = await database.start({ pool });
+      const { id, owner } = newClaim();
+      await backend.claim(newClaim({ id, owner }));
+      await backend.renew(id, owner, 60_000);
+      await pool.query(`ANALYZE ${records()}, ${records()}_renewals`);
+      const scans = async () => {
+        await pool.query('SELECT pg_stat_force_next_flush()');
+        const sql = 'SELECT relname, seq_scan FROM pg_stat_user_tables WHERE schemaname = $1';
+        return (await pool.query(`${sql} ORDER BY 1`, [database.schema])).rows;
+      };
+      const before = await scans();
+      const claims = Array.from({ length: calls }, () => newClaim());
+      const forEach = (call) => Promise.all(claims.map(call));
+      await forEach((claim) => backend.claim(claim));
+      await forEach(({ id, owner }) => backend.append(id, owner, 'next', 1000, 'a'));
+      await forEach(({ id }) => backend.finish(id, 'next', RESULT));
+      await forEach(({ id }) => backend.claim(newClaim({ id })));
+      expect(await scans()).toEqual(before);
+    });
+
     test('is not held up by claims that a stalled replica has not committed', async () => {
       const backend = await database.start({}, 5000);
       const blocked = Array.from({ length: 30 }, () => newClaim());
@@ -390,7 +475,9 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('PostgresBackend', () => {
         `ALTER TABLE ${records()} ADD setting text DEFAULT current_setting('synchronous_commit')`,
       );
       await backend.claim(newClaim());
-      expect(await database.query(`SELECT setting FROM ${records()}`)).toEqual([{ setting: 'on' }]);
+      await Promise.all([backend.claim(newClaim()), backend.claim(newClaim())]);
+      const settings = await database.query(`SELECT DISTINCT setting FROM ${records()}`);
+      expect(settings).toEqual([{ setting: 'on' }]);
     });
   });
 
