@@ -8,7 +8,7 @@ import { deleteParts, insertParts, MAX_TAIL_BYTES, readContent } from './parts.j
 import { readRows, type Row } from './rows.js';
 import type { Session } from './session.js';
 import { idIn, inStatements, type Identified } from './sql.js';
-import { changeOf, deleteRecords, finishRecords, insertClaims } from './statements.js';
+import { changeOf, finishRecords, insertClaims } from './statements.js';
 import { insertIfAbsent, updateRecords, type Change, type Finish } from './statements.js';
 import type { Tables } from './tables.js';
 import { listLapsed, sweep } from './upkeep.js';
@@ -22,7 +22,6 @@ type Statement<Given> = (tables: Tables, jobs: readonly Given[]) => string;
 interface Plan {
   readonly inserts: Job<Claim>[];
   readonly updates: Job<Change>[];
-  readonly deletes: Job<Change>[];
   /** Calls that are answered with a record that has parts. */
   readonly longReads: Map<Row, Call[]>;
 }
@@ -93,7 +92,7 @@ export class Batch {
     const operations = calls.map(({ operation }) => operation as RecordOperation);
     const from = `${this.tables.records} WHERE ${idIn(operations)} LIMIT ${calls.length}`;
     const rows = new Map((await readRows(this.session, from)).map((row) => [row.id, row]));
-    const plan: Plan = { inserts: [], updates: [], deletes: [], longReads: new Map() };
+    const plan: Plan = { inserts: [], updates: [], longReads: new Map() };
     const taken = new Set<string>();
 
     for (const [index, call] of calls.entries()) {
@@ -111,8 +110,7 @@ export class Batch {
         else {
           const isByOwner = operation.action === 'finish' || operation.action === 'append';
           const ignoresLease = isByOwner && decision.step !== 'repeat';
-          const job = { ...changeOf(row, decision), ignoresLease, call };
-          (decision.step === 'delete' ? plan.deletes : plan.updates).push(job);
+          plan.updates.push({ ...changeOf(row, decision), ignoresLease, call });
         }
       }
     }
@@ -120,14 +118,11 @@ export class Batch {
   }
 
   /** A call whose write does not count stays open, and the next plan decides anew. */
-  private async carryOut({ inserts, updates, deletes, longReads }: Plan): Promise<void> {
+  private async carryOut({ inserts, updates, longReads }: Plan): Promise<void> {
     const short = updates.filter((job) => !hasParts(job));
     await this.writeAll(short, updateRecords, ({ content }) => content?.tail.length ?? 0);
     await this.writeAll(inserts, insertClaims, ({ call }) => 3 * sizeOf(call.operation));
-    const shortDeletes = deletes.filter(({ row }) => row.chain === 0);
-    await this.writeAll(shortDeletes, deleteRecords, () => 0);
-    for (const job of updates.filter(hasParts)) await this.writeWithParts(job, updateRecords);
-    for (const job of deletes) if (job.row.chain) await this.writeWithParts(job, deleteRecords);
+    for (const job of updates.filter(hasParts)) await this.writeWithParts(job);
     for (const [row, calls] of longReads) await this.readLong(row, calls);
   }
 
@@ -158,7 +153,7 @@ export class Batch {
   }
 
   /** Goes alone, because which parts are useless afterwards depends on whether it counts. */
-  private async writeWithParts(job: Job<Change>, statement: Statement<Change>): Promise<void> {
+  private async writeWithParts(job: Job<Change>): Promise<void> {
     const { session, tables } = this;
     const { id, row, head, content, call } = job;
     let counts = false;
@@ -166,7 +161,7 @@ export class Batch {
       for (const sql of content ? insertParts(tables, id, head, content) : []) {
         await session.write(sql);
       }
-      counts = (await session.write(statement(tables, [job]))) === 1;
+      counts = (await session.write(updateRecords(tables, [job]))) === 1;
     } catch (error) {
       if (!wasUndone(error)) throw error;
       this.fail(call, error);

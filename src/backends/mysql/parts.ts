@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
 import type { Content, Row } from './rows.js';
 import type { Session } from './session.js';
-import { bytes, STATEMENT_BYTES, token } from './sql.js';
+import { bytes, deleteByKey, STATEMENT_BYTES, token } from './sql.js';
 import type { Tables } from './tables.js';
 import type { Head } from '../shared/record-rules.js';
 
@@ -57,7 +57,7 @@ export function insertParts(tables: Tables, id: string, head: Head, content: New
 /** Deletes a whole chain, or only `some` of its parts. */
 export function deleteParts(tables: Tables, id: string, chain: number, some?: readonly Part[]): string {
   const names = some ? `AND name IN (${some.map(({ name }) => name).join(',')})` : '';
-  return `DELETE ${tables.parts} FROM ${tables.parts} FORCE INDEX (PRIMARY) WHERE id = ${token(id)} AND chain = ${chain} ${names}`;
+  return deleteByKey(tables.parts, `id = ${token(id)} AND chain = ${chain} ${names}`);
 }
 
 /** The row's whole label or result. Absent if a part is gone, as when the record has moved on since. */

@@ -6,7 +6,7 @@ import { LOCATION_CHECKS, Tables, type Location } from './tables.js';
 
 const SCHEMA_VERSION = 1;
 /** Starts each table's comment, which holds the version because a TRUNCATE leaves it. */
-export const MARK = 'nestjs-idempotency-keys, schema ';
+const MARK = 'nestjs-idempotency-keys, schema ';
 
 const TABLE_OPTIONS = `ENGINE = InnoDB COMMENT = '${MARK}${SCHEMA_VERSION}'`;
 
@@ -84,6 +84,15 @@ export async function missingTables(session: Session, tables: Tables): Promise<s
     if (!(await exists(session, tables, name))) missing.push(name);
   }
   return missing;
+}
+
+/** The tables of records in the connection's database. */
+export async function tablesOfRecords(session: Session): Promise<string[]> {
+  const names = await session.readText(
+    `SELECT table_name FROM information_schema.columns
+    WHERE table_schema = DATABASE() AND column_name = 'last_part' ORDER BY 1 LIMIT 5`,
+  );
+  return names.flat();
 }
 
 export async function prepareSchema(session: Session, tables: Tables, migrate: boolean): Promise<void> {

@@ -73,3 +73,11 @@ export function inStatements<Item>(
   }
   return groups;
 }
+
+/**
+ * A scan would lock other rows, and only this form of DELETE takes a hint. MariaDB's
+ * `sql_safe_updates` takes any range in it for a scan.
+ */
+export const deleteByKey = (table: string, condition: string): string =>
+  `/*M! SET STATEMENT sql_safe_updates = 0 FOR */
+  DELETE /*+ INDEX(old PRIMARY) */ old FROM ${table} AS old FORCE INDEX (PRIMARY) WHERE ${condition}`;

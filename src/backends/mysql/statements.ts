@@ -18,8 +18,16 @@ export interface Change extends Identified {
   readonly ignoresLease?: boolean;
 }
 
+/** No token is this short. */
+const NOBODY = '-';
+
 export function changeOf(row: Row, decision: Decision): Change {
   const unchanged = { id: row.id, row, head: row.head };
+  if (decision.step === 'delete') {
+    // The record is emptied and expires now. A DELETE of several ids may scan, and wait for, other rows.
+    const head = { ...row.head, owner: NOBODY, finished: true, expiresAt: 0 };
+    return { ...unchanged, head, content: { ...NO_CONTENT, newParts: [] } };
+  }
   if (!('head' in decision)) return unchanged;
   const { head } = decision;
   if (decision.step === 'update') {
@@ -107,10 +115,3 @@ export const updateRecords = (tables: Tables, changes: readonly Change[]): strin
 /** For a transaction that holds the row's lock. */
 export const updateLocked = (tables: Tables, change: Change): string =>
   `UPDATE ${byKey(tables)} SET ${assignments([change])} WHERE id = ${token(change.id)}`;
-
-/** Only this form of DELETE takes a hint. */
-export const deleteWhere = (tables: Tables, condition: string): string =>
-  `DELETE ${tables.records} FROM ${byKey(tables)} WHERE ${condition}`;
-
-export const deleteRecords = (tables: Tables, changes: readonly Change[]): string =>
-  deleteWhere(tables, unchanged(tables, changes));

@@ -6,8 +6,7 @@ import { recordOf } from '../shared/record-rules.js';
 import { MAX_TAIL_BYTES, readContent } from './parts.js';
 import { readRows } from './rows.js';
 import type { Session } from './session.js';
-import { idIn, NOW, token } from './sql.js';
-import { deleteWhere } from './statements.js';
+import { deleteByKey, idIn, NOW, token } from './sql.js';
 import type { Tables } from './tables.js';
 
 /** Their tails fill a page at most. */
@@ -67,7 +66,7 @@ async function sweepRecords(
     `SELECT id FROM ${tables.records} FORCE INDEX (PRIMARY) WHERE ${among(found)} LIMIT ${limit} FOR UPDATE SKIP LOCKED`,
   );
   if (free.length === 0) return { deleted: 0, reachedMs: fromMs };
-  await session.write(deleteWhere(tables, among(free)));
+  await session.write(deleteByKey(tables.records, among(free)));
   // Rows that another replica took count too, or both would stop with work left.
   return { deleted: found.length, reachedMs: Number(found.at(-1)![1]) };
 }
@@ -83,9 +82,7 @@ async function sweepParts(session: Session, tables: Tables): Promise<boolean> {
   const keys = orphans.map(
     ([id, chain, name]) => `id = ${token(id!)} AND chain = ${chain} AND name = ${name}`,
   );
-  await session.write(
-    `DELETE ${tables.parts} FROM ${tables.parts} FORCE INDEX (PRIMARY) WHERE ${keys.join(' OR ')}`,
-  );
+  await session.write(deleteByKey(tables.parts, keys.join(' OR ')));
   return orphans.length === PARTS_AT_ONCE;
 }
 
