@@ -55,7 +55,7 @@ export class Batch {
     await this.finishAtOnce();
     await this.claimAtOnce();
     const upkeep = [...this.open].filter(({ operation }) => !('id' in operation));
-    for (let calls; (calls = [...this.open].filter((call) => !upkeep.includes(call))).length > 0; ) {
+    for (let calls; (calls = [...this.open].filter((call) => !upkeep.includes(call))).length > 0;) {
       await this.carryOut(await this.plan(calls));
     }
     for (const call of upkeep) await this.keepUp(call);

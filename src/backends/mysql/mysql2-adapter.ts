@@ -1,10 +1,9 @@
-import type { ResultSetHeader } from 'mysql2';
 import type { PoolConnection } from 'mysql2/promise';
 import { overriding, transactionEnded } from '../sql/lending.js';
 import type { TransactionAdapter } from '../sql/transaction-adapter.js';
 import type { Command, Commanded } from './end-watch.js';
 import { connect, cut, type Connection, type Pool } from './pool.js';
-import { IN_TRANSACTION, ROLLBACK, send } from './session.js';
+import { send } from './session.js';
 
 type Prepared = (error: unknown, statement?: object) => void;
 
@@ -53,7 +52,6 @@ export function mysql2Adapter(
   state: { readonly isOver: boolean; readonly isClean: boolean },
 ): TransactionAdapter<unknown, Connection> {
   let connection: Connection;
-  let isFirst = true;
   return {
     async transaction(body) {
       connection = await connect(pool, connectMs);
@@ -65,13 +63,6 @@ export function mysql2Adapter(
       }
     },
     client: () => connection,
-    async query(_tx, sql) {
-      const answer = await send(connection, sql);
-      // Somebody has given the connection back in the middle of a transaction.
-      const wasLeftOpen = isFirst && (answer as ResultSetHeader).serverStatus & IN_TRANSACTION;
-      isFirst = false;
-      if (wasLeftOpen) await send(connection, ROLLBACK);
-      return answer;
-    },
+    query: (_tx, sql) => send(connection, sql),
   };
 }

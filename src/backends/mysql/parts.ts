@@ -55,7 +55,12 @@ export function insertParts(tables: Tables, id: string, head: Head, content: New
 }
 
 /** Deletes a whole chain, or only `some` of its parts. */
-export function deleteParts(tables: Tables, id: string, chain: number, some?: readonly Part[]): string {
+export function deleteParts(
+  tables: Tables,
+  id: string,
+  chain: number,
+  some?: readonly Part[],
+): string {
   const names = some ? `AND name IN (${some.map(({ name }) => name).join(',')})` : '';
   return deleteByKey(tables.parts, `id = ${token(id)} AND chain = ${chain} ${names}`);
 }
@@ -73,7 +78,7 @@ export async function readContent(
   );
   const parts = new Map(rows.map(([name, ...part]) => [Number(String(name)), part]));
   const pieces = [tail];
-  for (let name = lastPart; name !== 0; ) {
+  for (let name = lastPart; name !== 0;) {
     const [previous, content] = parts.get(name) ?? [];
     if (!content) return undefined;
     pieces.push(content);

@@ -95,7 +95,11 @@ export async function tablesOfRecords(session: Session): Promise<string[]> {
   return names.flat();
 }
 
-export async function prepareSchema(session: Session, tables: Tables, migrate: boolean): Promise<void> {
+export async function prepareSchema(
+  session: Session,
+  tables: Tables,
+  migrate: boolean,
+): Promise<void> {
   const [missing] = await missingTables(session, tables);
   if (!missing) return;
   if (!migrate) {

@@ -4,7 +4,7 @@ import { explained } from './errors.js';
 import { connect, cut, SERVER, type Connection, type Pool } from './pool.js';
 
 /** The flags of `serverStatus`. */
-export const IN_TRANSACTION = 1;
+const IN_TRANSACTION = 1;
 const AUTOCOMMIT = 2;
 
 /** The last words undo a `completion_type` of the app's. */

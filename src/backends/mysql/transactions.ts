@@ -109,9 +109,13 @@ export class MysqlTransactions implements Transactions {
     ended: Promise<void>,
   ): Promise<void> {
     const { carrier } = this;
-    const withItsSession = <T>(use: (id: number, kill: () => Promise<unknown>) => T): Promise<T | undefined> =>
+    const withItsSession = <T>(
+      use: (id: number, kill: () => Promise<unknown>) => T,
+    ): Promise<T | undefined> =>
       withSideSession(carrier.pool, this.storeTimeoutMs, async (side) => {
-        const [[found]] = (await side.readText(`SELECT IS_USED_LOCK(${xa.name}) LIMIT 1`)) as [[string]];
+        const [[found]] = (await side.readText(`SELECT IS_USED_LOCK(${xa.name}) LIMIT 1`)) as [
+          [string],
+        ];
         const id = Number(found);
         return id ? use(id, () => side.write(`KILL CONNECTION ${id}`)) : undefined;
       }).catch(() => undefined);

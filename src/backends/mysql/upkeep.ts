@@ -3,7 +3,7 @@ import { cursorAfter } from '../shared/cursor.js';
 import type { ListPlace, Swept } from '../shared/operations.js';
 import { FULL_PAGE_BYTES } from '../shared/page-size.js';
 import { recordOf } from '../shared/record-rules.js';
-import { MAX_TAIL_BYTES, readContent } from './parts.js';
+import { deleteParts, MAX_TAIL_BYTES, readContent } from './parts.js';
 import { readRows } from './rows.js';
 import type { Session } from './session.js';
 import { deleteByKey, idIn, NOW, token } from './sql.js';
@@ -11,8 +11,8 @@ import type { Tables } from './tables.js';
 
 /** Their tails fill a page at most. */
 const ROWS_AT_ONCE = FULL_PAGE_BYTES / MAX_TAIL_BYTES;
-/** A part may have megabytes. */
-const PARTS_AT_ONCE = 50;
+/** Each may have megabytes, and takes a statement. */
+const CHAINS_AT_ONCE = 20;
 
 const EXPIRED = `expires_at <= ${NOW} AND (finished = 1 OR lease_ends_at <= ${NOW})`;
 
@@ -24,7 +24,7 @@ export async function listLapsed(
 ): Promise<LapsedPage> {
   const records: UnfinishedRecord[] = [];
   let bytes = 0;
-  for (let place = after; ; ) {
+  for (let place = after; ;) {
     const wanted = Math.min(limit - records.length, ROWS_AT_ONCE);
     const rows = await readRows(
       session,
@@ -74,16 +74,12 @@ async function sweepRecords(
 /** Deletes parts whose record is gone, and tells whether more may be left. */
 async function sweepParts(session: Session, tables: Tables): Promise<boolean> {
   const orphans = await session.readText(
-    `SELECT id, chain, name FROM ${tables.parts} AS part WHERE check_at <= ${NOW} AND NOT EXISTS (
+    `SELECT DISTINCT id, chain FROM ${tables.parts} AS part WHERE check_at <= ${NOW} AND NOT EXISTS (
       SELECT 1 FROM ${tables.records} WHERE id = part.id AND claimed_at = part.claimed_at)
-    LIMIT ${PARTS_AT_ONCE}`,
+    LIMIT ${CHAINS_AT_ONCE}`,
   );
-  if (orphans.length === 0) return false;
-  const keys = orphans.map(
-    ([id, chain, name]) => `id = ${token(id!)} AND chain = ${chain} AND name = ${name}`,
-  );
-  await session.write(deleteByKey(tables.parts, keys.join(' OR ')));
-  return orphans.length === PARTS_AT_ONCE;
+  for (const [id, chain] of orphans) await session.write(deleteParts(tables, id!, Number(chain)));
+  return orphans.length === CHAINS_AT_ONCE;
 }
 
 export async function sweep(

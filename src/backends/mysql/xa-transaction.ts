@@ -7,6 +7,7 @@ import { decide } from '../shared/record-rules.js';
 import { insertParts } from './parts.js';
 import { HEAD, rowOf } from './rows.js';
 import { SNAPSHOT_ISOLATION, XA_DETACH, type Variables } from './server-check.js';
+import { ROLLBACK } from './session.js';
 import { checkTokens, token } from './sql.js';
 import { changeOf, updateLocked } from './statements.js';
 import type { Tables } from './tables.js';
@@ -67,6 +68,8 @@ export class XaTransaction {
 
   async begin(isolation: SqlIsolation | undefined): Promise<void> {
     const { workMs, isInLibrary } = this.settings;
+    // Ends the library's transaction, or else one that somebody has left open on the connection.
+    await this.run(isInLibrary ? 'COMMIT AND NO CHAIN NO RELEASE' : ROLLBACK);
     await this.set([
       ...this.changedSettings.map((name) => `@idempotency_${name} = @@${name}`),
       `@idempotency_lock = GET_LOCK(${this.name}, 0)`,
@@ -74,7 +77,6 @@ export class XaTransaction {
       // With it, MySQL allows no temporary table.
       ...this.off(XA_DETACH),
     ]);
-    if (isInLibrary) await this.run('COMMIT AND NO CHAIN NO RELEASE');
     if (isolation) await this.run(`SET TRANSACTION ISOLATION LEVEL ${isolation}`);
     await this.run(`XA START ${this.name}`).catch((cause: unknown) => {
       const isPrepared = messageOf(cause).includes('prepared statement protocol');
@@ -107,12 +109,12 @@ export class XaTransaction {
    */
   private async end(...statements: string[]): Promise<PromiseSettledResult<unknown>[]> {
     const ending = statements.map(this.run);
-    if (this.settings.isInLibrary) ending.push(this.run('START TRANSACTION'));
     const restored = this.set([
       ...this.changedSettings.map((name) => `${name} = @idempotency_${name}`),
       `@idempotency_lock = RELEASE_LOCK(${this.name})`,
     ]);
-    const outcomes = await Promise.allSettled([...ending, restored]);
+    const anew = this.settings.isInLibrary && this.run('START TRANSACTION');
+    const outcomes = await Promise.allSettled([...ending, restored, anew]);
     this.isClean = outcomes.every(({ status }) => status === 'fulfilled');
     return outcomes;
   }

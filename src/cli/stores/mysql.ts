@@ -92,7 +92,11 @@ class MysqlStore implements Store {
 
 /** Prisma's and the mysql client's ways to ask for TLS. The driver would ignore them, and send in the clear. */
 function tlsFrom(query: URLSearchParams): Mysql.SslOptions | undefined {
-  const mode = (query.get('ssl-mode') ?? query.get('sslmode') ?? query.get('sslaccept'))?.toLowerCase();
+  const mode = (
+    query.get('ssl-mode') ??
+    query.get('sslmode') ??
+    query.get('sslaccept')
+  )?.toLowerCase();
   if (query.get('ssl') === 'true') return {};
   if (!mode || /^(disable|prefer)/.test(mode)) return undefined;
   return { rejectUnauthorized: !/^(require|accept_invalid_certs)/.test(mode) };
