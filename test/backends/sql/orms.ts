@@ -23,8 +23,6 @@ export interface Place {
     >,
     any
   >;
-  /** Further settings of the library. */
-  settings?: object;
 }
 
 // The drivers of MikroORM are two patch releases behind its core.
@@ -57,14 +55,13 @@ export const ORMS = {
     };
   },
 
-  async Knex({ url, size, adapters, settings }) {
+  async Knex({ url, size, adapters }) {
     const { default: open } = await import('knex');
     const knex = open({
       client: isMysql(url) ? 'mysql2' : 'pg',
       connection: url,
       pool: { min: 0, max: size },
       log: { warn: ignore },
-      ...settings,
     });
     return {
       adapter: adapters.knexAdapter(knex),
@@ -79,9 +76,9 @@ export const ORMS = {
     };
   },
 
-  async Sequelize({ url, size, adapters, settings }) {
+  async Sequelize({ url, size, adapters }) {
     const { Sequelize, DataTypes } = await import('sequelize');
-    const sequelize = new Sequelize(url, { logging: false, pool: { max: size }, ...settings });
+    const sequelize = new Sequelize(url, { logging: false, pool: { max: size } });
     const orders = sequelize.define('orders', { key: DataTypes.STRING }, { timestamps: false });
     return {
       adapter: adapters.sequelizeAdapter(sequelize),
@@ -94,7 +91,7 @@ export const ORMS = {
     };
   },
 
-  async MikroORM({ url, size, adapters, settings }) {
+  async MikroORM({ url, size, adapters }) {
     const { MikroORM, EntitySchema }: any = await (isMysql(url)
       ? import('@mikro-orm/mysql')
       : import('@mikro-orm/postgresql'));
@@ -104,7 +101,6 @@ export const ORMS = {
       pool: { min: 0, max: size },
       entities: [new EntitySchema({ name: 'Order', tableName: 'orders', properties })],
       driverOptions: { log: { warn: ignore } },
-      ...settings,
     });
     return {
       adapter: adapters.mikroOrmAdapter(orm),

@@ -3,12 +3,13 @@ import { describeWith } from '../../../support/describe-with.js';
 import { eventually } from '../../../support/eventually.js';
 import { latch } from '../../../support/latch.js';
 import { INSTALL_POSTGRES, POSTGRES } from '../../../support/postgres-server.js';
-import { useWorkshop, type Visit } from './workshop.js';
+import { useWorkshop, type Visit } from '../../sql/workshop.js';
+import { database } from './database.js';
 
 describeWith(POSTGRES, INSTALL_POSTGRES)('while the synchronous standby is away', () => {
   const standbyReturns = () => workshop.server.set('synchronous_standby_names', '');
   afterEach(standbyReturns);
-  const workshop = useWorkshop();
+  const workshop = useWorkshop(database);
   const stuckCommits = (age: string) =>
     workshop.server.query(
       `SELECT FROM pg_stat_activity

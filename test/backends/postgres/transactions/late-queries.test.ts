@@ -5,7 +5,8 @@ import { describeWith } from '../../../support/describe-with.js';
 import { latch, pausedWork } from '../../../support/latch.js';
 import { INSTALL_POSTGRES, POSTGRES } from '../../../support/postgres-server.js';
 import { drizzleBehindHost, LIBRARIES } from './libraries.js';
-import { MODES, useWorkshop, type Visit } from './workshop.js';
+import { MODES, useWorkshop, type Visit } from '../../sql/workshop.js';
+import { database } from './database.js';
 
 const insertOf = (key: string) => `INSERT INTO orders (key) VALUES ('${key}')`;
 const OUT_OF_STOCK = new Error('Out of stock.');
@@ -63,7 +64,7 @@ function sending(query) {
 }
 
 describeWith(POSTGRES, INSTALL_POSTGRES)('a query that comes after its transaction', () => {
-  const workshop = useWorkshop();
+  const workshop = useWorkshop(database);
   const lateKey = () => `${workshop.key}-late`;
   const outcomeOf = async (send: () => unknown) => {
     try {

@@ -2,41 +2,23 @@ import { once } from 'node:events';
 import { describe, expect, jest, test } from '@jest/globals';
 import { RequestTimeoutException } from '@nestjs/common';
 import { from, race } from 'rxjs';
-import { clock } from '../../../../src/core/clock.js';
 import { PLATFORMS } from '../../../support/app.js';
 import { describeWith } from '../../../support/describe-with.js';
 import { eventually } from '../../../support/eventually.js';
 import { latch, pausedWork } from '../../../support/latch.js';
 import { INSTALL_POSTGRES, POSTGRES } from '../../../support/postgres-server.js';
-import { LIBRARIES, ownAdapter } from './libraries.js';
-import { MODES, useWorkshop, type Setup, type Visit } from './workshop.js';
-
-const ROLLED_BACK = { status: 503, cause: { message: expect.stringContaining('maxRunMs') } };
+import { ownAdapter } from './libraries.js';
+import { MODES, useWorkshop, type Setup, type Visit } from '../../sql/workshop.js';
+import { describeLimits, overrun, ROLLED_BACK } from '../../sql/limits.js';
+import { database } from './database.js';
 
 describeWith(POSTGRES, INSTALL_POSTGRES)('the transaction', () => {
-  const workshop = useWorkshop();
+  const workshop = useWorkshop(database);
   const sessions = (where: string) =>
     workshop.server.query(
       `SELECT FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND ${where}`,
     );
-  const sleepers = () => sessions(`state = 'active' AND query LIKE '%pg_sleep%'`);
-
-  /** Lets `maxRunMs` pass for a call, once `isHanging` resolves. */
-  async function overrun(call: (options: object) => Promise<unknown>, isHanging: () => unknown) {
-    const [now, after] = [clock.now, jest.spyOn(clock, 'after')];
-    const maxRunMs = 777_000;
-    const answer = call({ maxRunMs }).catch((error) => error);
-    try {
-      await isHanging();
-      jest.spyOn(clock, 'now').mockImplementationOnce(() => now() + maxRunMs);
-      const limits = after.mock.calls.filter(([delayMs]) => delayMs > 700_000);
-      expect(limits).toHaveLength(1);
-      limits[0]![1]();
-    } finally {
-      jest.restoreAllMocks();
-    }
-    return answer;
-  }
+  const sleepers = () => workshop.server.query(database.sleepers);
 
   /** An app whose only slot is taken until `free()`. */
   async function openBusy(setup: Setup) {
@@ -57,49 +39,9 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('the transaction', () => {
     };
   }
 
+  describeLimits(workshop);
+
   describe.each(MODES)('of %s', (mode) => {
-    describe.each(Object.keys(LIBRARIES))('on %s', (library) => {
-      test('is rolled back at maxRunMs, and takes nothing from work that wakes later', async () => {
-        const { run } = await workshop.open({ library, mode });
-        const [paused, late] = [pausedWork(), latch<Promise<unknown>>()];
-        let signal;
-        const work = async ({ insert, attempt }: Visit) => {
-          ({ signal } = attempt);
-          await insert();
-          await paused.run();
-          late.open(insert());
-        };
-        const answer = await overrun(
-          (options) => run(work, options),
-          () => paused.started,
-        );
-        expect([answer, signal.aborted]).toMatchObject([ROLLED_BACK, true]);
-        await eventually(async () => expect(await sessions('xact_start < now()')).toEqual([]));
-
-        // The pool has room for one transaction.
-        await run();
-        paused.end();
-        await expect(late.opened).rejects.toThrow();
-        expect(await workshop.rows()).toBe(1);
-      });
-
-      test('ends on the server too if a query never returns, time after time', async () => {
-        const { run } = await workshop.open({ library, mode });
-        const work = ({ insert, execute }: Visit) =>
-          insert().then(() => execute('SELECT pg_sleep(600)'));
-        for (const _ of [1, 2, 3]) {
-          const answer = await overrun(
-            (options) => run(work, options),
-            () => eventually(async () => expect(await sleepers()).toHaveLength(1)),
-          );
-          expect(answer).toMatchObject(ROLLED_BACK);
-          await eventually(async () => expect(await sleepers()).toEqual([]));
-        }
-        await run();
-        expect(await workshop.rows()).toBe(1);
-      });
-    });
-
     test('has its query cancelled where the backend cannot see the client', async () => {
       const library = async () => ownAdapter(workshop.server.url, false);
       const { run } = await workshop.open({ library, mode });

@@ -3,7 +3,8 @@ import pg from 'pg';
 import { describeWith } from '../../../support/describe-with.js';
 import { INSTALL_POSTGRES, POSTGRES } from '../../../support/postgres-server.js';
 import { LIBRARIES } from './libraries.js';
-import { MODES, useWorkshop, type Visit } from './workshop.js';
+import { MODES, useWorkshop, type Visit } from '../../sql/workshop.js';
+import { database } from './database.js';
 
 const SETTINGS = [
   'SET LOCAL ROLE tenant',
@@ -14,7 +15,7 @@ const SETTINGS = [
 ];
 
 describeWith(POSTGRES, INSTALL_POSTGRES)('work that takes another role', () => {
-  const workshop = useWorkshop();
+  const workshop = useWorkshop(database);
   const asTenant = (setting: string) => async (visit: Visit) => {
     await visit.execute(setting);
     await visit.execute(`INSERT INTO public.orders (key) VALUES ('${visit.attempt.key}')`);

@@ -12,13 +12,13 @@ import {
   type IdempotencyModuleOptions,
   type IdempotentOptions,
 } from 'nestjs-idempotency-keys';
-import pg from 'pg';
-import { send } from '../../../support/client.js';
-import { backendOn, LIBRARIES } from './libraries.js';
+import { send } from '../../support/client.js';
+import type { Database } from './database.js';
 
 export const ENTRIES = ['express', 'fastify', 'run()'] as const;
 
 export interface ShopSetup {
+  database: Database;
   url: string;
   library: string;
   entry: (typeof ENTRIES)[number];
@@ -50,9 +50,8 @@ export type Shop = Awaited<ReturnType<typeof openShop>>;
 /** An app whose one operation adds an order in a transaction and answers with its id. */
 export async function openShop(setup: ShopSetup) {
   const { url, entry, poolSize = 10, transaction = true, interceptors = [] } = setup;
-  const pool = new pg.Pool({ connectionString: url, max: poolSize });
-  const library = await LIBRARIES[setup.library]!(pool);
-  const backend = backendOn(pool, library);
+  const opened = await setup.database.open(url, { library: setup.library, size: poolSize });
+  const { library, backend } = opened;
   const scripts = new Map<string, Script>();
   const underWay = new Map<unknown, [Script, Visit]>();
   const runs: string[] = [];
@@ -112,6 +111,7 @@ export async function openShop(setup: ShopSetup) {
 
   return {
     service,
+    backend,
     insert: library.insert,
     runsOf: (key: string) => runs.filter((each) => each === key).length,
 
@@ -135,8 +135,7 @@ export async function openShop(setup: ShopSetup) {
 
     async close() {
       await app.close();
-      await library.close?.();
-      await pool.end();
+      await opened.close();
     },
   };
 }

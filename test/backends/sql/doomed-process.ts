@@ -1,7 +1,8 @@
 // Stalls an order at each point of a transaction and through each entry, then waits to be killed.
 import { ENTRIES, openShop, type Script } from './shop.js';
 
-const [url, library] = process.argv.slice(2) as [string, string];
+const [module, url, library] = process.argv.slice(2) as [string, string, string];
+const { database } = await import(module);
 
 const POINTS: Record<string, (stall: () => Promise<never>) => Script> = {
   'before the insert': (stall) => ({ work: stall }),
@@ -14,6 +15,7 @@ process.on('disconnect', () => process.exit());
 const stalled: { entry: string; point: string; key: string }[] = [];
 for (const entry of ENTRIES) {
   const shop = await openShop({
+    database,
     url,
     library,
     entry,

@@ -2,12 +2,11 @@ import { randomUUID } from 'node:crypto';
 import { afterAll, afterEach, beforeAll, beforeEach } from '@jest/globals';
 import { Controller, Post, UseInterceptors } from '@nestjs/common';
 import { CurrentAttempt, Idempotent } from 'nestjs-idempotency-keys';
-import pg from 'pg';
-import { startApp } from '../../../support/app.js';
-import { send } from '../../../support/client.js';
-import { startPostgres, type PostgresServer } from '../../../support/postgres-server.js';
-import { backendOn, generatePrismaClient, LIBRARIES, type Library } from './libraries.js';
-import '../../../support/nest-for-commonjs.js';
+import { startApp } from '../../support/app.js';
+import { send } from '../../support/client.js';
+import type { Database, Server } from './database.js';
+import type { Library } from './orms.js';
+import '../../support/nest-for-commonjs.js';
 
 export const MODES = ['a handler', 'a step'] as const;
 
@@ -21,10 +20,12 @@ export interface Visit {
 export type Work = (visit: Visit) => unknown;
 
 export interface Setup {
-  library?: string | ((pool: pg.Pool) => Promise<Library>);
+  /** Its name, or a function that opens it on the pool. */
+  library?: string | ((pool: any) => Promise<Library>);
   mode: (typeof MODES)[number];
   platform?: 'express' | 'fastify';
-  pool?: pg.PoolConfig;
+  size?: number;
+  pool?: object;
   schema?: string;
   storeTimeoutMs?: number;
   /** What the handler does before its transactional step. */
@@ -33,19 +34,22 @@ export interface Setup {
 }
 
 /** A server with a table of orders, and apps on it whose transaction is a handler or a step. */
-export function useWorkshop() {
+export function useWorkshop<Started extends Server>(database: Database<Started>) {
   const closers: (() => unknown)[] = [];
 
   const workshop = {
-    server: undefined as unknown as PostgresServer,
+    database,
+    /** Ends something after the test, in reverse order. */
+    afterTest: (close: () => unknown) => void closers.push(close),
+    server: undefined as unknown as Started,
     key: '',
     rows: async (key = workshop.key): Promise<number> =>
-      (await workshop.server.query(`SELECT FROM public.orders WHERE key = '${key}'`)).length,
+      (await workshop.server.query(`SELECT id FROM orders WHERE orders.key = '${key}'`)).length,
 
-    async open({ library: name = 'pg', mode, platform, schema, ...setup }: Setup) {
-      const pool = new pg.Pool({ connectionString: workshop.server.url, max: 2, ...setup.pool });
-      const library = await (typeof name === 'string' ? LIBRARIES[name]! : name)(pool);
-      const backend = backendOn(pool, library, { schema });
+    async open(setup: Setup) {
+      const { mode, platform } = setup;
+      const opened = await database.open(workshop.server.url, { size: 2, ...setup });
+      const { pool, library, backend } = opened;
       const option = mode === 'a step' ? { steps: true } : { transaction: true };
       const works = new Map<string, Work>();
       const responses = new Map<string, any>();
@@ -83,12 +87,12 @@ export function useWorkshop() {
       const address = await app.getUrl();
       closers.push(async () => {
         await app.close();
-        await library.close?.();
-        await pool.end();
+        await opened.close();
       });
 
       return {
         pool,
+        orm: library.orm,
         backend,
         service,
         runs,
@@ -106,8 +110,7 @@ export function useWorkshop() {
   };
 
   beforeAll(async () => {
-    [workshop.server] = await Promise.all([startPostgres(), generatePrismaClient()]);
-    await workshop.server.query('CREATE TABLE orders (id serial, key text)');
+    workshop.server = await database.start();
   }, 120_000);
   beforeEach(() => void (workshop.key = randomUUID()));
   afterEach(async () => {
@@ -116,3 +119,5 @@ export function useWorkshop() {
   afterAll(() => workshop.server.stop());
   return workshop;
 }
+
+export type Workshop = ReturnType<typeof useWorkshop>;

@@ -1,0 +1,32 @@
+import type { IdempotencyBackend } from 'nestjs-idempotency-keys';
+import type { Library } from './orms.js';
+
+export interface Server {
+  url: string;
+  port: number;
+  query(sql: string): Promise<any[]>;
+  stop(): Promise<unknown>;
+}
+
+export interface Opened {
+  pool: any;
+  library: Library;
+  backend: IdempotencyBackend & Required<Pick<IdempotencyBackend, 'transactions'>>;
+  close(): Promise<unknown>;
+}
+
+/** What the transaction suite needs of PostgreSQL, MySQL or MariaDB. */
+export interface Database<Started extends Server = Server> {
+  /** The module that exports this as `database`, for another process. */
+  module: string;
+  /** The plain driver comes first. */
+  libraries: string[];
+  /** A server with the empty table `orders (id, key)`. */
+  start(): Promise<Started>;
+  open(url: string, setup: { library?: any; size: number }): Promise<Opened>;
+  /** A query that takes ten minutes. */
+  sleep: string;
+  /** Queries that give a row for each session in `sleep`, and for each other one in a transaction. */
+  sleepers: string;
+  transactions: string;
+}
