@@ -88,7 +88,7 @@ export type { IsolationLevel };
 export interface OpenTransaction {
   /** What the handler gets as `attempt.tx`. */
   readonly tx: unknown;
-  /** Sends the writes that `tx` holds back. Called as the work returns, and fails as the work would. */
+  /** Sends the writes that `tx` holds back. Called as the work returns, and before the save. */
   readonly flush?: (() => Promise<unknown>) | undefined;
   /** The backend's `finish`, made inside this transaction. */
   finish(id: string, owner: string, result: Buffer, restartTtl?: boolean): Promise<boolean>;

@@ -102,6 +102,8 @@ export class HeldTransaction {
   private async saveAsDecided(open: OpenTransaction): Promise<void> {
     const save = await this.decision;
     if (!save || this.overrun) throw new Error('The transaction was rolled back.');
+    // An interceptor may have changed an entity since the work returned.
+    if (open.flush) await open.flush();
     if (await save(open)) return;
     throw new Error('Another attempt took the key over, so the transaction was rolled back.');
   }

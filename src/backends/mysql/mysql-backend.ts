@@ -3,12 +3,13 @@ import { ANYTHING, checkOptions, type OptionCheck } from '../../core/option-chec
 import { DATABASE_CHECKS, DatabaseBackend } from '../shared/database-backend.js';
 import type { DatabaseOptions } from '../shared/database-backend.js';
 import type { Operation } from '../shared/operations.js';
+import { OwnPool } from '../sql/own-pool.js';
 import { TRANSACTION_CHECKS } from '../sql/transaction-adapter.js';
 import type { TransactionAdapter, TransactionOptions } from '../sql/transaction-adapter.js';
 import { MysqlCarrier } from './carrier.js';
 import { poolOf, type AnyPool } from './pool.js';
 import { prepareSchema } from './schema.js';
-import { checkServer, type Variables } from './server-check.js';
+import { checkServer } from './server-check.js';
 import { withSession } from './session.js';
 import { checkTokens, STATEMENT_BYTES } from './sql.js';
 import { LOCATION_CHECKS, Tables, type Location } from './tables.js';
@@ -16,8 +17,8 @@ import { MysqlTransactions } from './transactions.js';
 
 export interface MysqlBackendOptions
   extends Location, DatabaseOptions, TransactionOptions<TransactionAdapter> {
-  /** The app's own pool, of `mysql2` or `mysql2/promise`. The backend never ends it. */
-  pool: AnyPool;
+  /** The app's own pool, of `mysql2` or `mysql2/promise`. The backend never ends it. Default: that of the `adapter`'s library. */
+  pool?: AnyPool | undefined;
 }
 
 const CHECKS: Record<keyof MysqlBackendOptions, OptionCheck> = {
@@ -31,16 +32,17 @@ const START_TIMEOUT_MS = 60_000;
 
 /** Keeps records in MySQL or MariaDB, through the app's own pool. */
 export class MysqlBackend extends DatabaseBackend {
-  readonly transactions: Transactions & { storeTimeoutMs: number; variables: Variables };
+  readonly transactions: Transactions &
+    Pick<MysqlTransactions, 'storeTimeoutMs' | 'variables' | 'warn'>;
   private readonly carrier: MysqlCarrier;
 
   constructor(options: MysqlBackendOptions) {
     super(options);
     // Checked first, because checkOptions would print the password of a URL, or name a pool's field.
-    const pool = poolOf(options?.pool);
+    const pool = poolOf(options?.pool ?? options?.adapter?.driverPool?.());
     if (!pool) {
       throw new TypeError(
-        "MysqlBackend needs a pool: new MysqlBackend({ pool }). The pool must come from createPool() of the package 'mysql2', and not be a connection, a pool cluster or a URL.",
+        "MysqlBackend needs a pool: new MysqlBackend({ pool }). With Prisma, or TypeORM with replication, pass one to the primary. The other adapters bring their own, TypeORM's once its DataSource is initialized. The pool must come from createPool() of the package 'mysql2', and not be a connection, a pool cluster or a URL.",
       );
     }
     checkOptions('MysqlBackend', options, CHECKS);
@@ -54,14 +56,16 @@ export class MysqlBackend extends DatabaseBackend {
     this.carrier.queue.useTimeout(storeTimeoutMs);
   }
 
-  override stop(): Promise<void> {
+  override async stop(): Promise<void> {
     this.carrier.stopped = true;
-    return super.stop();
+    await super.stop();
+    if (this.carrier.pool instanceof OwnPool) this.carrier.pool.closeIdle();
   }
 
   protected prepare(migrate: boolean, context: BackendContext): Promise<void> {
     const { carrier } = this;
     carrier.stopped = false;
+    this.transactions.warn = context.warn;
     return withSession(carrier.pool, START_TIMEOUT_MS, async (session) => {
       this.transactions.variables = await checkServer(session, context);
       await prepareSchema(session, carrier.tables, migrate);

@@ -1,4 +1,3 @@
-import type { PoolConnection } from 'mysql2/promise';
 import { overriding, transactionEnded } from '../sql/lending.js';
 import type { TransactionAdapter } from '../sql/transaction-adapter.js';
 import type { Command, Commanded } from './end-watch.js';
@@ -31,7 +30,7 @@ function refuse(command: Command): Command {
  * A view of `connection` for one transaction. Once that `isOver`, the connection goes to others,
  * and a late query would commit by itself or join their transaction.
  */
-function lentUntil(connection: Connection, isOver: () => boolean): PoolConnection {
+export function lentUntil(connection: Connection, isOver: () => boolean): Connection {
   const lent: Connection = overriding(connection, {
     ...NOT_FOR_THE_WORK,
     // Every method of the driver sends through this one.
@@ -42,7 +41,7 @@ function lentUntil(connection: Connection, isOver: () => boolean): PoolConnectio
         prepared(error, statement && overriding(statement, { _connection: lent })),
       ),
   });
-  return lent.promise() as PoolConnection;
+  return lent;
 }
 
 /** Plain `mysql2`, for one transaction. It only lends a connection: the backend begins and ends. */
@@ -56,7 +55,7 @@ export function mysql2Adapter(
     async transaction(body) {
       connection = await connect(pool, connectMs);
       try {
-        await body(lentUntil(connection, () => state.isOver));
+        await body(lentUntil(connection, () => state.isOver).promise());
       } finally {
         if (state.isClean) connection.release();
         else cut(connection);

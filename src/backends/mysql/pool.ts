@@ -4,6 +4,7 @@ import type { Pool as PromisePool } from 'mysql2/promise';
 import { sleep } from '../../core/clock.js';
 import { hasMethods } from '../../core/option-checks.js';
 import { ConnectionRequests } from '../shared/connection-requests.js';
+import { OwnPool } from '../sql/own-pool.js';
 
 export type AnyPool = CallbackPool | PromisePool;
 
@@ -35,6 +36,7 @@ const REQUESTS = new WeakMap<Pool, ConnectionRequests<Connection>>();
 /** The callback pool that `given` is or wraps. */
 export function poolOf(given: unknown): Pool | undefined {
   const { pool = given } = Object(given) as { pool?: unknown };
+  if (pool instanceof OwnPool) return pool as unknown as Pool;
   const isPool = hasMethods(pool, 'getConnection', 'promise') && '_freeConnections' in Object(pool);
   return isPool ? (pool as Pool) : undefined;
 }

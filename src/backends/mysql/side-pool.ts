@@ -1,5 +1,6 @@
 import { inBackground, clock, type Timer } from '../../core/clock.js';
-import { connect, type Connection, type Pool, type PoolConfig } from './pool.js';
+import { OwnMysqlPool } from './own-mysql-pool.js';
+import { connect, poolOf, type Connection, type Pool, type PoolConfig } from './pool.js';
 import { withSession, type Session } from './session.js';
 
 const IDLE_MS = 1000;
@@ -11,6 +12,7 @@ const copyOf = <T extends object>(config: T): T =>
 
 /** A pool of one connection that is made like those of `pool`. It closes itself, and needs no `end()`. */
 function sidePool(pool: Pool): Pool {
+  if (pool instanceof OwnMysqlPool) return poolOf(new OwnMysqlPool({ ...pool.opener, size: 1 }))!;
   const config = Object.assign(copyOf(pool.config), {
     connectionConfig: copyOf(pool.config.connectionConfig),
     connectionLimit: 1,

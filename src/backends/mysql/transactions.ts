@@ -1,34 +1,43 @@
-import type { OpenTransaction, TransactionLimit, Transactions } from '../../core/backend.js';
+import type {
+  BackendContext,
+  OpenTransaction,
+  TransactionLimit,
+  Transactions,
+} from '../../core/backend.js';
 import type { SqlIsolation } from '../../core/transaction-types.js';
-import { Slots } from '../shared/slots.js';
-import { checkPoolSize, ENDED, NO_RESULT, runIn, transact } from '../sql/transact.js';
+import type { Slots } from '../shared/slots.js';
+import { slotsFor } from '../sql/pool-slots.js';
+import {
+  announceCommit,
+  checkPoolSize,
+  ENDED,
+  NO_RESULT,
+  runIn,
+  transact,
+} from '../sql/transact.js';
 import { DEFAULT_STALL_MS } from '../sql/transaction-adapter.js';
 import type { Body, TransactionAdapter, TransactionOptions } from '../sql/transaction-adapter.js';
 import type { MysqlCarrier } from './carrier.js';
 import { watchForEnd } from './end-watch.js';
 import { mysql2Adapter } from './mysql2-adapter.js';
-import { cut, SERVER, type Connection, type Pool } from './pool.js';
+import { cut, poolOf, SERVER, sizeOfPool, type Connection } from './pool.js';
 import type { Variables } from './server-check.js';
 import { withSideSession } from './side-pool.js';
 import { outwait } from './slow-commits.js';
 import { XaTransaction } from './xa-transaction.js';
 
-/** Backends on one pool share its connections, and so its slots. */
-const SLOTS = new WeakMap<Pool, Slots>();
-
 export class MysqlTransactions implements Transactions {
   storeTimeoutMs = 5000;
   /** Set at start-up. */
   variables: Variables = {};
+  warn: BackendContext['warn'] = () => undefined;
   private readonly slots: Slots;
 
   constructor(
     private readonly options: TransactionOptions<TransactionAdapter>,
     private readonly carrier: MysqlCarrier,
   ) {
-    // One connection stays free for claims and renewals.
-    if (!SLOTS.has(carrier.pool)) SLOTS.set(carrier.pool, new Slots(carrier.poolSize - 1));
-    this.slots = SLOTS.get(carrier.pool)!;
+    this.slots = slotsFor(carrier.pool, poolOf(options.adapter?.driverPool?.()), sizeOfPool);
   }
 
   check(): void {
@@ -41,37 +50,40 @@ export class MysqlTransactions implements Transactions {
     limit?: TransactionLimit,
   ): Promise<void> {
     await this.slots.take(this.options.transactionStallMs ?? DEFAULT_STALL_MS, limit?.signal);
-    try {
-      await this.runOnConnection(isolation, body, limit);
-    } finally {
-      this.slots.giveBack();
-    }
+    const tx = await this.runOnConnection(isolation, body, limit).finally(() =>
+      this.slots.giveBack(),
+    );
+    await announceCommit(this.options.adapter, tx, this);
   }
 
+  /** Resolves to the `tx` that has committed. */
   private async runOnConnection(
     isolation: SqlIsolation | undefined,
     body: Body<OpenTransaction>,
     limit: TransactionLimit | undefined,
-  ): Promise<void> {
+  ): Promise<unknown> {
     const { carrier, storeTimeoutMs, variables } = this;
+    const isInLibrary = this.options.adapter !== undefined;
     let tx: unknown;
     /** Set while the connection is this transaction's, unless it is out of reach. */
     let client: Connection | undefined;
     const xa: XaTransaction = new XaTransaction((sql) => runIn(adapter, tx, sql), {
       tables: carrier.tables,
       variables,
-      isInLibrary: this.options.adapter !== undefined,
+      isInLibrary,
       workMs: (limit?.withinMs ?? Infinity) + storeTimeoutMs,
       commitMs: storeTimeoutMs,
     });
     const adapter = this.options.adapter ?? mysql2Adapter(carrier.pool, storeTimeoutMs, xa);
 
     const inTransaction = async (begun: () => void): Promise<void> => {
-      await xa.begin(isolation);
+      await xa.begin(isolation ?? levelOf(adapter));
       adapter.confine?.(tx);
       begun();
-      await doWork(() => body({ tx, ...xa.writes }), client);
+      const flush = adapter.flush?.bind(adapter, tx);
+      await doWork(() => body({ tx, flush, ...xa.writes }), client, isInLibrary);
       if (!xa.hasSaved) throw new Error(NO_RESULT);
+      await xa.close();
     };
 
     await transact(adapter, { server: SERVER, withinMs: storeTimeoutMs }, async (given, begun) => {
@@ -100,6 +112,7 @@ export class MysqlTransactions implements Transactions {
       if (client) cut(client);
       throw error;
     });
+    return tx;
   }
 
   /** Ends a transaction that may be in the middle of a query. Never rejects. */
@@ -132,10 +145,24 @@ export class MysqlTransactions implements Transactions {
   }
 }
 
+/** The library's own level in SQL. Prisma writes `ReadCommitted`. */
+const levelOf = (adapter: TransactionAdapter): string | undefined =>
+  adapter.defaultIsolation?.()?.replace(/([a-z])([A-Z])/, '$1 $2');
+
 /** Rejects if the work has tried to end its transaction, even if it swallowed the server's refusal. */
-async function doWork(work: () => Promise<void>, client: Connection | undefined): Promise<void> {
+async function doWork(
+  work: () => Promise<void>,
+  client: Connection | undefined,
+  isInLibrary: boolean,
+): Promise<void> {
   let hasTriedToEnd = false;
-  const stopWatching = client && watchForEnd(client, () => (hasTriedToEnd = true));
+  const stopWatching =
+    client &&
+    watchForEnd(client, () => {
+      hasTriedToEnd = true;
+      // Knex takes a refused COMMIT for the end, and would lend the open transaction to others.
+      if (isInLibrary) cut(client);
+    });
   await work().finally(stopWatching);
   if (hasTriedToEnd) throw new Error(ENDED);
 }

@@ -1,7 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { TransactionEscaped, type OpenTransaction } from '../../core/backend.js';
 import { messageOf } from '../../core/events.js';
-import type { SqlIsolation } from '../../core/transaction-types.js';
 import type { RecordOperation } from '../shared/operations.js';
 import { decide } from '../shared/record-rules.js';
 import { insertParts } from './parts.js';
@@ -22,6 +21,7 @@ export interface XaSettings {
   readonly commitMs: number;
 }
 
+const BEFORE_SAVE = 'idempotency_save';
 /** The warning that a rollback has left changes in a table without transactions. */
 const INCOMPLETE_ROLLBACK = '1196';
 const NOT_UNDONE =
@@ -66,7 +66,7 @@ export class XaTransaction {
       this.save({ action: 'append', id, owner, newOwner, text, leaseMs: 0 }),
   };
 
-  async begin(isolation: SqlIsolation | undefined): Promise<void> {
+  async begin(isolation: string | undefined): Promise<void> {
     const { workMs, isInLibrary } = this.settings;
     // Ends the library's transaction, or else one that somebody has left open on the connection.
     await this.run(isInLibrary ? 'COMMIT AND NO CHAIN NO RELEASE' : ROLLBACK);
@@ -84,9 +84,16 @@ export class XaTransaction {
     });
   }
 
+  /**
+   * Takes no more statements. In a library, work that nobody awaits can still send some. If it has
+   * undone the save with a savepoint of its own, ours is gone too, and this rejects.
+   */
+  async close(): Promise<void> {
+    const checks = this.settings.isInLibrary ? [`RELEASE SAVEPOINT ${BEFORE_SAVE}`] : [];
+    await Promise.all([...checks, `XA END ${this.name}`].map(this.run));
+  }
+
   async commit(): Promise<void> {
-    this.isOver = true;
-    await this.run(`XA END ${this.name}`);
     this.isCommitting = true;
     const [commit] = await this.end(`XA COMMIT ${this.name} ONE PHASE`);
     if (commit!.status === 'rejected') throw commit!.reason;
@@ -126,6 +133,7 @@ export class XaTransaction {
     const { id } = operation;
     this.isOver = true;
     checkTokens(operation);
+    if (this.settings.isInLibrary) await this.run(`SAVEPOINT ${BEFORE_SAVE}`);
     // With it, MariaDB fails a transaction whose record has been renewed since its first read.
     await this.set([endWhenIdle(commitMs), ...this.off(SNAPSHOT_ISOLATION)]);
     const [found] = textsOf(

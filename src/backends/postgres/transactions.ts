@@ -72,7 +72,7 @@ export class PostgresTransactions implements Transactions {
   ) {
     const { pool } = options;
     this.roles = new RoleSwitch(names);
-    this.slots = slotsFor(pool, options.adapter, (each) => each.options.max);
+    this.slots = slotsFor(pool, options.adapter?.driverPool?.(), (each) => each.options.max);
     if (!FINDERS.has(pool)) FINDERS.set(pool, new ClientFinder(pool));
     this.finder = FINDERS.get(pool)!;
   }

@@ -71,7 +71,9 @@ export class OwnPool<Client extends EventEmitter> {
     try {
       const client = await within(OPENING_MS, 'The database', opening);
       this.alive.add(client);
-      for (const event of ['error', 'end']) client.on(event, () => this.close(client));
+      const close = (): void => this.close(client);
+      client.on('error', close);
+      this.socketOf(client)?.on('close', close);
       return client;
     } catch (error) {
       if (error instanceof Timeout) opening.then(this.disconnect, () => undefined);

@@ -1,5 +1,4 @@
 import { Slots } from '../shared/slots.js';
-import type { TransactionAdapter } from './transaction-adapter.js';
 
 /** Backends whose transactions come from one pool share its connections, and so its slots. */
 const SLOTS = new WeakMap<object, Slots>();
@@ -7,10 +6,10 @@ const SLOTS = new WeakMap<object, Slots>();
 /** One connection of `pool` stays free for claims and renewals, and the library's pool may be smaller. */
 export function slotsFor<Pool extends object>(
   pool: Pool,
-  adapter: TransactionAdapter<unknown, unknown, Pool> | undefined,
+  libraryPool: Pool | undefined,
   sizeOf: (pool: Pool) => number,
 ): Slots {
-  const source = adapter?.driverPool?.() ?? pool;
+  const source = libraryPool ?? pool;
   if (!SLOTS.has(source)) SLOTS.set(source, new Slots(Math.min(sizeOf(pool) - 1, sizeOf(source))));
   return SLOTS.get(source)!;
 }

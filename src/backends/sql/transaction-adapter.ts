@@ -18,7 +18,7 @@ export interface TransactionAdapter<Tx = unknown, Client = unknown, Pool = unkno
   client?(tx: Tx): Promise<Client> | Client | undefined;
   /** Makes `tx` send nothing once its connection is back in the pool. Needed only from a library that would. */
   confine?(tx: Tx): void;
-  /** Sends the writes that the library holds back. Called as the work returns. */
+  /** Sends the writes that the library holds back. Called as the work returns, and before the save. */
   flush?(tx: Tx): Promise<unknown>;
   /** Called once the commit is confirmed. An error is logged, and does not fail the call. */
   committed?(tx: Tx): Promise<unknown>;

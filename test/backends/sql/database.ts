@@ -26,7 +26,8 @@ export interface Database<Started extends Server = Server> {
   open(url: string, setup: { library?: any; size: number }): Promise<Opened>;
   /** A query that takes ten minutes. */
   sleep: string;
-  /** Queries that give a row for each session in `sleep`, and for each other one in a transaction. */
+  /** Gives a row for each session in `sleep`. */
   sleepers: string;
+  /** Succeeds with no rows once no transaction is open. */
   transactions: string;
 }

@@ -1,23 +1,12 @@
-import { execFile } from 'node:child_process';
-import { createRequire } from 'node:module';
-import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
 import * as adapters from 'nestjs-idempotency-keys/postgres';
 import pg from 'pg';
 import { ORMS, type Library } from '../../sql/orms.js';
+import { generateClient } from '../../sql/prisma.js';
 
 export type { Library };
 const { clsAdapter, drizzleAdapter, kyselyAdapter, prismaAdapter } = adapters;
 
-export function generatePrismaClient() {
-  const cli = createRequire(import.meta.url).resolve('prisma/build/index.js');
-  const schema = fileURLToPath(new URL('schema.prisma', import.meta.url));
-  // Generating needs no schema engine. Naming one keeps the command from downloading it.
-  const env = { PRISMA_SCHEMA_ENGINE_BINARY: process.execPath, CHECKPOINT_DISABLE: '1' };
-  return promisify(execFile)(process.execPath, [cli, 'generate', '--schema', schema], {
-    env: { ...process.env, ...env },
-  });
-}
+export const generatePrismaClient = () => generateClient(import.meta.url);
 
 /** An adapter as an app would write it, on a pool that the backend does not know. */
 export function ownAdapter(url: string, showsClient: boolean): Library {
