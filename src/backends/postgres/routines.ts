@@ -134,7 +134,11 @@ export function createRoutines(names: Names): string {
   const [step, guard, save] = [names.of('step'), names.of('guard'), names.of('save')];
   const leaseEnd = `coalesce((SELECT l.lease_ends_at FROM ${renewals} l WHERE l.id = r.id), r.lease_ends_at)`;
   // Looks first, because ON CONFLICT would wait for an owner who is about to commit.
-  const insertUnlessPresent = `IF NOT EXISTS (SELECT FROM ${records} WHERE id = item.id) THEN
+  // FOUND then tells whether it has inserted.
+  const insertUnlessPresent = `PERFORM FROM ${records} WHERE id = item.id;
+    IF FOUND THEN
+      FOUND := false;
+    ELSE
       INSERT INTO ${records} (${COLUMNS}) VALUES (${recordFor('item')}) ON CONFLICT DO NOTHING;
     END IF;`;
   // A DELETE would take predicate locks, so the mark stays, and the parts go when the row does.

@@ -40,11 +40,12 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('PostgresBackend keeps the contract', (
   describe('with default settings', () =>
     keepsTheContract(() => ({ connectionString: server.url })));
 
-  describe('with odd names, odd type parsers, an empty search_path and SERIALIZABLE by default', () => {
+  describe('with odd names, odd type parsers, an empty search_path and every default that the backend overrides', () => {
     keepsTheContract(
       () => ({
         connectionString: server.url,
-        options: '-c default_transaction_isolation=serializable -c search_path=',
+        options:
+          '-c default_transaction_isolation=serializable -c synchronous_commit=off -c client_min_messages=error -c search_path=',
         types: { getTypeParser: () => () => 'parsed by the app' } as any,
       }),
       { schema: `Our "Keys"; --`, table: `it's \\ 支払い.x` },

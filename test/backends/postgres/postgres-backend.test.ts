@@ -468,6 +468,18 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('PostgresBackend', () => {
       expect(replays.map((record) => record?.result?.equals(result))).toEqual(Array(7).fill(true));
     });
 
+    test.each(['synchronous_commit=off', 'client_min_messages=error'])(
+      'grants a lone claim once in a session with %s',
+      async (setting) => {
+        const backend = await database.start({ pool: database.pool({ options: `-c ${setting}` }) });
+        const claim = newClaim();
+        expect(await backend.claim(claim)).toBeUndefined();
+        expect(await backend.claim(newClaim({ id: claim.id }))).toMatchObject({
+          owner: claim.owner,
+        });
+      },
+    );
+
     test('commits synchronously although the app does not', async () => {
       const pool = database.pool({ options: '-c synchronous_commit=off' });
       const backend = await database.start({ pool });
