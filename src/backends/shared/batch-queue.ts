@@ -40,7 +40,10 @@ const MAX_BUSY_PAUSE_MS = 100;
 /** How often calls that wait are looked after, and how long an urgent one waits for the pool. */
 const CHECK_MS = 100;
 
-/** Gathers the calls of one turn of the event loop into a batch, which needs one commit. */
+/**
+ * Gathers calls into batches, each of which needs one commit. A call goes at once if no batch is
+ * under way, and otherwise at the end of the event loop's turn.
+ */
 export class BatchQueue<Given, Connection> {
   /**
    * A call is given up after this long. It is never short, because the caller has a timeout of its
@@ -86,17 +89,26 @@ export class BatchQueue<Given, Connection> {
 
   private enqueue(call: Call<Given>): void {
     this.waiting.add(call);
-    this.flushSoon();
+    const isIdle = this.connecting + this.sending === 0;
+    // A full batch that goes now keeps the server busy while this process reads the next answer.
+    const isReady = isIdle || this.waiting.size === MAX_BATCH_CALLS;
+    // On a single connection it would hold up the turn's other calls. If that one answers without
+    // input, as a file does, the event loop would never get a turn either.
+    if (isReady && this.maxConnections > 1) this.flush();
+    else this.flushSoon();
+  }
+
+  /** Commits that hang must leave the app a connection to read with. */
+  private get maxConnections(): number {
+    return Math.max(1, Math.min(MAX_CONNECTIONS, this.carrier.poolSize - 1));
   }
 
   private flush(): void {
     if (this.waiting.size === 0) return;
     if (this.needsSpare()) void this.sendOnSpare();
-    // Commits that hang must leave the app a connection to read with.
-    const maxConnections = Math.max(1, Math.min(MAX_CONNECTIONS, this.carrier.poolSize - 1));
     while (
       this.connecting * MAX_BATCH_CALLS < this.waiting.size &&
-      this.connecting + this.sending < maxConnections
+      this.connecting + this.sending < this.maxConnections
     ) {
       void this.sendOnPool();
     }
