@@ -2,6 +2,7 @@ import { Timeout, within } from '../../core/clock.js';
 import { BatchQueue, type Call, type Carrier } from '../shared/batch-queue.js';
 import type { Operation } from '../shared/operations.js';
 import { Batch } from './batch.js';
+import { isBroken } from './errors.js';
 import { connect, cut, isExhausted, SERVER, sizeOfPool } from './pool.js';
 import type { Connection, Pool } from './pool.js';
 import { Session } from './session.js';
@@ -66,7 +67,7 @@ export class MysqlCarrier implements Carrier<Operation, Connection> {
       }
       cut(connection);
       // The driver never tests an idle connection, so it may have died in the pool.
-      const wasDead = !session.hasAnswered && (error as { fatal?: boolean }).fatal;
+      const wasDead = !session.hasAnswered && isBroken(error);
       for (const call of batch.takeOpen()) {
         if (wasDead) queue.retry({ ...call, mayHaveWritten: true }, true);
         else call.reject(error);

@@ -1,6 +1,7 @@
 import type { EventEmitter } from 'node:events';
+import { messageOf } from '../../core/events.js';
 import { codeOf } from './errors.js';
-import type { Connection } from './pool.js';
+import { cut, type Connection } from './pool.js';
 
 /** A query on its way through the driver, which documents neither this nor `addCommand`. */
 export interface Command extends EventEmitter {
@@ -9,26 +10,49 @@ export interface Command extends EventEmitter {
 
 export type Commanded = Connection & { addCommand: (command: Command) => Command };
 
+const CANNOT_END =
+  'The work must not end the transaction of attempt.tx, as COMMIT, ROLLBACK, BEGIN and DDL would. Nest with a savepoint.';
+
+/** The state's name is the same in every language of the server's. */
+const wouldHaveEnded = (error: unknown): error is Error =>
+  error instanceof Object &&
+  codeOf(error) === 'ER_XAER_RMFAIL' &&
+  messageOf(error).includes('ACTIVE');
+
 /**
- * Calls `onEnd` when the server refuses a statement because it would end the transaction. Work that
- * swallows that error may believe that it has rolled back. Returns a function that stops watching.
+ * Runs the work, and rejects if the server refused a statement that would have ended its
+ * transaction. Work that swallows that error may believe that it has rolled back.
  */
-export function watchForEnd(client: Connection, onEnd: () => void): () => void {
+export async function watchingForEnd(
+  client: Connection | undefined,
+  isInLibrary: boolean,
+  work: () => Promise<void>,
+): Promise<void> {
+  if (!client) return work();
   const connection = client as Commanded;
   const { addCommand } = connection;
+  let hasTriedToEnd = false;
   const watching = (command: Command): Command => {
     const { onResult } = command;
     if (onResult) {
       command.onResult = (error, ...answer): void => {
-        if (error && codeOf(error) === 'ER_XAER_RMFAIL') onEnd();
+        if (wouldHaveEnded(error)) {
+          hasTriedToEnd = true;
+          error.message = `${CANNOT_END} ${error.message}`;
+          // Knex takes a refused COMMIT for the end, and would lend the open transaction to others.
+          if (isInLibrary) cut(client);
+        }
         onResult.call(command, error, ...answer);
       };
     }
     return addCommand.call(connection, command);
   };
   connection.addCommand = watching;
-  return () => {
+  try {
+    await work();
+  } finally {
     // The driver replaces the method when the connection closes.
     if (connection.addCommand === watching) connection.addCommand = addCommand;
-  };
+  }
+  if (hasTriedToEnd) throw new Error(CANNOT_END);
 }

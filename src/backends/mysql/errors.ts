@@ -31,6 +31,15 @@ export const isRefusal = (error: unknown): boolean => codeOf(error) in REFUSALS;
 export const isLockError = (error: unknown): boolean => LOCK_ERRORS.test(codeOf(error));
 export const isDuplicate = (error: unknown): boolean => codeOf(error) === 'ER_DUP_ENTRY';
 
+/** The last words of a server that closes a connection: at `wait_timeout`, after KILL, or at shutdown. */
+const FAREWELLS = new Set([4031, 1927, 1053]);
+
+/** Whether the connection is gone. */
+export function isBroken(error: unknown): boolean {
+  const { fatal, errno = 0 } = error as { fatal?: boolean; errno?: number };
+  return fatal === true || FAREWELLS.has(errno);
+}
+
 /** Whether the server has certainly undone the whole statement. */
 export function wasUndone(error: unknown): boolean {
   const { sqlState = '' } = error as { sqlState?: string };
@@ -39,7 +48,7 @@ export function wasUndone(error: unknown): boolean {
 
 /** The driver's error with its remedy, and without its statement, which may hold a result. */
 export function explained(error: unknown): Error {
-  const { code = '', sqlState, fatal } = error as Record<string, string | undefined>;
+  const { code = '', errno, sqlState, fatal } = error as Record<string, string | undefined>;
   const message = REFUSALS[code] ? `${messageOf(error)}. ${REFUSALS[code]}` : messageOf(error);
-  return Object.assign(new Error(message), { code, sqlState, fatal });
+  return Object.assign(new Error(message), { code, errno, sqlState, fatal });
 }

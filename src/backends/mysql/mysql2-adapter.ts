@@ -1,8 +1,10 @@
+import { within } from '../../core/clock.js';
 import { overriding, transactionEnded } from '../sql/lending.js';
 import type { TransactionAdapter } from '../sql/transaction-adapter.js';
+import { isBroken } from './errors.js';
 import type { Command, Commanded } from './end-watch.js';
-import { connect, cut, type Connection, type Pool } from './pool.js';
-import { send } from './session.js';
+import { connect, cut, SERVER, sizeOfPool, type Connection, type Pool } from './pool.js';
+import { ROLLBACK, send } from './session.js';
 
 type Prepared = (error: unknown, statement?: object) => void;
 
@@ -44,6 +46,20 @@ export function lentUntil(connection: Connection, isOver: () => boolean): Connec
   return lent;
 }
 
+/** Somebody may have left a transaction open on a connection, or it may have died in the pool. */
+async function connectOutsideTransaction(pool: Pool, timeoutMs: number): Promise<Connection> {
+  for (let triesLeft = sizeOfPool(pool); ; triesLeft--) {
+    const connection = await connect(pool, timeoutMs);
+    try {
+      await within(timeoutMs, SERVER, send(connection, ROLLBACK));
+      return connection;
+    } catch (error) {
+      cut(connection);
+      if (triesLeft === 0 || !isBroken(error)) throw error;
+    }
+  }
+}
+
 /** Plain `mysql2`, for one transaction. It only lends a connection: the backend begins and ends. */
 export function mysql2Adapter(
   pool: Pool,
@@ -53,7 +69,7 @@ export function mysql2Adapter(
   let connection: Connection;
   return {
     async transaction(body) {
-      connection = await connect(pool, connectMs);
+      connection = await connectOutsideTransaction(pool, connectMs);
       try {
         await body(lentUntil(connection, () => state.isOver).promise());
       } finally {

@@ -6,7 +6,6 @@ import { decide } from '../shared/record-rules.js';
 import { insertParts } from './parts.js';
 import { HEAD, rowOf } from './rows.js';
 import { SNAPSHOT_ISOLATION, XA_DETACH, type Variables } from './server-check.js';
-import { ROLLBACK } from './session.js';
 import { checkTokens, token } from './sql.js';
 import { changeOf, updateLocked } from './statements.js';
 import type { Tables } from './tables.js';
@@ -68,8 +67,7 @@ export class XaTransaction {
 
   async begin(isolation: string | undefined): Promise<void> {
     const { workMs, isInLibrary } = this.settings;
-    // Ends the library's transaction, or else one that somebody has left open on the connection.
-    await this.run(isInLibrary ? 'COMMIT AND NO CHAIN NO RELEASE' : ROLLBACK);
+    if (isInLibrary) await this.run('COMMIT AND NO CHAIN NO RELEASE');
     await this.set([
       ...this.changedSettings.map((name) => `@idempotency_${name} = @@${name}`),
       `@idempotency_lock = GET_LOCK(${this.name}, 0)`,

@@ -2,7 +2,7 @@ import { afterAll, beforeAll, describe, test } from '@jest/globals';
 import { createPool, type Pool } from 'mysql2';
 import { MysqlBackend } from 'nestjs-idempotency-keys/mysql';
 import { backendContract, transactionContract } from 'nestjs-idempotency-keys/testing';
-import { CONTEXT, onEachServer } from './servers.js';
+import { CONTEXT, type Site } from './servers.js';
 
 function keepsTheContract(open: () => Promise<any>, table?: string) {
   let pool;
@@ -27,11 +27,16 @@ function withSessions(pool: Pool, statements: string[]) {
   return pool.on('connection', (connection) => statements.forEach((sql) => connection.query(sql)));
 }
 
-onEachServer('MysqlBackend keeps the contract', (site) => {
+export function contractChecks(site: Site) {
   describe('on a promise pool with default settings', () =>
     keepsTheContract(async () => createPool(site.server.url).promise()));
 
   describe('on a callback pool with odd options, odd sessions and a tight server', () => {
+    afterAll(() =>
+      site.server.query(
+        'SET GLOBAL max_allowed_packet = DEFAULT, GLOBAL max_prepared_stmt_count = DEFAULT',
+      ),
+    );
     keepsTheContract(async () => {
       await site.server.query(
         'SET GLOBAL max_allowed_packet = 4194304, GLOBAL max_prepared_stmt_count = 0',
@@ -57,4 +62,4 @@ onEachServer('MysqlBackend keeps the contract', (site) => {
       ]);
     }, 'Odd-keys');
   });
-});
+}
