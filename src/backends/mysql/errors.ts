@@ -26,6 +26,8 @@ const REFUSALS: Record<string, string> = {
 const LOCK_ERRORS = /^ER_(LOCK_NOWAIT|LOCK_WAIT_TIMEOUT|LOCK_DEADLOCK|CHECKREAD)$/;
 /** Bad data, a broken constraint, or a trigger's own error. */
 const ITEM_STATES = /^(22|23|45)/;
+/** MySQL gives this one no state of its own. */
+const FAILED_CHECK = 3819;
 
 export const isRefusal = (error: unknown): boolean => codeOf(error) in REFUSALS;
 export const isLockError = (error: unknown): boolean => LOCK_ERRORS.test(codeOf(error));
@@ -42,8 +44,9 @@ export function isBroken(error: unknown): boolean {
 
 /** Whether the server has certainly undone the whole statement. */
 export function wasUndone(error: unknown): boolean {
-  const { sqlState = '' } = error as { sqlState?: string };
-  return isRefusal(error) || isLockError(error) || ITEM_STATES.test(sqlState);
+  const { sqlState = '', errno } = error as { sqlState?: string; errno?: number };
+  const isItemError = ITEM_STATES.test(sqlState) || errno === FAILED_CHECK;
+  return isRefusal(error) || isLockError(error) || isItemError;
 }
 
 /** The driver's error with its remedy, and without its statement, which may hold a result. */

@@ -5,9 +5,8 @@ import { MIN_PACKET_BYTES } from './sql.js';
 /** The server's variables by name. One that it does not have is absent. */
 export type Variables = Readonly<Record<string, string | undefined>>;
 
-/** Settings that must be off in a transaction, and that only some servers have. */
+/** Only MariaDB has it, and only since 2024. */
 export const SNAPSHOT_ISOLATION = 'innodb_snapshot_isolation';
-export const XA_DETACH = 'xa_detach_on_prepare';
 
 const NAMES = [
   'version',
@@ -16,7 +15,6 @@ const NAMES = [
   'log_bin',
   'sync_binlog',
   SNAPSHOT_ISOLATION,
-  XA_DETACH,
 ];
 
 async function readVariables(session: Session): Promise<Variables> {

@@ -5,7 +5,7 @@ import type { RecordOperation } from '../shared/operations.js';
 import { decide } from '../shared/record-rules.js';
 import { insertParts } from './parts.js';
 import { HEAD, rowOf } from './rows.js';
-import { SNAPSHOT_ISOLATION, XA_DETACH, type Variables } from './server-check.js';
+import { SNAPSHOT_ISOLATION, type Variables } from './server-check.js';
 import { checkTokens, token } from './sql.js';
 import { changeOf, updateLocked } from './statements.js';
 import type { Tables } from './tables.js';
@@ -72,8 +72,6 @@ export class XaTransaction {
       ...this.changedSettings.map((name) => `@idempotency_${name} = @@${name}`),
       `@idempotency_lock = GET_LOCK(${this.name}, 0)`,
       endWhenIdle(workMs),
-      // With it, MySQL allows no temporary table.
-      ...this.off(XA_DETACH),
     ]);
     if (isolation) await this.run(`SET TRANSACTION ISOLATION LEVEL ${isolation}`);
     await this.run(`XA START ${this.name}`).catch((cause: unknown) => {
@@ -127,13 +125,14 @@ export class XaTransaction {
   private async save(
     operation: Extract<RecordOperation, { action: 'finish' | 'append' }>,
   ): Promise<boolean> {
-    const { tables, commitMs } = this.settings;
+    const { tables, variables, commitMs } = this.settings;
     const { id } = operation;
     this.isOver = true;
     checkTokens(operation);
     if (this.settings.isInLibrary) await this.run(`SAVEPOINT ${BEFORE_SAVE}`);
     // With it, MariaDB fails a transaction whose record has been renewed since its first read.
-    await this.set([endWhenIdle(commitMs), ...this.off(SNAPSHOT_ISOLATION)]);
+    const snapshots = variables[SNAPSHOT_ISOLATION] ? [`${SNAPSHOT_ISOLATION} = OFF`] : [];
+    await this.set([endWhenIdle(commitMs), ...snapshots]);
     const [found] = textsOf(
       await this.run(
         `SELECT CAST(CONCAT(${HEAD}, ';', HEX(tail)) AS CHAR) AS record FROM ${tables.records} WHERE id = ${token(id)} LIMIT 1 FOR UPDATE`,
@@ -155,12 +154,8 @@ export class XaTransaction {
   }
 
   private get changedSettings(): string[] {
-    const { variables } = this.settings;
-    return ['wait_timeout', ...[XA_DETACH, SNAPSHOT_ISOLATION].filter((name) => variables[name])];
-  }
-
-  private off(name: string): string[] {
-    return this.settings.variables[name] ? [`${name} = OFF`] : [];
+    const hasSnapshots = this.settings.variables[SNAPSHOT_ISOLATION] !== undefined;
+    return hasSnapshots ? ['wait_timeout', SNAPSHOT_ISOLATION] : ['wait_timeout'];
   }
 
   private set(assignments: string[]): Promise<unknown> {

@@ -64,9 +64,8 @@ export function transactionChecks(site: Site) {
     expect([saved, await orders()]).toEqual([false, 0]);
   });
 
-  test('savepoints, temporary tables and a failed statement work as usual', async () => {
+  test('savepoints and a failed statement work as usual', async () => {
     const outcome = await attempt(await site.backend(), async (tx) => {
-      await tx.query('CREATE TEMPORARY TABLE basket (n INT)');
       await tx.execute(ORDER);
       await tx.query('SAVEPOINT inner_work');
       await tx.query(ORDER);
