@@ -51,5 +51,5 @@ export interface StuckCheckout {
 }
 
 export interface Setup {
-  backend: 'memory' | 'Redis' | 'PostgreSQL';
+  backend: 'memory' | 'Redis' | 'PostgreSQL' | 'MySQL' | 'MongoDB' | 'SQLite';
 }

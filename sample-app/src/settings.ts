@@ -16,8 +16,8 @@ export const CARD_DELAY_MS = wholeNumber('CARD_DELAY_MS', 1500, 0, 60_000);
 export const RECOVERY_INTERVAL_MS = wholeNumber('RECOVERY_INTERVAL_MS', 5000, 1, 3_600_000);
 export const REDIS_URL = text('REDIS_URL');
 export const DATABASE_URL = text('DATABASE_URL');
-/** Orders are in the same database as the records, so both can commit together. */
-export const TRANSACTIONAL = DATABASE_URL !== undefined;
+/** On PostgreSQL, orders are in the same database as the records, so both can commit together. */
+export const TRANSACTIONAL = /^postgres/i.test(DATABASE_URL ?? '');
 
 if (REDIS_URL && DATABASE_URL) {
   throw new Error('Both REDIS_URL and DATABASE_URL are set. Unset one to choose the backend.');

@@ -12,7 +12,7 @@ export interface Option {
 const TABLE = {
   url: {
     value: 'URL',
-    help: 'the store: redis://, rediss:// or postgres://',
+    help: 'the store: redis://, postgres://, mysql://, mongodb:// or sqlite:',
     variable: 'IDEMPOTENCY_URL',
   },
   prefix: {
@@ -23,6 +23,11 @@ const TABLE = {
   },
   schema: { value: 'NAME', help: 'default public', variable: 'IDEMPOTENCY_SCHEMA' },
   table: { value: 'NAME', help: 'default idempotency_keys', variable: 'IDEMPOTENCY_TABLE' },
+  collection: {
+    value: 'NAME',
+    help: 'on MongoDB; default idempotency_keys',
+    variable: 'IDEMPOTENCY_COLLECTION',
+  },
   timeout: { value: 'TIME', help: 'the longest wait for the store; default 5s' },
   json: { help: 'print one JSON object a line' },
   help: { help: 'print this help' },
@@ -65,6 +70,15 @@ export type OptionName = keyof typeof TABLE;
 export const OPTIONS: Readonly<Record<OptionName, Option>> = TABLE;
 
 /** Every subcommand takes these. */
-export const COMMON = ['url', 'prefix', 'schema', 'table', 'timeout', 'json', 'help'] as const;
+export const COMMON = [
+  'url',
+  'prefix',
+  'schema',
+  'table',
+  'collection',
+  'timeout',
+  'json',
+  'help',
+] as const;
 /** Holds the app's `encryptionKeys`. As an option, they would show in the list of processes. */
 export const KEYS_VARIABLE = 'IDEMPOTENCY_KEYS';

@@ -1,5 +1,6 @@
 import { afterAll, afterEach, beforeAll, describe, expect, it } from '@jest/globals';
 import pg from 'pg';
+import { SERVERS } from '../faults/servers.js';
 import { describeWith } from '../support/describe-with.js';
 import { eventually } from '../support/eventually.js';
 import {
@@ -97,6 +98,7 @@ describe('the sample app in memory', () => itFinishesCheckouts(() => ({})));
 it.each([
   ['REDIS_URL', 'redis'],
   ['DATABASE_URL', 'postgres'],
+  ['DATABASE_URL', 'mysql'],
 ])('the sample app names %s when no server is there', async (name, scheme) => {
   const url = `${scheme}://127.0.0.1:${await freePort()}`;
   await expect(start({ [name]: url })).rejects.toThrow(
@@ -178,3 +180,30 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('the sample app with DATABASE_URL', () 
     expect(await rows()).toEqual([{ id: order.id, charge_id: order.chargeId }]);
   });
 });
+
+for (const [driver, name] of [
+  ['mysql', 'MySQL'],
+  ['mongodb', 'MongoDB'],
+  ['sqlite', 'SQLite'],
+] as const) {
+  SERVERS[driver].describeOwn(`the sample app with the URL of ${name}`, () => {
+    it('replays across a crash', async () => {
+      const server = await SERVERS[driver].own();
+      try {
+        const first = await start({ DATABASE_URL: server.url });
+        expect(first.output()).toContain(`records in ${name}`);
+        const paid = await first.order('paid', RAMEN);
+        await first.stop('SIGKILL');
+
+        const second = await start({ DATABASE_URL: server.url });
+        expect(await second.order('paid', RAMEN)).toMatchObject({
+          text: paid.text,
+          replayed: true,
+        });
+        await second.stop();
+      } finally {
+        await server.stop();
+      }
+    });
+  });
+}

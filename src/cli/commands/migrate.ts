@@ -1,9 +1,10 @@
 import type { Command } from '../command.js';
+import { badUsage } from '../failure.js';
 import { confirm, print, printJson, tell, warn, write } from '../terminal.js';
 
 export const migrate: Command = {
   usage: ['migrate --url URL [--sql]'],
-  about: `Creates the backend's tables and routines, or brings them up to this release.
+  about: `Creates the backend's tables, indexes and routines, or brings them up to this release.
 It keeps every record, and is safe to run twice. No other subcommand migrates.`,
   options: ['sql', 'yes'],
   examples: [
@@ -12,14 +13,17 @@ It keeps every record, and is safe to run twice. No other subcommand migrates.`,
   ],
   async run(args, session) {
     const isJson = args.has('json');
-    const { name, migrationSql } = session.kind();
-    const sql = await migrationSql?.(args);
-    if (sql === undefined) {
+    const { name, needsNoMigration, migrationSql } = session.kind();
+    if (needsNoMigration) {
       await tell(`${name} needs no migration.`);
       if (isJson) await printJson([{ migrated: false }]);
       return;
     }
-    if (args.has('sql')) return isJson ? printJson([{ sql }]) : write(sql);
+    if (args.has('sql')) {
+      if (!migrationSql) return badUsage(`${name} has no SQL. Leave out --sql.`);
+      const sql = await migrationSql(args);
+      return isJson ? printJson([{ sql }]) : write(sql);
+    }
     const store = await session.connect();
     const migration = await store.planMigration!();
     await tell(`In ${session.place}:`, migration.effect);

@@ -3,7 +3,7 @@ import type { Arguments } from '../arguments.js';
 import type { StoreUrl } from './url.js';
 
 /** The options that say where in a server the records are. */
-export const LOCATION_OPTIONS = ['prefix', 'schema', 'table'] as const;
+export const LOCATION_OPTIONS = ['prefix', 'schema', 'table', 'collection'] as const;
 
 /** A backend that the command can reach by a URL. */
 export interface StoreKind {
@@ -12,7 +12,8 @@ export interface StoreKind {
   readonly options: readonly (typeof LOCATION_OPTIONS)[number][];
   /** Loads the project's driver and connects. It writes nothing. */
   readonly connect: (url: StoreUrl, args: Arguments, timeoutMs: number) => Promise<Store>;
-  /** Only for a backend with a schema, whose stores then have `planMigration`. */
+  /** Set for a backend without a schema. The stores of all others have `planMigration`. */
+  readonly needsNoMigration?: true;
   readonly migrationSql?: (args: Arguments) => Promise<string>;
 }
 

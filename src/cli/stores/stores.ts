@@ -7,6 +7,7 @@ const STORES: readonly StoreKind[] = [
     name: 'Redis',
     schemes: ['redis', 'rediss'],
     options: ['prefix'],
+    needsNoMigration: true,
     connect: async (...given) => (await import('./redis.js')).connectRedis(...given),
   },
   {
@@ -16,9 +17,23 @@ const STORES: readonly StoreKind[] = [
     connect: async (...given) => (await import('./postgres.js')).connectPostgres(...given),
     migrationSql: async (args) => (await import('./postgres.js')).sqlFor(args),
   },
+  {
+    name: 'MySQL',
+    schemes: ['mysql', 'mariadb'],
+    options: ['table'],
+    connect: async (...given) => (await import('./mysql.js')).connectMysql(...given),
+    migrationSql: async (args) => (await import('./mysql.js')).sqlFor(args),
+  },
+  {
+    name: 'SQLite',
+    schemes: ['sqlite', 'file'],
+    options: ['table'],
+    connect: async (...given) => (await import('./sqlite.js')).connectSqlite(...given),
+    migrationSql: async (args) => (await import('./sqlite.js')).sqlFor(args),
+  },
 ];
 
-const STARTS = STORES.flatMap(({ schemes }) => schemes.map((scheme) => `${scheme}://`));
+const STARTS = STORES.flatMap(({ schemes }) => schemes.map((scheme) => `${scheme}:`));
 
 export function isStoreUrl(text: string): boolean {
   return STARTS.some((start) => text.startsWith(start));
