@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
-import { SERVERS } from '../faults/servers.js';
+import { DURABLE_DRIVERS, SERVERS } from '../faults/servers.js';
 import { newSpace } from '../faults/stores.js';
 import { makeSituations, type Situations } from '../operator/situations.js';
 import { crash } from '../operator/support.js';
@@ -9,7 +9,7 @@ import { INSTALL_SCRIPT, SCRIPT, shellIn, variablesFor, type Shell } from './she
 const KEY = Buffer.alloc(32, 7).toString('base64');
 const QUESTION = /\[y\/N\]/;
 
-for (const driver of ['ioredis', 'pg'] as const) {
+for (const driver of DURABLE_DRIVERS) {
   const { name, own, describeOwn } = SERVERS[driver];
   describeOwn(`from a shell, on ${name}`, () => {
     let server;

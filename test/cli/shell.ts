@@ -8,6 +8,7 @@ import { build, type Plugin } from 'esbuild';
 import { loadAssets } from '../../src/console/assets.js';
 import type { Store } from '../faults/stores.js';
 import { findProgram } from '../support/programs.js';
+import { SQLITE_DRIVER } from '../support/sqlite-file.js';
 
 export const SCRIPT = process.platform === 'linux' && findProgram('script');
 export const INSTALL_SCRIPT = 'apt-get install bsdutils';
@@ -19,6 +20,10 @@ const PROJECTS = {
   'node-redis': ['redis', 'redis'],
   'node-redis 5': ['redis', 'redis-5'],
   pg: ['pg', 'pg'],
+  mysql: ['mysql2', 'mysql2'],
+  mariadb: ['mysql2', 'mysql2'],
+  mongodb: ['mongodb', 'mongodb'],
+  sqlite: SQLITE_DRIVER === 'node:sqlite' ? undefined : ['better-sqlite3', 'better-sqlite3'],
   bare: undefined,
 } as const;
 
@@ -120,6 +125,11 @@ function plain<Result extends object>(result: Result): Result {
   return Object.defineProperty(result, 'objects', { enumerable: false });
 }
 
-export function variablesFor({ url, space }: Store): Env {
-  return { IDEMPOTENCY_URL: url, IDEMPOTENCY_PREFIX: `${space}:`, IDEMPOTENCY_SCHEMA: space };
+export function variablesFor({ driver, url, space }: Store): Env {
+  return {
+    IDEMPOTENCY_URL: url,
+    IDEMPOTENCY_PREFIX: `${space}:`,
+    IDEMPOTENCY_COLLECTION: space,
+    [driver === 'pg' ? 'IDEMPOTENCY_SCHEMA' : 'IDEMPOTENCY_TABLE']: space,
+  };
 }

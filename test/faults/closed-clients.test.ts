@@ -2,10 +2,10 @@ import { once } from 'node:events';
 import { expect, test } from '@jest/globals';
 import { Test } from '@nestjs/testing';
 import { IdempotencyModule, IdempotencyService } from 'nestjs-idempotency-keys';
-import { SERVERS } from './servers.js';
+import { DURABLE_DRIVERS, SERVERS } from './servers.js';
 import { newSpace, openStore } from './stores.js';
 
-for (const driver of ['ioredis', 'node-redis', 'pg'] as const) {
+for (const driver of ['node-redis', ...DURABLE_DRIVERS] as const) {
   const { name, shared, describeShared } = SERVERS[driver];
 
   describeShared(`an app on ${name}`, () => {

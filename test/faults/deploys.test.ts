@@ -7,9 +7,10 @@ import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { Test } from '@nestjs/testing';
 import { IdempotencyModule, IdempotencyService } from 'nestjs-idempotency-keys';
 import { eventually } from '../support/eventually.js';
+import { lockSqlite } from '../support/sqlite-file.js';
 import { startProxy, type TcpProxy } from '../support/tcp-proxy.js';
 import { gist, newFleet, type Fleet, type Payments, type ProcessSetup } from './payments.js';
-import { SERVERS } from './servers.js';
+import { DURABLE_DRIVERS, SERVERS } from './servers.js';
 import { newSpace, openStore, type Store } from './stores.js';
 
 /** Keeps 20 connections busy with fresh payments, each until it breaks. */
@@ -40,19 +41,19 @@ function keepPaying(app: Payments) {
   };
 }
 
-for (const driver of ['ioredis', 'pg'] as const) {
+for (const driver of DURABLE_DRIVERS) {
   const { name, own, describeOwn } = SERVERS[driver];
 
   describeOwn(`a deploy on ${name}`, () => {
     let server: Awaited<ReturnType<typeof own>>;
-    let proxy: TcpProxy;
+    let proxy: TcpProxy | undefined;
     let store: Store;
     let fleet: Fleet;
     let heir: Payments;
 
     beforeAll(async () => {
       server = await own();
-      proxy = await startProxy(server.port);
+      if ('port' in server) proxy = await startProxy(server.port);
       store = { driver, url: server.url, space: newSpace() };
       fleet = newFleet();
       [heir] = (await fleet.start({ store })) as [Payments];
@@ -60,14 +61,20 @@ for (const driver of ['ioredis', 'pg'] as const) {
 
     afterAll(async () => {
       await fleet.stop();
-      await proxy.close();
+      await proxy?.close();
       await server.stop();
     });
 
     async function startLeaver(setup: Partial<ProcessSetup>) {
-      const url = server.url.replace(`:${server.port}`, `:${proxy.port}`);
+      const url = proxy?.inPlaceOf(server.url) ?? server.url;
       const [app] = (await fleet.start({ store: { ...store, url }, ...setup })) as [Payments];
       return { app, exited: once(app.child, 'exit') };
+    }
+
+    /** Keeps the store from answering, until the function that this returns is called. */
+    function hang() {
+      proxy?.hang();
+      return proxy?.restore ?? lockSqlite(server.url);
     }
 
     /** A key that was left claimed would be refused, as in progress now and as unknown later. */
@@ -97,64 +104,67 @@ for (const driver of ['ioredis', 'pg'] as const) {
       },
     );
 
-    test('SIGTERM ends an HTTP/2 session once its payment is answered, and then the process', async () => {
-      const { app, exited } = await startLeaver({ platform: 'http2' });
-      const key = randomUUID();
-      const session = connect(app.url);
-      const toldToLeave = once(session, 'goaway', { signal: AbortSignal.timeout(15_000) });
-      const headers = {
-        'idempotency-key': key,
-        'content-type': 'application/json',
-        'x-hold': 'yes',
-      };
-      const stream = session.request({ ':method': 'POST', ':path': '/default', ...headers });
-      const reply = once(stream.end('{"amount":45}').resume(), 'response');
-      await eventually(() => expect(fleet.charges(key)).toHaveLength(1));
-      await app.terminate();
-      await toldToLeave;
-      app.finish(key);
-      expect((await reply)[0][':status']).toBe(201);
-      expect(await exited).toEqual([null, 'SIGTERM']);
-    });
+    // These do not depend on the store.
+    if (driver === 'ioredis') {
+      test('SIGTERM ends an HTTP/2 session once its payment is answered, and then the process', async () => {
+        const { app, exited } = await startLeaver({ platform: 'http2' });
+        const key = randomUUID();
+        const session = connect(app.url);
+        const toldToLeave = once(session, 'goaway', { signal: AbortSignal.timeout(15_000) });
+        const headers = {
+          'idempotency-key': key,
+          'content-type': 'application/json',
+          'x-hold': 'yes',
+        };
+        const stream = session.request({ ':method': 'POST', ':path': '/default', ...headers });
+        const reply = once(stream.end('{"amount":45}').resume(), 'response');
+        await eventually(() => expect(fleet.charges(key)).toHaveLength(1));
+        await app.terminate();
+        await toldToLeave;
+        app.finish(key);
+        expect((await reply)[0][':status']).toBe(201);
+        expect(await exited).toEqual([null, 'SIGTERM']);
+      });
 
-    test('requests are served while shutdown waits for slow work', async () => {
-      const { app, exited } = await startLeaver({});
-      const slow = await app.hold('default');
-      await app.terminate();
-      expect(gist(await app.pay('default', randomUUID()))).toBe('ran');
-      app.finish(slow.key);
-      expect(gist(await slow.reply)).toBe('ran');
-      await exited;
-    });
-
-    test('without hooks, a second SIGTERM does not cut the wait short', async () => {
-      const { app, exited } = await startLeaver({ listener: 'none' });
-      const slow = await app.hold('default');
-      app.child.kill('SIGTERM');
-      await eventually(() => expect(app.pay('default', randomUUID())).rejects.toThrow());
-      app.child.kill('SIGTERM');
-      app.finish(slow.key);
-      expect([gist(await slow.reply), await exited]).toEqual(['ran', [null, 'SIGTERM']]);
-    });
-
-    test('a signal for which the app has its own listener is left to that listener', async () => {
-      const { app } = await startLeaver({ listener: 'own' });
-      await app.terminate();
-      expect(gist(await app.pay('default', randomUUID()))).toBe('ran');
-    });
-
-    test.each(['signal-exit', 'sends-again'] as const)(
-      'a listener that only passes the signal on (%s) does not cut the work short',
-      async (listener) => {
-        const { app, exited } = await startLeaver({ listener });
+      test('requests are served while shutdown waits for slow work', async () => {
+        const { app, exited } = await startLeaver({});
         const slow = await app.hold('default');
-        app.child.kill('SIGTERM');
-        await eventually(() => expect(app.pay('default', randomUUID())).rejects.toThrow());
+        await app.terminate();
+        expect(gist(await app.pay('default', randomUUID()))).toBe('ran');
         app.finish(slow.key);
         expect(gist(await slow.reply)).toBe('ran');
         await exited;
-      },
-    );
+      });
+
+      test('without hooks, a second SIGTERM does not cut the wait short', async () => {
+        const { app, exited } = await startLeaver({ listener: 'none' });
+        const slow = await app.hold('default');
+        app.child.kill('SIGTERM');
+        await eventually(() => expect(app.pay('default', randomUUID())).rejects.toThrow());
+        app.child.kill('SIGTERM');
+        app.finish(slow.key);
+        expect([gist(await slow.reply), await exited]).toEqual(['ran', [null, 'SIGTERM']]);
+      });
+
+      test('a signal for which the app has its own listener is left to that listener', async () => {
+        const { app } = await startLeaver({ listener: 'own' });
+        await app.terminate();
+        expect(gist(await app.pay('default', randomUUID()))).toBe('ran');
+      });
+
+      test.each(['signal-exit', 'sends-again'] as const)(
+        'a listener that only passes the signal on (%s) does not cut the work short',
+        async (listener) => {
+          const { app, exited } = await startLeaver({ listener });
+          const slow = await app.hold('default');
+          app.child.kill('SIGTERM');
+          await eventually(() => expect(app.pay('default', randomUUID())).rejects.toThrow());
+          app.finish(slow.key);
+          expect(gist(await slow.reply)).toBe('ran');
+          await exited;
+        },
+      );
+    }
 
     test.each(['hooks', 'none'] as const)(
       'workers that go on taking jobs lose no save and fail few jobs (listener: %s)',
@@ -183,13 +193,13 @@ for (const driver of ['ioredis', 'pg'] as const) {
     test('SIGTERM while 200 claims hang waits until they are given back', async () => {
       const { app, exited } = await startLeaver({ options: { storeTimeoutMs: 500 } });
       const keys = Array.from({ length: 200 }, () => randomUUID());
-      proxy.hang();
+      const restore = hang();
       const refusals = await Promise.all(keys.map((key) => app.pay('default', key)));
       expect(new Set(refusals.map(gist))).toEqual(new Set(['503 STORE_UNAVAILABLE']));
       await app.terminate();
       // Time in which a process that does not wait would end.
       await sleep(1000);
-      proxy.restore();
+      restore();
       await exited;
       await expectNoneStuck('default', keys);
     });

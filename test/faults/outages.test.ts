@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { afterAll, beforeAll, beforeEach, expect, test } from '@jest/globals';
 import { eventually } from '../support/eventually.js';
-import { startProxy, type TcpProxy } from '../support/tcp-proxy.js';
+import { holding, startProxy, type TcpProxy } from '../support/tcp-proxy.js';
 import { gist, newFleet, type Fleet, type Payments } from './payments.js';
-import { SERVERS } from './servers.js';
+import { SERVER_DRIVERS, SERVERS } from './servers.js';
 import { newSpace } from './stores.js';
 
 const storeTimeoutMs = 700;
@@ -11,7 +11,7 @@ const storeTimeoutMs = 700;
 const MARGIN_MS = 2500;
 const UNAVAILABLE = '503 STORE_UNAVAILABLE';
 
-for (const driver of ['ioredis', 'node-redis', 'pg'] as const) {
+for (const driver of ['node-redis', ...SERVER_DRIVERS] as const) {
   const { name, own, describeOwn } = SERVERS[driver];
 
   describeOwn(`an outage of ${name}`, () => {
@@ -39,7 +39,7 @@ for (const driver of ['ioredis', 'node-redis', 'pg'] as const) {
       proxy = await startProxy(server.port);
       fleet = newFleet();
       const store = { driver, url: server.url, space: newSpace() };
-      const url = server.url.replace(`:${server.port}`, `:${proxy.port}`);
+      const url = proxy.inPlaceOf(server.url);
       [app, witness] = (await fleet.start(
         { store: { ...store, url }, options: { storeTimeoutMs } },
         { store },
@@ -91,7 +91,7 @@ for (const driver of ['ioredis', 'node-redis', 'pg'] as const) {
 
     test('a claim whose answer is lost leaves no key stuck, and runs once', async () => {
       const key = randomUUID();
-      const dropped = proxy.dropAnswer((request) => request.includes(key));
+      const dropped = proxy.dropAnswer(holding(key));
       const first = await app.pay('default', key);
       await dropped;
       // A driver that sends the claim again gets it granted. Otherwise it is given back.
@@ -104,7 +104,7 @@ for (const driver of ['ioredis', 'node-redis', 'pg'] as const) {
 
     test('a save whose answer is lost is delivered and replayed', async () => {
       const { key, reply } = await app.hold('default');
-      const dropped = proxy.dropAnswer((request) => request.includes('"receipt"'));
+      const dropped = proxy.dropAnswer(holding('"receipt"'));
       app.finish(key);
       await dropped;
       const replay = await witness.pay('default', key);

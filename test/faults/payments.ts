@@ -1,13 +1,12 @@
 import { fork, type ChildProcess } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
-import { mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { expect } from '@jest/globals';
-import { buildSync } from 'esbuild';
 import type { IdempotencyModuleOptions } from 'nestjs-idempotency-keys';
+import { bundleInto } from '../support/bundle.js';
 import { send, type Answer, type Sent } from '../support/client.js';
 import { eventually } from '../support/eventually.js';
 import type { Store } from './stores.js';
@@ -41,23 +40,6 @@ export type Route = 'default' | 'leased' | 'rerun' | 'waiting' | 'brief';
 export type Fleet = ReturnType<typeof newFleet>;
 export type Payments = Awaited<ReturnType<Fleet['start']>>[number];
 
-const pathTo = (name: string) => fileURLToPath(new URL(name, import.meta.url));
-
-/** Built once for all processes, which then start in less than half the time that tsx needs. */
-function buildApp(folder: string) {
-  const outfile = join(folder, 'app.mjs');
-  buildSync({
-    entryPoints: [pathTo('payments-process.ts')],
-    outfile,
-    bundle: true,
-    format: 'esm',
-    platform: 'node',
-    packages: 'external',
-  });
-  symlinkSync(pathTo('../../node_modules'), join(folder, 'node_modules'));
-  return outfile;
-}
-
 /** A reply in a word: `ran`, `replayed`, or the code of the refusal. */
 export function gist({ status, replayed, code }: Answer) {
   return status === 201 ? (replayed ? 'replayed' : 'ran') : `${status} ${code}`;
@@ -74,7 +56,7 @@ function nextMessage(child: ChildProcess) {
 export function newFleet() {
   const folder = mkdtempSync(join(tmpdir(), 'idempotency-ledger-'));
   const ledger = join(folder, 'ledger');
-  const script = buildApp(folder);
+  const script = bundleInto(folder, 'test/faults/payments-process.ts');
   const children: ChildProcess[] = [];
   writeFileSync(ledger, '');
 

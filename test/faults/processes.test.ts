@@ -6,14 +6,14 @@ import { Test } from '@nestjs/testing';
 import { IdempotencyModule, IdempotencyService } from 'nestjs-idempotency-keys';
 import { eventually } from '../support/eventually.js';
 import { gist, LEASE_MS, newFleet, type Fleet, type Payments } from './payments.js';
-import { SERVERS } from './servers.js';
-import { newSpace, openStore, type Store } from './stores.js';
+import { DURABLE_DRIVERS, SERVERS } from './servers.js';
+import { newSpace, openStore, pauseProcess, type Store } from './stores.js';
 
 const HOUR_MS = 3_600_000;
 const IN_PROGRESS = '409 IN_PROGRESS';
 const UNKNOWN = '409 OUTCOME_UNKNOWN';
 
-for (const driver of ['ioredis', 'pg'] as const) {
+for (const driver of DURABLE_DRIVERS) {
   const { name, shared, describeShared } = SERVERS[driver];
 
   describeShared(`several processes on ${name}`, () => {
@@ -151,7 +151,7 @@ for (const driver of ['ioredis', 'pg'] as const) {
       test.concurrent('a paused owner saves its result only if nobody took over', async () => {
         const sleeper = doomed[2]!;
         const [left, taken] = await Promise.all([sleeper.hold('leased'), sleeper.hold('rerun')]);
-        sleeper.child.kill('SIGSTOP');
+        pauseProcess(sleeper.child, store);
         await app.payUntil(UNKNOWN, 'leased', left.key);
         const takeover = await app.payUntil('ran', 'rerun', taken.key);
 
@@ -211,7 +211,7 @@ for (const driver of ['ioredis', 'pg'] as const) {
         expect((await ahead.pay('leased', slow.key)).text).toBe(first.text);
 
         const fast = await ahead.hold('leased');
-        ahead.child.kill('SIGSTOP');
+        pauseProcess(ahead.child, store);
         await behind
           .payUntil(UNKNOWN, 'leased', fast.key)
           .finally(() => ahead.child.kill('SIGCONT'));

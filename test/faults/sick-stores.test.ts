@@ -4,8 +4,8 @@ import { afterAll, afterEach, beforeAll, expect, jest, test } from '@jest/global
 import { clock } from '../../src/core/clock.js';
 import { startApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
-import { startProxy, type TcpProxy } from '../support/tcp-proxy.js';
-import { SERVERS } from './servers.js';
+import { holding, startProxy, type TcpProxy } from '../support/tcp-proxy.js';
+import { SERVER_DRIVERS, SERVERS } from './servers.js';
 import { newSpace, openStore, type Store } from './stores.js';
 
 const UNAVAILABLE = { code: 'IDEMPOTENCY_STORE_UNAVAILABLE' };
@@ -22,7 +22,7 @@ function hurry(exceptMs: number) {
 
 afterEach(() => void jest.restoreAllMocks());
 
-for (const driver of ['node-redis', 'ioredis', 'pg'] as const) {
+for (const driver of ['node-redis', ...SERVER_DRIVERS] as const) {
   const { name, own, describeOwn } = SERVERS[driver];
 
   describeOwn(`a sick ${name}`, () => {
@@ -33,7 +33,7 @@ for (const driver of ['node-redis', 'ioredis', 'pg'] as const) {
     beforeAll(async () => {
       server = await own();
       proxy = await startProxy(server.port);
-      const url = server.url.replace(`:${server.port}`, `:${proxy.port}`);
+      const url = proxy.inPlaceOf(server.url);
       store = { driver, url, space: newSpace() };
     });
 
@@ -49,7 +49,7 @@ for (const driver of ['node-redis', 'ioredis', 'pg'] as const) {
         const storeTimeoutMs = 60_000;
         const { app, service } = await startApp({ options: { backend, storeTimeoutMs } });
         const call = { scope: 'payout', key: 'the-late-one' };
-        const stranded = proxy.strand((request) => request.includes(call.key));
+        const stranded = proxy.strand(holding(call.key));
         hurry(storeTimeoutMs);
         await expect(service.run(call, () => 'early')).rejects.toMatchObject(UNAVAILABLE);
 

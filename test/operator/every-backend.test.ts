@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, describe } from '@jest/globals';
 import { MemoryBackend } from 'nestjs-idempotency-keys';
-import { SERVERS } from '../faults/servers.js';
+import { DURABLE_DRIVERS, SERVERS } from '../faults/servers.js';
 import { newSpace, openStore } from '../faults/stores.js';
 import { findingCases } from './finding.js';
 import { importCases } from './imports.js';
@@ -17,7 +17,7 @@ function everyCase(newBackend: NewBackend) {
 
 describe('in memory', () => everyCase(async () => new MemoryBackend()));
 
-for (const driver of ['ioredis', 'pg'] as const) {
+for (const driver of DURABLE_DRIVERS) {
   const { name, own, describeOwn } = SERVERS[driver];
   describeOwn(`on ${name}`, () => {
     let server;

@@ -1,14 +1,14 @@
 import { fork, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join, resolve } from 'node:path';
+import { join } from 'node:path';
 import { expect } from '@jest/globals';
-import { build } from 'esbuild';
 import type { IdempotencyModuleOptions } from 'nestjs-idempotency-keys';
 import { idOf } from '../../src/core/format/identity.js';
 import { standaloneOperator } from '../../src/core/operator/standalone.js';
 import { openStore, type Store } from '../faults/stores.js';
+import { bundleInto } from '../support/bundle.js';
 import { send } from '../support/client.js';
 import { eventually } from '../support/eventually.js';
 
@@ -29,20 +29,6 @@ export type Situations = Awaited<ReturnType<typeof makeSituations>>;
 
 const USER = 'ada';
 const HANG = { 'x-hang': 'yes' };
-
-async function buildShop(folder: string) {
-  const outfile = join(folder, 'shop.mjs');
-  await build({
-    entryPoints: ['test/operator/situations-process.ts'],
-    outfile,
-    bundle: true,
-    format: 'esm',
-    platform: 'node',
-    packages: 'external',
-  });
-  symlinkSync(resolve('node_modules'), join(folder, 'node_modules'));
-  return outfile;
-}
 
 async function startShop(script: string, setup: ShopSetup) {
   const child = fork(script, [JSON.stringify(setup)], { execArgv: [] });
@@ -65,7 +51,7 @@ export async function makeSituations(store: Store, options: IdempotencyModuleOpt
   const folder = mkdtempSync(join(tmpdir(), 'idempotency-situations-'));
   const ledger = join(folder, 'ledger');
   writeFileSync(ledger, '');
-  const script = await buildShop(folder);
+  const script = bundleInto(folder, 'test/operator/situations-process.ts');
   const [doomed, shop] = await Promise.all([
     startShop(script, { store, ledger, options: { ...options, leaseMs: 1500 } }),
     startShop(script, { store, ledger, options }),

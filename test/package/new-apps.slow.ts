@@ -84,7 +84,8 @@ describe.each([
 
   test('charges once, with no driver or integration installed', async () => {
     const { packages } = JSON.parse(readFileSync(join(app, 'package-lock.json'), 'utf8'));
-    const optional = /node_modules\/(pg|ioredis|redis|@nestjs\/(graphql|microservices|swagger))$/;
+    const optional =
+      /node_modules\/(pg|mysql2|mongodb|better-sqlite3|ioredis|redis|@nestjs\/(graphql|microservices|swagger))$/;
     expect(Object.keys(packages).filter((path) => optional.test(path))).toEqual([]);
     await expectOneCharge(app);
   });

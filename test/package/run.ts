@@ -12,7 +12,8 @@ export function run(cwd: string, program: string, ...args: string[]) {
     execFile(
       program,
       args,
-      { cwd, env: { ...env, NO_COLOR: '1' }, maxBuffer: 2 ** 28 },
+      // An install from git also compiles SQLite, which takes minutes if it is optimised.
+      { cwd, env: { ...env, NO_COLOR: '1', CFLAGS: '-O0', CXXFLAGS: '-O0' }, maxBuffer: 2 ** 28 },
       (error, output) =>
         error ? reject(new Error(`${error.message}\n${output.slice(-5000)}`)) : resolve(output),
     ),

@@ -6,6 +6,7 @@ import { describeWith } from '../support/describe-with.js';
 import { run } from './run.js';
 
 const { CURRENT_NODE } = process.env;
+const JEST = ['--experimental-vm-modules', 'node_modules/jest/bin/jest.js'];
 const SUITES = [
   'test/cases/memory',
   'test/nest/',
@@ -40,8 +41,7 @@ beforeAll(async () => {
 afterAll(() => rmSync(onNest11, { recursive: true, force: true }));
 
 async function expectSuitesToPass(folder: string, node: string) {
-  const jest = ['--experimental-vm-modules', 'node_modules/jest/bin/jest.js', ...SUITES];
-  expect(await run(folder, node, ...jest)).toMatch(/^\d{3,} passed, 0 failed$/m);
+  expect(await run(folder, node, ...JEST, ...SUITES)).toMatch(/^\d{3,} passed, 0 failed$/m);
 }
 
 test('the HTTP, GraphQL and message suites pass on Nest 11', () =>
@@ -52,5 +52,17 @@ describeWith(CURRENT_NODE, 'set CURRENT_NODE to the path of a current node')(
   () => {
     test('they pass on Nest 11', () => expectSuitesToPass(onNest11, CURRENT_NODE!));
     test('they pass on Nest 12', () => expectSuitesToPass('.', CURRENT_NODE!));
+    test('the suites of every backend pass with node:sqlite', async () => {
+      const suites = [
+        'test/(steps/)?cases/sqlite',
+        'test/faults/(deploys|processes|closed)',
+        'test/operator/every',
+        'test/cli/settling',
+      ];
+      const jest = [...JEST, ...suites, '--testNamePattern=node:sqlite', '--maxWorkers=3'];
+      const variables = ['SQLITE_DRIVER=node:sqlite', 'FAIL_ON_SKIP='];
+      const output = await run('.', 'env', ...variables, CURRENT_NODE!, ...jest);
+      expect(output).toMatch(/^\d{3,} passed, 0 failed/m);
+    });
   },
 );

@@ -8,8 +8,15 @@ export type TcpProxy = Awaited<ReturnType<typeof startProxy>>;
 /** Picks a request by the bytes that the client sent in one go. */
 type Match = (request: Buffer) => boolean;
 
+/** Picks a request that holds this text, as it is or within the base64 that MySQL gets. */
+export function holding(text: string): Match {
+  // Base64 takes three bytes at a time, and any of the first three may begin such a group.
+  const encoded = [0, 1, 2].map((from) => btoa(/^(...)*/.exec(text.slice(from))![0]));
+  return (request) => [text, ...encoded].some((form) => request.includes(form));
+}
+
 /** A proxy in front of a server on this machine, which breaks connections on command. */
-export async function startProxy(targetPort: number) {
+export async function startProxy(targetPort: number, at = { host: '127.0.0.1', port: 0 }) {
   const sockets = new Set<Socket>();
   let refusing = false;
   let held: (() => void)[] | undefined;
@@ -64,13 +71,17 @@ export async function startProxy(targetPort: number) {
         pass(() => peer.end());
       });
     }
-  }).listen(0, '127.0.0.1');
+  }).listen(at);
   await once(server, 'listening');
 
   const cut = () => sockets.forEach((socket) => socket.destroy());
 
+  const { port } = server.address() as AddressInfo;
+
   return {
-    port: (server.address() as AddressInfo).port,
+    port,
+    /** The server's URL, with the proxy's port. */
+    inPlaceOf: (url: string) => url.replace(`:${targetPort}`, `:${port}`),
     /** How many times a client has sent something. */
     get requests() {
       return requests;

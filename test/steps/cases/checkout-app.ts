@@ -5,6 +5,7 @@ import { ExpressAdapter } from '@nestjs/platform-express';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { CurrentAttempt, IdempotencyModule, Idempotent, Resumable } from 'nestjs-idempotency-keys';
 import type { Attempt, IdempotencyBackend, StepContext } from 'nestjs-idempotency-keys';
+import { insertRow, type RowPlace } from '../../faults/app-rows.js';
 import type { Platform } from '../../support/app.js';
 
 export type Effect = 'order' | 'charge' | 'courier' | 'receipt' | 'undo' | 'stock';
@@ -50,7 +51,7 @@ export interface AppSettings {
   /** A version whose courier step has no options. */
   withoutLookup?: boolean;
   /** With a table, the order and its undo are transactions. Without, they are rerun on their key. */
-  table?: string | undefined;
+  table?: RowPlace | undefined;
 }
 
 const MAX_RESPONSE_BYTES = 10_000;
@@ -83,9 +84,7 @@ export async function startCheckoutApp(
       return attempt.step(effect, ({ key }) => perform(cart, effect, key), { onUnknown: 'rerun' });
     }
     const insert = ({ key, tx }: StepContext<any>) =>
-      perform(cart, effect, key, () =>
-        tx.query(`INSERT INTO ${table} VALUES ($1, $2)`, [cart.id, effect]),
-      );
+      perform(cart, effect, key, () => insertRow(table, tx, cart.id, effect));
     return attempt.step(effect, insert, { transaction: true });
   }
 

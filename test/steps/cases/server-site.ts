@@ -1,17 +1,15 @@
 import { fork, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, rmSync, symlinkSync } from 'node:fs';
+import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { afterAll, beforeAll, expect } from '@jest/globals';
-import { buildSync } from 'esbuild';
-import type pg from 'pg';
+import { APP_ROWS, readRows } from '../../faults/app-rows.js';
 import { SERVERS } from '../../faults/servers.js';
-import { newSpace, openStore, type Driver } from '../../faults/stores.js';
+import { newSpace, openStore, pauseProcess, type Driver } from '../../faults/stores.js';
+import { bundleInto } from '../../support/bundle.js';
+import { everyStepCase } from './every-case.js';
 import type { Site } from './site.js';
-
-const pathTo = (name: string) => fileURLToPath(new URL(name, import.meta.url));
 
 function messageFrom(child: ChildProcess, wanted: string) {
   return new Promise<string>((resolve, reject) => {
@@ -27,10 +25,11 @@ async function kill(child: ChildProcess) {
 /** Gives processes that have loaded the app. The next one loads while a test waits for a lease. */
 function useProcesses() {
   let folder: string;
+  let script: string;
   let spare: ReturnType<typeof load>;
 
   function load() {
-    const child = fork(join(folder, 'app.mjs'), { execArgv: [] });
+    const child = fork(script, { execArgv: [] });
     const loaded = messageFrom(child, 'loaded');
     loaded.catch(() => undefined);
     return { child, loaded };
@@ -38,15 +37,7 @@ function useProcesses() {
 
   beforeAll(() => {
     folder = mkdtempSync(join(tmpdir(), 'idempotency-checkout-'));
-    buildSync({
-      entryPoints: [pathTo('checkout-process.ts')],
-      outfile: join(folder, 'app.mjs'),
-      bundle: true,
-      format: 'esm',
-      platform: 'node',
-      packages: 'external',
-    });
-    symlinkSync(pathTo('../../../node_modules'), join(folder, 'node_modules'));
+    script = bundleInto(folder, 'test/steps/cases/checkout-process.ts');
     spare = load();
   });
   afterAll(async () => {
@@ -62,21 +53,8 @@ function useProcesses() {
   };
 }
 
-/** The table has no unique constraint, so that a repeated insert shows. */
-async function createDatabase(pool: pg.Pool, schema: string): Promise<Site['database'] & {}> {
-  const table = `${schema}.app_rows`;
-  await pool.query(`CREATE SCHEMA ${schema}; CREATE TABLE ${table} (cart text, effect text)`);
-  return {
-    table,
-    async rowsOf(cart) {
-      const { rows } = await pool.query(`SELECT effect FROM ${table} WHERE cart = $1`, [cart]);
-      return rows.map(({ effect }) => effect);
-    },
-  };
-}
-
 /** Sites on a real server, where a victim is a process that gets real signals. */
-export function useServerSites(driver: Exclude<Driver, 'node-redis'>): () => Promise<Site> {
+function useServerSites(driver: Driver): () => Promise<Site> {
   const nextProcess = useProcesses();
   let server: { url: string; stop: () => Promise<void> };
   beforeAll(async () => void (server = await SERVERS[driver].shared()));
@@ -89,13 +67,21 @@ export function useServerSites(driver: Exclude<Driver, 'node-redis'>): () => Pro
 
     async function deleteRecords() {
       if (driver === 'pg') return admin.client.query(`DROP SCHEMA ${store.space} CASCADE`);
+      // The other servers are the suite's own, and go with their data.
+      if (driver !== 'ioredis') return;
       for await (const keys of admin.client.scanStream({ match: `*${store.space}*` })) {
         if (keys.length > 0) await admin.client.del(keys);
       }
     }
 
+    await APP_ROWS[driver]?.create(admin.client, store.space);
+    const database = {
+      table: store,
+      rowsOf: (cart: string) => readRows(store, admin.client, cart),
+    };
+
     return {
-      ...(driver === 'pg' && { database: await createDatabase(admin.client, store.space) }),
+      ...(APP_ROWS[driver] && { database }),
 
       async connect() {
         const { backend, client, close } = await openStore(store);
@@ -118,7 +104,7 @@ export function useServerSites(driver: Exclude<Driver, 'node-redis'>): () => Pro
         return {
           url: await messageFrom(child, 'listening'),
           kill: () => kill(child),
-          pause: () => void child.kill('SIGSTOP'),
+          pause: () => pauseProcess(child, store),
           wake: () => void child.kill('SIGCONT'),
         };
       },
@@ -130,4 +116,9 @@ export function useServerSites(driver: Exclude<Driver, 'node-redis'>): () => Pro
       },
     };
   };
+}
+
+export function everyStepCaseOn(driver: Driver) {
+  const { name, describeShared } = SERVERS[driver];
+  describeShared(`steps on ${name}`, () => everyStepCase(useServerSites(driver)));
 }

@@ -1,4 +1,5 @@
 import type { IdempotencyBackend } from 'nestjs-idempotency-keys';
+import type { RowPlace } from '../../faults/app-rows.js';
 import type { AppSettings, Effect, Question, Reply } from './checkout-app.js';
 
 export type Answerer = (question: Question) => Promise<Reply>;
@@ -17,7 +18,7 @@ export interface Site {
   connect(): Promise<IdempotencyBackend>;
   startVictim(settings: AppSettings, answer: Answerer): Promise<Victim>;
   /** Where there are transactions: the app's table, and the rows committed there for a cart. */
-  database?: { table: string; rowsOf(cart: string): Promise<Effect[]> };
+  database?: { table: RowPlace; rowsOf(cart: string): Promise<Effect[]> };
   /** Moves the store's clock, where that is possible. */
   advance?(ms: number): void;
   close(): Promise<void>;

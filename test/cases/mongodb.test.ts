@@ -1,0 +1,3 @@
+import { everyCaseOn } from './on-database.js';
+
+everyCaseOn('mongodb');

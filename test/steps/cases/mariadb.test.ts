@@ -1,0 +1,3 @@
+import { everyStepCaseOn } from './server-site.js';
+
+everyStepCaseOn('mariadb');
