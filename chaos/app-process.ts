@@ -1,7 +1,10 @@
 import { fork, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
+import { symlink } from 'node:fs/promises';
+import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
+import { pauseProcess } from '../test/faults/stores.js';
 import { EXIT_LIMIT_MS, type Life } from './audit-processes.js';
 import { HttpClient, UnreadableReply, type HttpReply, type HttpRequest } from './http-client.js';
 import type { AppMessage, AppSetup, RunMessage } from './protocol.js';
@@ -10,7 +13,12 @@ import type { Providers } from './providers.js';
 const START_LIMIT_MS = 60_000;
 
 /** One file starts several times faster than the sources, and a run starts it again after each kill. */
-export async function bundleApp(outfile: string): Promise<void> {
+export async function bundleApp(folder: string): Promise<string> {
+  const outfile = join(folder, 'app.mjs');
+  await symlink(
+    fileURLToPath(new URL('../node_modules', import.meta.url)),
+    join(folder, 'node_modules'),
+  );
   await build({
     entryPoints: [fileURLToPath(new URL('app.ts', import.meta.url))],
     outfile,
@@ -31,8 +39,12 @@ export async function bundleApp(outfile: string): Promise<void> {
       '@fastify/view',
       'class-transformer',
       'class-validator',
+      // Too large to parse in the runs that do not need them.
+      'mongodb',
+      'mysql2',
     ],
   });
+  return outfile;
 }
 
 /** One of the app's replicas, through all its lives. */
@@ -90,11 +102,16 @@ export class AppProcess {
   }
 
   pause(): void {
-    this.child?.kill('SIGSTOP');
+    if (this.child) pauseProcess(this.child, this.setup.store);
   }
 
   wake(): void {
     this.child?.kill('SIGCONT');
+  }
+
+  /** Makes the app's calls of its backend hang, or lets them go on. */
+  cutOff(isCutOff: boolean): void {
+    tell(this.child, { isCutOff });
   }
 
   letGo(key: string): void {

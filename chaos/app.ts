@@ -21,9 +21,11 @@ import {
   type Attempt,
   type RecordReport,
 } from 'nestjs-idempotency-keys';
+import { insertRow } from '../test/faults/app-rows.js';
 import { openStore } from '../test/faults/stores.js';
 import { Checkouts, takeAnswer } from './checkout.js';
-import { insertRow, openLedgerFile } from './ledger.js';
+import { cutOff } from './cut-off.js';
+import { openLedgerFile } from './ledger.js';
 import {
   checkoutReply,
   LEASE_MS,
@@ -48,6 +50,7 @@ const letGo = new EventEmitter();
 process.on('message', (message: RunMessage) => {
   if ('letGo' in message) letGo.emit(message.letGo);
   else if ('measureHeap' in message) reportHeap();
+  else if ('isCutOff' in message) cutOff(backend, message.isCutOff);
   else takeAnswer(message);
 });
 process.on('disconnect', () => process.exit(1));
@@ -82,7 +85,7 @@ class Payments {
     }
 
     const effect = { key, id: randomUUID(), declined };
-    if (transaction) await insertRow(attempt.tx, effect);
+    if (transaction) await insertRow(setup.store, attempt.tx, key, effect);
     else appendLine(effect);
 
     if (mishap === 'hold') await hold(key);

@@ -9,8 +9,7 @@ import {
   type Attempt,
   type StepContext,
 } from 'nestjs-idempotency-keys';
-import type { ClientBase } from 'pg';
-import { insertRow } from './ledger.js';
+import { APP_ROWS, insertRow } from '../test/faults/app-rows.js';
 import type { AppSetup, Effect, Order, ProviderAnswer, ProviderCall } from './protocol.js';
 import type { StepName } from './protocol.js';
 
@@ -104,14 +103,15 @@ export class Checkouts {
     return attempt.step('charge', work, { onUnknown: 'rerun' });
   }
 
-  /** A write to the shop's own database: a row on PostgreSQL, and else an insert on its key. */
+  /** A write to the shop's own database: a row where there are transactions, and else an insert on its key. */
   private writeDown(attempt: Attempt, step: 'order' | 'undo', cart: Order): Promise<string> {
     const { key } = attempt;
-    const transaction = this.setup.store.driver === 'pg';
+    const { store } = this.setup;
+    const transaction = store.driver in APP_ROWS;
     const write = async (context: StepContext): Promise<string> => {
       if (!transaction) return callProvider(key, step, context.key);
       const id = randomUUID();
-      await insertRow(context.tx as ClientBase, { key, id, declined: false, step });
+      await insertRow(store, context.tx, key, { key, id, declined: false, step });
       return id;
     };
     const work = (context: StepContext): Promise<string> => {

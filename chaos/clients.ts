@@ -3,7 +3,7 @@ import type { AppProcess } from './app-process.js';
 import { Dice } from './dice.js';
 import type { HttpReply } from './http-client.js';
 import { LEASE_MS, spell, type Mishap, type Order } from './protocol.js';
-import { allowsUnknown, MODES, type Settings } from './settings.js';
+import { allowsUnknown, HAS_TRANSACTIONS, MODES, type Settings } from './settings.js';
 import { Tally } from './tally.js';
 
 const MAX_CLIENTS = 96;
@@ -152,7 +152,7 @@ export class Clients {
       return '503 from a closing server';
     const { server, work } = MODES[this.settings.mode];
     // In a transaction, the handler's own INSERT fails when its connection is cut.
-    const insertFailed = status === 500 && server === 'postgres' && work !== 'plain';
+    const insertFailed = status === 500 && HAS_TRANSACTIONS.includes(server) && work !== 'plain';
     return insertFailed ? '500 from the INSERT' : `${status} first`;
   }
 

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { lockSqlite } from '../test/support/sqlite-file.js';
 import type { TcpProxy } from '../test/support/tcp-proxy.js';
 import type { AppProcess } from './app-process.js';
 import type { Clients } from './clients.js';
@@ -6,7 +7,7 @@ import { stopAmidWork } from './deploy.js';
 import { Dice } from './dice.js';
 import { handOver } from './handover.js';
 import { LEASE_MS, STORE_TIMEOUT_MS } from './protocol.js';
-import type { ReplicatedRedis } from './replicated-redis.js';
+import type { Crashable, Replicated } from './servers.js';
 import { cyclesOf, MODES, type Fault, type Settings } from './settings.js';
 import type { Stage } from './stage.js';
 import { handOverSteps } from './step-handover.js';
@@ -84,6 +85,7 @@ export class Faults {
       // Not with an outage, which would give a stopping process good reason to take long.
       { ofApp: 'deploy', ofBackend: 'slow-link' },
       { ofBackend: 'failover' },
+      { ofBackend: 'busy-file' },
     ];
     const ifAsked = <Name extends Fault>(fault: Name | undefined): Name | undefined =>
       fault && this.settings.faults.includes(fault) ? fault : undefined;
@@ -140,9 +142,11 @@ export class Faults {
   }
 
   private async hitBackend(fault: NonNullable<Round['ofBackend']>, dice: Dice): Promise<void> {
-    const { server } = this.stage;
-    const everyProxy = this.stage.proxies;
-    const proxies = dice.shuffle(everyProxy).slice(0, dice.between(1, everyProxy.length));
+    const { apps, proxiesOf } = this.stage;
+    const server = this.stage.server as Stage['server'] & Crashable & Replicated;
+    const everyProxy = [...proxiesOf.values()].flat();
+    const someApps = dice.shuffle(apps).slice(0, dice.between(1, apps.length));
+    const proxies = someApps.flatMap((app) => proxiesOf.get(app)!);
     await this.wait(dice.between(0, OFFSET_MS));
     switch (fault) {
       case 'cut':
@@ -160,8 +164,13 @@ export class Faults {
         await this.slowDown(everyProxy, dice);
         break;
       case 'failover':
-        await this.failOver(server as ReplicatedRedis, dice);
+        await this.failOver(server, everyProxy, dice);
         break;
+      case 'busy-file': {
+        const unlock = lockSqlite(server.url);
+        await this.wait(dice.between(...FAULT_MS)).finally(unlock);
+        break;
+      }
       case 'backend-crash':
         await server.kill();
         this.signal.throwIfAborted();
@@ -180,16 +189,16 @@ export class Faults {
     await this.wait(STORE_TIMEOUT_MS);
   }
 
-  private async failOver(redis: ReplicatedRedis, dice: Dice): Promise<void> {
+  private async failOver(server: Replicated, proxies: TcpProxy[], dice: Dice): Promise<void> {
     const { payments } = this.clients;
-    await redis.untilInSync();
+    await server.untilInSync();
     await this.untilKeysAreAnswered();
     const firstAtRisk = Math.max(0, payments.length - RECENT_KEYS);
-    redis.holdReplication();
+    await server.holdReplication();
     await this.wait(dice.between(...FAULT_MS));
     const atRisk = payments.slice(firstAtRisk);
-    await redis.failOver((port) => {
-      for (const proxy of this.stage.proxies) proxy.redirect(port);
+    await server.failOver((port) => {
+      for (const proxy of proxies) proxy.redirect(port);
     });
     await this.untilKeysAreAnswered();
     await this.clients.repeat(atRisk);

@@ -1,5 +1,6 @@
 import { createReadStream, openSync, writeFileSync, writeSync } from 'node:fs';
-import type { ClientBase } from 'pg';
+import { APP_ROWS, readRows } from '../test/faults/app-rows.js';
+import { openClient, type Store } from '../test/faults/stores.js';
 import type { Effect } from './protocol.js';
 
 /** Reads every effect so far. One call at a time. */
@@ -31,14 +32,12 @@ export function createLedgerFile(path: string): Ledger {
   };
 }
 
-export function insertRow(tx: ClientBase, { key, id, declined, step }: Effect): Promise<unknown> {
-  return tx.query('INSERT INTO effects VALUES ($1, $2, $3, $4)', [key, id, declined, step]);
-}
-
-/** The table has no unique constraint, so only the module keeps a second row out. */
-export async function createLedgerTable(
-  query: (sql: string) => Promise<Effect[]>,
-): Promise<Ledger> {
-  await query('CREATE TABLE effects (key text, id text, declined boolean, step text)');
-  return () => query('SELECT key, id, declined, step FROM effects');
+/** Effects in the app's own table, beside the records. */
+export async function createLedgerTable(store: Store): Promise<Ledger> {
+  const withClient = async <T>(use: (client: unknown) => Promise<T>): Promise<T> => {
+    const { client, close } = await openClient(store);
+    return use(client).finally(close);
+  };
+  await withClient((client) => APP_ROWS[store.driver]!.create(client, store.space));
+  return () => withClient((client) => readRows(store, client));
 }

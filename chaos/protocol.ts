@@ -60,7 +60,8 @@ export interface ProviderAnswer {
 }
 
 /** What the run tells an app process. */
-export type RunMessage = { letGo: string } | { measureHeap: true } | ProviderAnswer;
+export type RunMessage =
+  { letGo: string } | { measureHeap: true } | { isCutOff: boolean } | ProviderAnswer;
 
 /** What an app process tells the run. */
 export type AppMessage =

@@ -1,23 +1,49 @@
 import { randomInt } from 'node:crypto';
 import { parseArgs } from 'node:util';
+import type { Work } from './protocol.js';
 import { SABOTAGES, type Sabotage } from './sabotage.js';
+import { SERVERS, type ServerName } from './servers.js';
 
-/** Each mode's full size. A cycle of faults has four kills. */
-export const MODES = {
-  redis: { server: 'redis', work: 'plain', keys: 100_000, keysPerCycle: 10_000 },
-  postgres: { server: 'postgres', work: 'plain', keys: 100_000, keysPerCycle: 10_000 },
-  transaction: { server: 'postgres', work: 'transaction', keys: 20_000, keysPerCycle: 1500 },
-  'steps-redis': { server: 'redis', work: 'steps', keys: 100_000, keysPerCycle: 10_000 },
-  'steps-postgres': { server: 'postgres', work: 'steps', keys: 100_000, keysPerCycle: 10_000 },
-} as const;
+export const HAS_TRANSACTIONS: ServerName[] = ['postgres', 'mysql', 'mariadb', 'mongodb'];
+const FAILS_OVER: ServerName[] = ['redis', 'mongodb'];
 
-type Mode = keyof typeof MODES;
+/** Each work's full size. A cycle of faults has four kills. */
+const SIZES = {
+  plain: { keys: 100_000, keysPerCycle: 10_000 },
+  transaction: { keys: 20_000, keysPerCycle: 1500 },
+  steps: { keys: 100_000, keysPerCycle: 10_000 },
+};
+
+/** Such as `redis`, `steps-redis` or `transaction-postgres`. */
+type Mode = ServerName | `${Exclude<Work, 'plain'>}-${ServerName}`;
+
+interface ModeSettings {
+  readonly server: ServerName;
+  readonly work: Work;
+  readonly keys: number;
+  readonly keysPerCycle: number;
+}
+
+const EVERY_SERVER = Object.keys(SERVERS) as ServerName[];
+
+const modesOf = (work: Work, servers: ServerName[]): [string, ModeSettings][] =>
+  servers.map((server) => [
+    work === 'plain' ? server : `${work}-${server}`,
+    { server, work, ...SIZES[work] },
+  ]);
+
+export const MODES = Object.fromEntries([
+  ...modesOf('plain', EVERY_SERVER),
+  ...modesOf('transaction', HAS_TRANSACTIONS),
+  ...modesOf('steps', EVERY_SERVER),
+]) as Record<Mode, ModeSettings>;
 
 const EVERY_MODE = Object.keys(MODES) as Mode[];
 
 /** What `--mode` takes, and the modes that each name stands for. */
 const MODE_NAMES: Record<string, Mode[]> = {
   ...Object.fromEntries(EVERY_MODE.map((mode) => [mode, [mode]])),
+  transaction: EVERY_MODE.filter((mode) => MODES[mode].work === 'transaction'),
   steps: EVERY_MODE.filter((mode) => MODES[mode].work === 'steps'),
 };
 
@@ -32,6 +58,7 @@ const FAULTS = [
   'slow-link',
   'backend-crash',
   'failover',
+  'busy-file',
   'handover',
 ] as const;
 
@@ -61,9 +88,10 @@ export interface Settings {
 }
 
 export const USAGE = `Usage: npm run chaos -- [options]
-  --mode <name>      ${EVERY_MODE.join(', ')}, or steps for the last two.
+  --mode <name>      ${EVERY_SERVER.join(', ')}. With steps- or transaction- before
+                     it, that work on the store; steps or transaction alone, on every store.
                      Default: each in turn.
-  --keys <number>    The least number of keys. Default: ${MODES.redis.keys}, or ${MODES.transaction.keys} in transactions.
+  --keys <number>    The least number of keys. Default: ${SIZES.plain.keys}, or ${SIZES.transaction.keys} in transactions.
   --seed <number>    Repeats the keys and faults of an earlier run. Default: a random one.
   --faults <names>   Some of these, with commas between them, or none. Default: all.
                      ${FAULTS.join(', ')}
@@ -72,7 +100,11 @@ export const USAGE = `Usage: npm run chaos -- [options]
 
 /** Every fault that a mode can have. */
 export function faultsOf(mode: Mode): Fault[] {
-  return FAULTS.filter((fault) => fault !== 'failover' || MODES[mode].server === 'redis');
+  const { server } = MODES[mode];
+  if (server === 'sqlite') return ['kill', 'pause', 'deploy', 'busy-file', 'handover'];
+  return FAULTS.filter((it) =>
+    it === 'failover' ? FAILS_OVER.includes(server) : it !== 'busy-file',
+  );
 }
 
 export function allowsUnknown({ faults }: Settings): boolean {
@@ -134,5 +166,7 @@ export function parseRuns(args: string[]): Settings[] | 'help' {
   // A mode that has none of the faults asked for would pass without having been tried.
   const possible = runs.filter(({ faults }) => faults.length > 0 || asked.length === 0);
   if (possible.length > 0) return possible;
-  throw new Error('--faults failover needs Redis. Use --mode redis or --mode steps-redis.');
+  throw new Error(
+    `--mode ${modes[0]} has none of those faults. It has ${faultsOf(modes[0]!).join(', ')}.`,
+  );
 }

@@ -1,25 +1,27 @@
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { startPostgres } from '../test/support/postgres-server.js';
-import { startProxy, type TcpProxy } from '../test/support/tcp-proxy.js';
+import { APP_ROWS } from '../test/faults/app-rows.js';
+import type { TcpProxy } from '../test/support/tcp-proxy.js';
 import { AppProcess, bundleApp } from './app-process.js';
 import { createLedgerFile, createLedgerTable, type Ledger } from './ledger.js';
 import { Providers } from './providers.js';
-import { ReplicatedRedis, startDurableRedis } from './replicated-redis.js';
+import { linkTo, SERVERS, type Server } from './servers.js';
 import { MODES, type Settings } from './settings.js';
 
 const REPLICAS = [
-  { platform: 'fastify', redisDriver: 'node-redis', hasShutdownHooks: true },
-  { platform: 'fastify', redisDriver: 'ioredis', hasShutdownHooks: false },
-  { platform: 'express', redisDriver: 'node-redis', hasShutdownHooks: true },
-  { platform: 'express', redisDriver: 'ioredis', hasShutdownHooks: false },
+  { platform: 'fastify', hasShutdownHooks: true },
+  { platform: 'fastify', hasShutdownHooks: false },
+  { platform: 'express', hasShutdownHooks: true },
+  { platform: 'express', hasShutdownHooks: false },
 ] as const;
 
-/** A backend server, and four app processes that each reach it through a proxy of their own. */
+const SPACE = 'chaos';
+
+/** A store, and four app processes that each reach it through proxies of their own. */
 export interface Stage {
-  readonly server: { url: string; kill(): Promise<void>; start(): Promise<void> };
-  readonly proxies: readonly TcpProxy[];
+  readonly server: Server;
+  readonly proxiesOf: ReadonlyMap<AppProcess, readonly TcpProxy[]>;
   readonly apps: readonly AppProcess[];
   /** The app that is never killed or deployed, so that a leak has the whole run to show. */
   readonly survivor: AppProcess;
@@ -27,49 +29,41 @@ export interface Stage {
   readonly ledger: Ledger;
 }
 
-function startServer({ mode, faults }: Settings) {
-  if (MODES[mode].server === 'postgres') return startPostgres({ config: ['fsync=on'] });
-  return faults.includes('failover') ? ReplicatedRedis.start() : startDurableRedis();
-}
-
 /** Each part goes into `teardown` as soon as it exists. The apps are not started yet. */
 export async function buildStage(
-  settings: Settings,
+  { mode, seed, sabotage, faults }: Settings,
   teardown: (() => Promise<unknown>)[],
   onCrash: (error: Error) => void,
 ): Promise<Stage> {
-  const { mode, seed, sabotage } = settings;
   const folder = await mkdtemp(join(tmpdir(), 'idempotency-chaos-'));
   teardown.push(() => rm(folder, { recursive: true, force: true }));
-  const bundle = join(folder, 'app.mjs');
-  await bundleApp(bundle);
+  const bundle = await bundleApp(folder);
 
   const { work } = MODES[mode];
-  const onRedis = MODES[mode].server === 'redis';
-  const server = await startServer(settings);
+  const { drivers, start } = SERVERS[MODES[mode].server];
+  const server: Server = await start(faults.includes('failover'));
   teardown.push(() => server.stop());
 
   const ledgerFile = join(folder, 'ledger');
+  const direct = { driver: drivers[0]!, url: server.url, space: SPACE };
   const written =
-    work !== 'plain' && 'query' in server
-      ? await createLedgerTable(server.query)
+    work !== 'plain' && APP_ROWS[direct.driver]
+      ? await createLedgerTable(direct)
       : createLedgerFile(ledgerFile);
   const providers = new Providers();
   const ledger: Ledger =
     work === 'steps' ? async () => (await written()).concat(providers.effects) : written;
 
-  const proxies: TcpProxy[] = [];
-  const apps: AppProcess[] = [];
-  for (const { platform, redisDriver, hasShutdownHooks } of REPLICAS) {
-    const proxy = await startProxy(server.port);
-    const url = server.url.replace(`:${server.port}`, `:${proxy.port}`);
-    const store = { driver: onRedis ? redisDriver : 'pg', url, space: 'chaos' } as const;
+  const proxiesOf = new Map<AppProcess, TcpProxy[]>();
+  for (const [at, { platform, hasShutdownHooks }] of REPLICAS.entries()) {
+    const { proxies, ...way } = await linkTo(server, at);
+    const store = { driver: drivers[at % drivers.length]!, space: SPACE, ...way };
     const setup = { platform, store, ledger: ledgerFile, work, sabotage, hasShutdownHooks };
-    const name = `${platform} and ${store.driver} (${apps.length})`;
+    const name = `${platform} and ${store.driver} (${at})`;
     const app = new AppProcess(name, bundle, setup, providers, onCrash);
-    proxies.push(proxy);
-    apps.push(app);
-    teardown.push(() => app.kill().then(() => proxy.close()));
+    proxiesOf.set(app, proxies);
+    teardown.push(() => app.kill().then(() => Promise.all(proxies.map((it) => it.close()))));
   }
-  return { server, proxies, apps, survivor: apps[seed % apps.length]!, providers, ledger };
+  const apps = [...proxiesOf.keys()];
+  return { server, proxiesOf, apps, survivor: apps[seed % apps.length]!, providers, ledger };
 }

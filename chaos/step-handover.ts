@@ -16,7 +16,7 @@ import type { Stage } from './stage.js';
 export async function handOverSteps(
   name: string,
   owner: AppProcess,
-  { apps, survivor, proxies, providers }: Stage,
+  { survivor, providers }: Stage,
   clients: Clients,
 ): Promise<void> {
   let tries = 0;
@@ -32,10 +32,10 @@ export async function handOverSteps(
   }, STEP_LIMIT_MS);
 
   // The heir will be killed, so the app that must live through the run is kept from taking over.
-  const cutOff = [owner, survivor].map((app) => proxies[apps.indexOf(app)]!);
-  for (const proxy of cutOff) proxy.hang();
+  const cutOff = [owner, survivor];
+  for (const app of cutOff) app.cutOff(true);
   const courier = await providers.hold(key, 'courier');
-  for (const proxy of cutOff) proxy.restore();
+  for (const app of cutOff) app.cutOff(false);
   charge.answer();
   await request;
   // On a busy machine the lease can run out, and the survivor take over, before it is cut off.

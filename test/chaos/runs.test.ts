@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
+import { SERVERS } from '../faults/servers.js';
 import { describeWith } from '../support/describe-with.js';
 import { eventually } from '../support/eventually.js';
 import { INSTALL_POSTGRES, POSTGRES } from '../support/postgres-server.js';
@@ -17,6 +18,7 @@ const KEYS = 500;
 const KEYS_FOR_HEAP = 4000;
 const EVERY_FAULT =
   /backend-crash: 1, cut: 1, deploy: 1, (failover: 1, )?handover: 1, hang: 1, kill: 4, lost-answer: \d, pause: 1, refusal: 1, slow-link: 1/;
+const FAULTS_OF_A_FILE = /busy-file: 1, deploy: 1, handover: 1, kill: 4, pause: 1/;
 
 const shortRun = (mode: string, flags: string[] = [], keys = KEYS) =>
   startChaos(['--mode', mode, '--keys', String(keys), '--seed', '1', ...flags]).ended;
@@ -27,8 +29,8 @@ const figure = (output: string, name: string) =>
 async function expectPass(mode: string) {
   const { code, output } = await shortRun(mode);
   expect(output).toMatch(/violations none/);
-  expect(output).toMatch(EVERY_FAULT);
-  expect(output.includes('failover: 1')).toBe(mode.endsWith('redis'));
+  expect(output).toMatch(mode.endsWith('sqlite') ? FAULTS_OF_A_FILE : EVERY_FAULT);
+  expect(output.includes('failover: 1')).toBe(/(redis|mongodb)$/.test(mode));
   expect(figure(output, '  keys')).toBeGreaterThanOrEqual(KEYS);
   expect(figure(output, 'finished')).toBeGreaterThan(0);
   expect(figure(output, '201 replayed')).toBeGreaterThan(0);
@@ -139,7 +141,7 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a short chaos run on PostgreSQL', () =
   test(
     'gives every key exactly one row in transactions',
     async () => {
-      const output = await expectPass('transaction');
+      const output = await expectPass('transaction-postgres');
       expect(figure(output, 'effects')).toBe(figure(output, '  keys'));
       expect(figure(output, 'finished')).toBe(figure(output, '  keys'));
     },
@@ -148,7 +150,7 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a short chaos run on PostgreSQL', () =
 
   test(
     'fails in transactions without the owner check',
-    () => expectCaught('transaction', 'owner-check'),
+    () => expectCaught('transaction-postgres', 'owner-check'),
     TIMEOUT_MS,
   );
 
@@ -164,3 +166,13 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a short chaos run on PostgreSQL', () =
     TIMEOUT_MS,
   );
 });
+
+for (const server of ['mysql', 'mongodb', 'sqlite'] as const) {
+  SERVERS[server].describeOwn(`a short chaos run on ${SERVERS[server].name}`, () => {
+    test(
+      'finishes every checkout in steps',
+      () => expectWholeCheckouts(`steps-${server}`),
+      TIMEOUT_MS,
+    );
+  });
+}

@@ -3,21 +3,19 @@ import { Dice } from '../../chaos/dice.js';
 import { allowsUnknown, parseRuns, type Settings } from '../../chaos/settings.js';
 import { startChaos } from './command.js';
 
+const modesOf = (...flags: string[]) => (parseRuns(flags) as Settings[]).map(({ mode }) => mode);
+const STORES = ['redis', 'postgres', 'mysql', 'mariadb', 'mongodb', 'sqlite'];
+
 test('with no flags, every mode runs at its full size', () => {
   expect(parseRuns([])).toMatchObject([
-    { mode: 'redis', keys: 100_000, sabotage: undefined },
-    { mode: 'postgres', keys: 100_000, sabotage: undefined },
-    { mode: 'transaction', keys: 20_000, sabotage: undefined },
-    { mode: 'steps-redis', keys: 100_000, sabotage: undefined },
-    { mode: 'steps-postgres', keys: 100_000, sabotage: undefined },
+    ...STORES.map((mode) => ({ mode, keys: 100_000, sabotage: undefined })),
+    ...STORES.slice(1, -1).map((store) => ({ mode: `transaction-${store}`, keys: 20_000 })),
+    ...STORES.map((store) => ({ mode: `steps-${store}`, keys: 100_000 })),
   ]);
 });
 
-test('--mode steps runs the checkout on both backends', () => {
-  expect(parseRuns(['--mode', 'steps'])).toMatchObject([
-    { mode: 'steps-redis' },
-    { mode: 'steps-postgres' },
-  ]);
+test('--mode steps runs the checkout on every store', () => {
+  expect(modesOf('--mode', 'steps')).toEqual(STORES.map((store) => `steps-${store}`));
 });
 
 test('flags are read as people type them', () => {
@@ -28,12 +26,15 @@ test('flags are read as people type them', () => {
   ]);
 });
 
-test('a failover is tried on Redis alone', () => {
-  expect(parseRuns(['--faults', 'failover'])).toMatchObject([
-    { mode: 'redis' },
-    { mode: 'steps-redis' },
+test('a fault is tried only on the stores that can have it', () => {
+  expect(modesOf('--faults', 'busy-file')).toEqual(['sqlite', 'steps-sqlite']);
+  expect(modesOf('--faults', 'failover', '--mode', 'steps')).toEqual([
+    'steps-redis',
+    'steps-mongodb',
   ]);
-  expect(() => parseRuns(['--faults', 'failover', '--mode', 'postgres'])).toThrow('needs Redis');
+  expect(() => parseRuns(['--faults', 'failover', '--mode', 'postgres'])).toThrow(
+    'has none of those',
+  );
 });
 
 test.each([
@@ -48,10 +49,7 @@ test.each([
 });
 
 test.each([
-  [
-    '--mode=mysql',
-    '--mode must be one of redis, postgres, transaction, steps-redis, steps-postgres, steps, but is "mysql".',
-  ],
+  ['--mode=oracle', 'steps-sqlite, transaction, steps, but is "oracle".'],
   ['--mode=constructor', '--mode must be one of'],
   ['--keys=0', '--keys must be a whole number from 1 to 1000000, but is "0".'],
   ['--keys=1000001', '--keys must be a whole number'],
