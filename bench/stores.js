@@ -1,7 +1,20 @@
+import { MongoClient } from 'mongodb';
+import { startMongo } from '../test/support/mongodb-server.ts';
+import { queryOnce, startMysql } from '../test/support/mysql-server.ts';
 import { startPostgres } from '../test/support/postgres-server.ts';
 import { startRedis } from '../test/support/redis-server.ts';
+import { newSqliteFile } from '../test/support/sqlite-file.ts';
 
-/** Both as in production: Redis with AOF synced each second, PostgreSQL with every commit synced. */
+async function mysqlStore(flavour) {
+  const server = await startMysql(flavour);
+  const clear = async () => {
+    await server.query('DROP DATABASE app');
+    await queryOnce(server.url.replace(/app$/, ''), 'CREATE DATABASE app');
+  };
+  return { ...server, clear };
+}
+
+/** All as in production: Redis with AOF synced each second, the others with every commit synced. */
 const STORES = {
   memory: async () => ({ clear() {}, stop() {} }),
   async redis() {
@@ -16,6 +29,27 @@ const STORES = {
       clear: () => server.query('DROP SCHEMA public CASCADE; CREATE SCHEMA public'),
     };
   },
+  mysql: () => mysqlStore('mysql'),
+  mariadb: () => mysqlStore('mariadb'),
+  async mongodb() {
+    const server = await startMongo();
+    const clear = async () => {
+      const client = new MongoClient(server.url);
+      await client.db().dropDatabase();
+      await client.close();
+    };
+    return { ...server, clear };
+  },
+  async sqlite() {
+    let file = await newSqliteFile();
+    return {
+      get url() {
+        return file.url;
+      },
+      clear: async () => void ([, file] = await Promise.all([file.stop(), newSqliteFile()])),
+      stop: () => file.stop(),
+    };
+  },
 };
 
 export const BACKENDS = Object.keys(STORES);
@@ -25,6 +59,10 @@ export const RIVALS = {
   memory: ['node-idempotency'],
   redis: ['node-idempotency', 'Powertools'],
   postgres: ['plain SQL'],
+  mysql: ['plain SQL'],
+  mariadb: ['plain SQL'],
+  mongodb: ['plain SQL'],
+  sqlite: ['plain SQL'],
 };
 
 export async function startStores(backends) {

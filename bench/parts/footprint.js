@@ -32,7 +32,7 @@ async function startCounter({ port, url }) {
 async function roundTrips(stores) {
   const row = table('Round trips to the store', ['Backend', 'Library', 'Fresh key', 'Replay']);
   for (const [backend, store] of Object.entries(stores)) {
-    if (!store.url) continue;
+    if (!store.port) continue;
     const counter = await startCounter(store);
     for (const contestant of ['ours', ...RIVALS[backend]]) {
       const setup = { contestant, backend, url: counter.url };

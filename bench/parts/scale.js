@@ -1,3 +1,4 @@
+import { freePort } from '../../test/support/programs.ts';
 import { jsonRequest, post } from '../http-load.js';
 import { figure, table } from '../report.js';
 import { BACKENDS } from '../stores.js';
@@ -27,13 +28,25 @@ const scenario = (name, variant) => (setup, size) =>
   withWorkers('scenario.js', [setup], ([worker]) => worker.ask(name, size, variant));
 
 /** The caller has the thread throughout, so there is no event loop to stall. */
-const synchronous = (name) => async (setup, size) => ({
-  ...(await scenario(name)(setup, size)),
+const synchronous = (name, variant) => async (setup, size) => ({
+  ...(await scenario(name, variant)(setup, size)),
   stallMs: undefined,
 });
 
+/** `sizes` turns the job's size into a number of calls and the bytes of each. */
+const wayIn = (name, sizes) => (setup, size) =>
+  withWorkers('ways-in.js', [setup], async ([worker]) =>
+    worker.ask(name, ...sizes(size), await freePort()),
+  );
+
+const wayInJobs = (title, name) => [
+  [`${title}, keys sent twice`, 10_000, MEMORY, wayIn(name, (calls) => [calls, 200])],
+  [`${title}, bytes of one call`, 500_000, MEMORY, wayIn(name, (bytes) => [1, bytes])],
+];
+
 const orderRequest = (bytes) => jsonRequest(order(bytes));
 const MEMORY = ['memory'];
+const DURABLE = BACKENDS.slice(1);
 
 const documentJobs = (name, unit, size, shape) => [
   [`${name}, ${unit}`, size, MEMORY, scenario('document', shape)],
@@ -52,13 +65,16 @@ const JOBS = [
   ...documentJobs('Wide JSON', 'keys of one object', 100_000, 'wide'),
   ...documentJobs('Deep JSON', 'chains of 190 levels', 1000, 'deep'),
   ...documentJobs('Irregular JSON', 'rows of different shapes', 50_000, 'irregular'),
+  ...wayInJobs('`@IdempotentMethod()`', 'method'),
+  ...wayInJobs('gRPC', 'grpc'),
   ['Waiters on one key', 10_000, BACKENDS, scenario('waiters')],
   ['Transactions, 256 in flight', 10_000, ['postgres'], scenario('transactions')],
   ['Steps of one call, 200 B each', 1000, BACKENDS, scenario('manySteps', 200)],
   ['Steps of one call, 8 kB each', 1000, BACKENDS, scenario('manySteps', 8000)],
+  ['One step and its retry, bytes', 5e6, BACKENDS, scenario('largeStep')],
   ['Calls of four steps, one at a time', 2000, BACKENDS, scenario('fourSteps', 1)],
   ['Calls of four steps, 256 in flight', 20_000, BACKENDS, scenario('fourSteps', 256)],
-  ['Calls of four steps, resumed in the background', 10_000, BACKENDS, scenario('recoveries')],
+  ['Calls of four steps, resumed in the background', 100_000, BACKENDS, scenario('recoveries')],
   ['`listUnknown`, records', 1e6, BACKENDS, scenario('listUnknown')],
   ['First page, unknown records', 100_000, BACKENDS, scenario('firstPage')],
   [
@@ -66,6 +82,14 @@ const JOBS = [
     100_000,
     BACKENDS,
     scenario('firstPage', { key: 'none' }),
+  ],
+  ['The console, unknown records', 100_000, BACKENDS, scenario('console')],
+  ['The subcommand `list`, records', 100_000, DURABLE, synchronous('subcommand', ['list'])],
+  [
+    'The subcommand `free`, records',
+    100_000,
+    DURABLE,
+    synchronous('subcommand', ['free', '--all', '--yes']),
   ],
   ['`stats`, finished records', 1e6, BACKENDS, scenario('stats', 'finished')],
   ['`stats`, first count, unknown records', 100_000, BACKENDS, scenario('stats', 'unknown')],

@@ -18,6 +18,20 @@ export function openRedis() {
   return new (load('ioredis').Redis)(setup.url);
 }
 
+export function openMysql() {
+  return load('mysql2/promise').createPool(setup.url);
+}
+
+export function openMongo() {
+  return new (load('mongodb').MongoClient)(setup.url).db();
+}
+
+export function openSqlite() {
+  // From the project's own packages, where it has been compiled already.
+  const Database = createRequire(new URL('../..', import.meta.url))('better-sqlite3');
+  return new Database(setup.url.slice('sqlite:'.length));
+}
+
 export function openBackend(options) {
   switch (setup.backend) {
     case 'memory':
@@ -27,7 +41,19 @@ export function openBackend(options) {
       return new (load(`${OURS}/redis`).RedisBackend)({ client: openRedis() });
     case 'postgres':
       return new (load(`${OURS}/postgres`).PostgresBackend)({ pool: openPool(), ...options });
+    case 'mysql':
+    case 'mariadb':
+      return new (load(`${OURS}/mysql`).MysqlBackend)({ pool: openMysql(), ...options });
+    case 'mongodb':
+      return new (load(`${OURS}/mongodb`).MongoBackend)({ db: openMongo(), ...options });
+    case 'sqlite':
+      return new (load(`${OURS}/sqlite`).SqliteBackend)({ database: openSqlite(), ...options });
   }
+}
+
+export function decorate({ prototype }, name, ...decorators) {
+  const descriptor = Object.getOwnPropertyDescriptor(prototype, name);
+  Object.defineProperty(prototype, name, Reflect.decorate(decorators, prototype, name, descriptor));
 }
 
 export function moduleOf(metadata) {

@@ -2,7 +2,8 @@ import { strict as assert } from 'node:assert';
 import { spawnSync } from 'node:child_process';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { inFlight, order } from '../workload.js';
-import { load, openBackend, openPool, openRedis, openService, OURS } from './libraries.js';
+import { decorate, load, moduleOf, openBackend, openService, OURS } from './libraries.js';
+import { openMongo, openMysql, openPool, openRedis, openSqlite } from './libraries.js';
 import { serve, setup, watch } from './serve.js';
 
 const internal = (path) => load.resolve(OURS).replace(/index\.js$/, path);
@@ -33,6 +34,14 @@ async function fill(backend, count, { lifeMs, result }) {
   });
 }
 
+const ANY_ROW = 'SELECT 1 FROM idempotency_keys LIMIT 1';
+
+const isMysqlEmpty =
+  (_, pool = openMysql()) =>
+  async () =>
+    (await pool.query(ANY_ROW))[0].length === 0;
+
+/** Each gives a function that tells whether the store holds no finished record. */
 const EMPTINESS = {
   memory: (backend) => async () => backend.size === 0,
   redis:
@@ -44,6 +53,16 @@ const EMPTINESS = {
     async () =>
       (await pool.query('SELECT max(expires_at) FROM idempotency_keys WHERE result IS NOT NULL'))
         .rows[0].max === null,
+  mysql: isMysqlEmpty,
+  mariadb: isMysqlEmpty,
+  mongodb:
+    (_, db = openMongo()) =>
+    async () =>
+      (await db.collection('idempotency_keys').estimatedDocumentCount()) === 0,
+  sqlite:
+    (_, database = openSqlite()) =>
+    async () =>
+      !database.prepare(ANY_ROW).get(),
 };
 
 const inSteps = (key) => ({ scope: 'pay', key, steps: true });
@@ -62,13 +81,9 @@ class Checkout {
   }
 }
 
+decorate(Checkout, 'place', load(OURS).Resumable('checkout'));
+
 function openCheckout(backend, options) {
-  const { prototype } = Checkout;
-  const descriptor = Object.getOwnPropertyDescriptor(prototype, 'place');
-  if (!Reflect.getOwnMetadataKeys(prototype).length) {
-    load(OURS).Resumable('checkout')(prototype, 'place', descriptor);
-    Object.defineProperty(prototype, 'place', descriptor);
-  }
   const checkout = new Checkout();
   const providers = [{ provide: Checkout, useValue: checkout }];
   return openService(backend, options, providers).then((service) => ({
@@ -80,6 +95,29 @@ function openCheckout(backend, options) {
 
 const CART = order(200);
 
+async function unknownRecords(count) {
+  const backend = openBackend();
+  const service = await openService(backend);
+  await fill(backend, count, { lifeMs: 3_600_000 });
+  await sleep(10);
+  return { backend, service };
+}
+
+/** A whole process, so its time and memory include Node's own. */
+function timeCommand(args, input, lines) {
+  const printPeak =
+    'process.on("exit", () => fs.writeSync(2, " " + process.resourceUsage().maxRSS))';
+  const hook = `--import=data:text/javascript,import fs from "node:fs"; ${printPeak}`;
+  const startedAt = performance.now();
+  const { stdout, stderr } = spawnSync(process.execPath, [hook, internal('cli/main.js'), ...args], {
+    input,
+    maxBuffer: Infinity,
+  });
+  const ms = performance.now() - startedAt;
+  assert.equal(String(stdout).split('\n').length, lines + 1, String(stderr).slice(-500));
+  return { ms, bytes: Number(String(stderr).split(' ').at(-1)) * 1024 };
+}
+
 const SCENARIOS = {
   async manySteps(count, bytes) {
     const service = await openService();
@@ -89,6 +127,18 @@ const SCENARIOS = {
     };
     await service.run(inSteps('warm-up'), ({ step }) => step('first', () => 1));
     return watch(() => service.run(inSteps('k'), work));
+  },
+
+  /** The call fails after its step, so that the retry has to read the step's result back. */
+  async largeStep(bytes) {
+    const service = await openService();
+    const cart = order(bytes);
+    const call = (after) =>
+      service.run(inSteps('k'), async ({ step }) => after(await step('export', () => cart)));
+    return watch(async () => {
+      await assert.rejects(call(() => assert.fail('A bug.')));
+      assert.equal(await call(({ lines }) => lines.length), cart.lines.length);
+    });
   },
 
   async fourSteps(count, concurrency) {
@@ -140,22 +190,44 @@ const SCENARIOS = {
     });
   },
 
-  /** A whole process, so its time and memory include Node's own. */
   command(commands) {
     const input = times(commands / 2, (at) => `BEGIN:k${at},pay ${at}##COMPLETE:k${at},paid`).join(
       '##',
     );
-    const printPeak =
-      'process.on("exit", () => fs.writeSync(2, String(process.resourceUsage().maxRSS)))';
-    const hook = `--import=data:text/javascript,import fs from "node:fs"; ${printPeak}`;
-    const startedAt = performance.now();
-    const { stdout, stderr } = spawnSync(process.execPath, [hook, internal('cli/main.js')], {
-      input,
-      maxBuffer: Infinity,
+    return timeCommand([], input, commands);
+  },
+
+  /** The subcommand prints a line for each record. */
+  async subcommand(count, args) {
+    await unknownRecords(count);
+    return timeCommand([...args, '--json', '--url', setup.url], '', count);
+  },
+
+  /** What the console's page asks for when it opens. */
+  async console(count) {
+    const { backend } = await unknownRecords(count);
+    const guards = [{ canActivate: () => true }];
+    const imports = [
+      load(OURS).IdempotencyModule.forRoot({ backend }),
+      load(`${OURS}/console`).IdempotencyConsoleModule.forRoot({ path: 'console', guards }),
+    ];
+    const { NestFactory } = load('@nestjs/core');
+    const app = await NestFactory.create(moduleOf({ imports }), { logger: ['error'] });
+    await app.listen(0, '127.0.0.1');
+    const url = await app.getUrl();
+    const ask = async (name, input) => {
+      const headers = { 'content-type': 'application/json', 'sec-fetch-site': 'same-origin' };
+      const body = JSON.stringify({ name, input });
+      const reply = await fetch(`${url}/console`, { method: 'POST', headers, body });
+      return (await reply.json()).answer;
+    };
+    return watch(async () => {
+      const [{ unknown }, { rows }] = await Promise.all([
+        ask('stats', { fresh: false }),
+        ask('list', { filter: {}, limit: 50 }),
+      ]);
+      assert.deepEqual([unknown, rows.length], [count, 50]);
     });
-    const ms = performance.now() - startedAt;
-    assert.equal(String(stdout).split('\n').length, commands + 1);
-    return { ms, bytes: Number(stderr) * 1024 };
   },
 
   /** The value is both payload and result, of a fresh call and of its replay. */
@@ -212,10 +284,7 @@ const SCENARIOS = {
   },
 
   async listUnknown(count) {
-    const backend = openBackend();
-    const service = await openService(backend);
-    await fill(backend, count, { lifeMs: 3_600_000 });
-    await sleep(10);
+    const { service } = await unknownRecords(count);
     return watch(async () => {
       let listed = 0;
       let cursor;
@@ -231,10 +300,7 @@ const SCENARIOS = {
 
   /** With a filter, the page is as dear as it gets: no record matches. */
   async firstPage(count, filter) {
-    const backend = openBackend();
-    const service = await openService(backend);
-    await fill(backend, count, { lifeMs: 3_600_000 });
-    await sleep(10);
+    const { service } = await unknownRecords(count);
     return watch(async () => {
       const { records } = await service.listUnknown(filter ?? {});
       assert.equal(records.length, filter ? 0 : 100);
