@@ -2,9 +2,10 @@ import { clock } from '../../core/clock.js';
 import { BatchQueue, type Call } from '../shared/batch-queue.js';
 import type { Answer, Operation } from '../shared/operations.js';
 import { refuse } from '../shared/waiting-calls.js';
-import { CommitInDoubt, holdAfter, pauseAfter, type Connection } from './connection.js';
+import { CommitInDoubt, type Connection } from './connection.js';
 import { explained, isBusy } from './errors.js';
 import { LeaseFiles } from './lease-files.js';
+import { Pace } from './pace.js';
 import { NEEDS_WRITE, Records, statementsFor, type Statements } from './records.js';
 import type { Schema } from './schema.js';
 
@@ -28,9 +29,10 @@ function queueFor(send: (calls: Call[]) => Promise<void>): BatchQueue<Operation,
 
 /** Carries out the calls of one turn: first those that a read answers, then the rest in one commit. */
 export class Batches {
-  private readonly fresh = queueFor(async (calls) => this.sendFresh(calls));
+  private readonly fresh = queueFor((calls) => this.sendFresh(calls));
   /** Calls that met a busy database wait apart, so that they hold up no replay. */
   private readonly blocked = queueFor((calls) => this.sendAgain(calls));
+  private readonly pace = new Pace();
   private readonly needsWrite = new WeakSet<Call>();
   private readonly sql: Statements;
   private readonly leases: LeaseFiles;
@@ -54,18 +56,18 @@ export class Batches {
     return this.fresh.ask(operation);
   }
 
-  private sendFresh(calls: Call[]): void {
+  private async sendFresh(calls: Call[]): Promise<void> {
+    await this.pace.giveWay();
     const blocked = this.send(calls, 0);
     this.lookBeside(blocked);
     this.keepWaiting(blocked);
   }
 
   private async sendAgain(calls: Call[]): Promise<void> {
-    const triedAt = clock.now();
     const askedAt = Math.min(...calls.map((call) => call.askedAt));
-    const blocked = this.send(calls, holdAfter(triedAt - askedAt));
+    const blocked = this.pace.try(askedAt, (holdMs) => this.send(calls, holdMs));
     this.keepWaiting(blocked);
-    if (blocked.size > 0) await pauseAfter(triedAt);
+    if (blocked.size > 0) await this.pace.pause();
   }
 
   private send(calls: Call[], holdMs: number): Blocked {
@@ -128,11 +130,13 @@ export class Batches {
   }
 
   private write(calls: Call[], holdMs: number): void {
+    const beganAt = clock.now();
     const { answers, written, now } = this.connection.write(holdMs, () => {
       const records = new Records(this.connection, this.sql, this.leases);
       const { written, now } = records;
       return { written, now, answers: answersTo(calls, records, (it) => records.perform(it)) };
     });
+    this.pace.committed(beganAt);
     for (const operation of written) this.leases.follow(operation, now);
     for (const call of calls) this.settle(call, answers);
   }

@@ -1,26 +1,15 @@
-import { clock, sleep } from '../../core/clock.js';
+import { clock } from '../../core/clock.js';
 import { messageOf } from '../../core/events.js';
 import { isInTransaction, openReader } from './driver.js';
 import type { SqliteDatabase, SqliteStatement, Value } from './driver.js';
 import { AppInTransaction, explained, isBusy, isFull } from './errors.js';
+import { Pace } from './pace.js';
 
 /** Unlike FULL, this also makes the removal of a rollback journal durable, which is the commit. */
 const SYNCHRONOUS_EXTRA = 3;
-const MAX_HOLD_MS = 25;
 
 /** SQLite failed in the middle of a commit, which may or may not be on the disk. */
 export class CommitInDoubt extends Error {}
-
-/**
- * How long one try at the lock may hold the event loop. SQLite keeps no queue of writers, so a call
- * that has waited long must try harder to meet the gap between two transactions of a busy process.
- */
-export const holdAfter = (waitedMs: number): number =>
-  Math.min(Math.floor(waitedMs / 16), MAX_HOLD_MS);
-
-/** Leaves most of the event loop's time to the app, after a try that began at `triedAt`. */
-export const pauseAfter = (triedAt: number): Promise<void> =>
-  sleep(Math.ceil(4 * Math.min(clock.now() - triedAt, MAX_HOLD_MS)));
 
 /**
  * Borrows the app's connection. Each transaction begins and ends within one synchronous call, so no
@@ -147,14 +136,14 @@ async function patiently<Result>(
   attempt: (holdMs: number) => Result,
 ): Promise<Result> {
   const askedAt = clock.now();
+  const pace = new Pace();
   for (;;) {
-    const triedAt = clock.now();
     try {
-      return attempt(holdAfter(triedAt - askedAt));
+      return pace.try(askedAt, attempt);
     } catch (error) {
-      if (!isBusy(error) || triedAt - askedAt >= limitMs) throw explained(error);
+      if (!isBusy(error) || clock.now() - askedAt >= limitMs) throw explained(error);
     }
-    await pauseAfter(triedAt);
+    await pace.pause();
   }
 }
 

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { writeSync } from 'node:fs';
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { open, started } from './driver.js';
 import { claimOf, idOf } from './records.js';
 
@@ -39,7 +39,19 @@ export const PEERS = {
     await Promise.all(lanes);
   },
 
-  /** Repeats a transaction of 10 ms with no pause worth the name. */
+  /** Claims one key after another, and holds the lock for 10 ms each time, as a slow disk does. */
+  async claimSlowly() {
+    const database = open();
+    const backend = await started(database);
+    database.function('block', () => block(10));
+    database.exec(
+      'CREATE TEMP TRIGGER slow AFTER INSERT ON main.idempotency_keys BEGIN SELECT block(); END',
+    );
+    say('ready');
+    while (process.connected) await backend.claim(claimOf(Math.random()));
+  },
+
+  /** Repeats a transaction of 10 ms with a gap of a timer's tick. */
   async hog(begin) {
     const database = open();
     say('ready');
@@ -47,7 +59,7 @@ export const PEERS = {
       database.exec(begin);
       block(10);
       database.exec('COMMIT');
-      await nextTurn();
+      await sleep(1);
     }
   },
 

@@ -44,18 +44,29 @@ export const PROCESS_CHECKS = {
     assert.equal(valueOf(database, 'PRAGMA integrity_check'), 'ok');
   }),
 
-  ...inBothModes('calls get through beside a process that always writes', async (database) => {
-    const backend = await started(database);
-    await peer('hog', 'BEGIN EXCLUSIVE').until(1);
-    for (const key of [1, 2, 3]) assert.equal(await backend.claim(claimOf(key)), undefined);
-  }),
+  ...inBothModes(
+    'calls get through beside a writer that pauses for only a millisecond',
+    async (database) => {
+      const backend = await started(database);
+      await peer('hog', 'BEGIN EXCLUSIVE').until(1);
+      for (const key of [1, 2, 3]) assert.equal(await backend.claim(claimOf(key)), undefined);
+    },
+  ),
 
-  ...inBothModes('calls get through beside processes that always read', async (database) => {
+  ...inBothModes('calls get through beside readers that overlap', async (database) => {
     const backend = await started(database);
     const readers = [1, 2].map(() => peer('hog', 'BEGIN; SELECT * FROM orders'));
     await Promise.all(readers.map((it) => it.until(1)));
     for (const key of [1, 2, 3]) assert.equal(await backend.claim(claimOf(key)), undefined);
   }),
+
+  async 'calls get through beside another backend that commits without a break'() {
+    const database = open({ timeout: 0 });
+    database.exec('PRAGMA journal_mode = WAL; CREATE TABLE orders (id)');
+    const backend = await started(database);
+    await peer('claimSlowly').until(1);
+    for (const key of [1, 2, 3]) assert.equal(await backend.claim(claimOf(key)), undefined);
+  },
 
   async "a lease outlasts its owner's long transaction, and ends with its process"() {
     const database = open();
