@@ -69,7 +69,7 @@ const OPENERS = {
   mysql,
   mariadb: mysql,
   mongodb: (async (url, address) => {
-    const { MongoBackend } = await import('nestjs-idempotency-keys/mongodb');
+    const { MongoBackend } = await import('nestjs-idempotency-keys/mongodb').catch(Promise.reject);
     const { MongoClient } = await import('mongodb');
     const routed = address && {
       lookup: (_: string, how: any, done: any) => lookup(address, how, done),
