@@ -5,7 +5,7 @@ export const CHROMIUM = ['chromium', 'chromium-browser', 'google-chrome']
   .map((name) => findProgram(name))
   .find(Boolean);
 
-export function launchBrowser() {
+export function launchBrowser(...args: string[]) {
   return chromium.launch({
     executablePath: CHROMIUM!,
     args: [
@@ -15,6 +15,7 @@ export function launchBrowser() {
       '--disable-background-networking',
       '--disable-component-update',
       '--disable-sync',
+      ...args,
     ],
   });
 }
