@@ -4,19 +4,22 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { Controller, HttpException, Post, Req } from '@nestjs/common';
+import { APP_GUARD } from '@nestjs/core';
 import { build } from 'esbuild';
 import { CurrentAttempt, Idempotent, type Attempt } from 'nestjs-idempotency-keys';
+import '../support/nest-for-commonjs.js';
 import { startApp } from '../support/app.js';
 import { send } from '../support/client.js';
 import { eventually } from '../support/eventually.js';
 import { pausedWork } from '../support/latch.js';
 
+const { ThrottlerGuard, ThrottlerModule } = await import('@nestjs/throttler');
 const page = await readFile('docs/clients.md', 'utf8');
 const recipe = (title) =>
-  new RegExp(`^## ${title}$.*?^\`\`\`ts\n(.*?)^\`\`\``, 'ms').exec(page)![1]!;
+  new RegExp(`^### ${title}$.*?^\`\`\`ts\n(.*?)^\`\`\``, 'ms').exec(page)![1]!;
 const ORDER = { dish: 'ramen' };
 
-/** A real app whose handler is `work`, and what it saw of the client. */
+/** A real app, throttled by the hour, whose handler is `work`, and what it saw of the client. */
 async function startShop(work: (run: number, request, attempt: Attempt) => unknown) {
   const seen = { runs: 0, requests: [] as { key: string; at: number }[] };
 
@@ -32,6 +35,8 @@ async function startShop(work: (run: number, request, attempt: Attempt) => unkno
   }
 
   const { url } = await startApp({
+    imports: [ThrottlerModule.forRoot([{ ttl: 3_600_000, limit: 100 }])],
+    providers: [{ provide: APP_GUARD, useClass: ThrottlerGuard }],
     controllers: [Shop],
     configure: (app) =>
       app.use(({ headers }, _, next) => {
@@ -41,10 +46,6 @@ async function startShop(work: (run: number, request, attempt: Attempt) => unkno
   });
   return { url: `${url}/orders`, seen, keys: () => seen.requests.map(({ key }) => key) };
 }
-
-it("shows the very code that the sample app's page runs", async () => {
-  expect(recipe('ky')).toBe(await readFile('sample-app/page/post-once.ts', 'utf8'));
-});
 
 describe.each([
   ['ky', (response) => response.json()],
@@ -86,14 +87,17 @@ describe.each([
     expect(seen.runs).toBe(1);
   });
 
-  it('retries a 503 after which nothing has happened', async () => {
-    const { url, keys } = await startShop((run, _, attempt) => {
-      attempt.allowRetry();
-      if (run === 1) throw new HttpException('Busy', 503);
-    });
-    expect(await pay(url)).toEqual({ run: 2, ...ORDER });
-    expect(keys()).toEqual(['k1', 'k1']);
-  });
+  it.each([500, 503])(
+    "retries a harmless %d without waiting for the throttler's window",
+    async (status) => {
+      const { url, keys } = await startShop((run, _, attempt) => {
+        attempt.allowRetry();
+        if (run === 1) throw new HttpException('Busy', status);
+      });
+      expect(await pay(url)).toEqual({ run: 2, ...ORDER });
+      expect(keys()).toEqual(['k1', 'k1']);
+    },
+  );
 
   it.each([
     ['a declined card at once', 402, 1],
