@@ -2,8 +2,9 @@ import type { Card, Dish, OrderRequest } from '../src/resources.js';
 import { byId, dollars, element, row } from './dom.js';
 
 const MAX_QUANTITY = 9;
+const STORED = 'cart';
 
-/** The dishes, their quantities and the card. */
+/** The dishes, their quantities and the card. A reload and every tab show the same. */
 export class Cart {
   private readonly card = byId<HTMLSelectElement>('card');
   private readonly lines: { dish: Dish; quantity: HTMLOutputElement }[];
@@ -14,7 +15,10 @@ export class Cart {
       quantity: element('output', { ariaLabel: `Quantity of ${dish.name}` }),
     }));
     byId('menu').append(...this.lines.map((_, index) => this.item(index)));
-    this.reset('good');
+    this.card.onchange = () => this.save();
+    addEventListener('storage', () => this.load());
+    addEventListener('pageshow', () => this.load());
+    this.load();
   }
 
   get order(): OrderRequest {
@@ -24,15 +28,41 @@ export class Cart {
     return { items: Object.fromEntries(items), card: this.card.value as Card };
   }
 
-  reset(card: Card): void {
-    this.card.value = card;
-    this.lines.forEach(({ quantity }, index) => (quantity.value = index === 0 ? '1' : '0'));
-    this.showTotal();
+  get isEmpty(): boolean {
+    return this.lines.every(({ quantity }) => quantity.value === '0');
   }
 
-  add(index: number, count: number): void {
+  pick(card: Card): void {
+    this.card.value = card;
+    this.save();
+  }
+
+  private add(index: number, count: number): void {
     const { quantity } = this.lines[index]!;
     quantity.value = String(Math.min(Math.max(Number(quantity.value) + count, 0), MAX_QUANTITY));
+    this.save();
+  }
+
+  private save(): void {
+    this.showTotal();
+    try {
+      localStorage.setItem(STORED, JSON.stringify(this.order));
+    } catch {
+      // The cart is only a draft. A payment's request is kept by its intent.
+    }
+  }
+
+  private load(): void {
+    try {
+      this.show(JSON.parse(localStorage.getItem(STORED)!) as OrderRequest);
+    } catch {
+      this.show({ items: { ramen: 1 } });
+    }
+  }
+
+  private show({ items, card = 'good' }: OrderRequest): void {
+    this.card.value = card;
+    for (const { dish, quantity } of this.lines) quantity.value = String(items[dish.id] ?? 0);
     this.showTotal();
   }
 
@@ -42,7 +72,7 @@ export class Cart {
       0,
     );
     byId('total').textContent = dollars(cents);
-    byId<HTMLButtonElement>('pay').disabled = cents === 0;
+    byId<HTMLButtonElement>('pay').disabled = this.isEmpty;
   }
 
   private item(index: number): HTMLElement {

@@ -1,114 +1,99 @@
-import { HTTPError } from 'ky';
-import type { Courier, Order, OrderRequest } from '../src/resources.js';
-import type { Cart } from './cart.js';
-import { announce, byId, dollars, type Tone } from './dom.js';
-import type { Ledger } from './ledger.js';
-import { postOnce } from './post-once.js';
-import { clearTimeline, TimelineRow } from './timeline.js';
+import {
+  Intent,
+  type IntentError,
+  type Outcome,
+  type SendOptions,
+} from 'nestjs-idempotency-keys/client';
+import type { Order, OrderRequest } from '../src/resources.js';
+import { Network } from './network.js';
+import type { Status } from './status.js';
 
-/** Final answers, by code or else by status. A caller mismatch is a 422 too, but may hide a charge. */
-const REFUSALS: Record<string, string> = {
-  402: 'Your card was declined. Start a new order to try another card.',
-  IDEMPOTENCY_PAYLOAD_MISMATCH:
-    'This differs from what you first sent. Start a new order to buy it.',
-};
-const UNCONFIRMED = 'We are confirming your order. Please do not order again.';
+/** Without protection each retry is a charge, so the page soon gives up. */
+const UNPROTECTED_WAIT_MS = 5000;
+const DROP = 'Your last order may have been paid. Check the ledger first. Start a new one anyway?';
 
-async function refusalOf(error: unknown): Promise<string | undefined> {
-  if (!(error instanceof HTTPError)) return undefined;
-  const { code } = await error.response.json<{ code?: string }>();
-  return REFUSALS[code ?? error.response.status];
-}
+type Call = (options: SendOptions) => Promise<Outcome<Order> | undefined>;
 
-/** Short, to be easy to compare by eye. A real client uses `crypto.randomUUID()`. */
-function newKey(): string {
-  const [number] = crypto.getRandomValues(new Uint32Array(1));
-  return number!.toString(16).padStart(8, '0');
-}
-
-/** One intent to pay. It has one key, however often it is sent. */
+/** Pays for one order at a time. The intent keeps its key through taps, tabs and reloads. */
 export class Checkout {
-  readonly key = newKey();
-  /** The page has no field for this: only a scenario changes it. */
-  courier: Courier = 'good';
-  private readonly left = new AbortController();
-  private taps = 0;
-  private firstBody: OrderRequest | undefined;
-  private answered = false;
+  // Nobody signs in to this app.
+  private readonly intent = new Intent<Order>('checkout', { user: () => null });
+  private readonly tabs = new BroadcastChannel('checkout');
+  /** The latest call, which alone goes on retrying. */
+  private asking: AbortController | undefined;
 
-  constructor(
-    private readonly url: string,
-    private readonly cart: Cart,
-    private readonly ledger: Ledger,
-  ) {
-    byId('key').textContent = this.key;
-    clearTimeline();
-    ledger.follow(this.key);
-    this.tell('plain', 'Tap Pay as often as you like.');
+  constructor(readonly status: Status) {
+    this.tabs.onmessage = () => void this.catchUp();
+    addEventListener('pageshow', ({ persisted }) => persisted && void this.catchUp());
   }
 
-  get isOpen(): boolean {
-    return !this.left.signal.aborted;
+  /** Shows what a reload or another tab has left, and goes on with it. */
+  async catchUp(): Promise<void> {
+    await this.refresh();
+    if (this.status.isPending && !this.asking) void this.askAgain();
   }
 
-  /** Stops the retries. */
-  leave(): void {
-    this.left.abort();
-  }
-
-  pay({ loseFirstReply = false } = {}): Promise<void> {
-    const body = { ...this.cart.order, courier: this.courier, reference: this.key };
-    this.firstBody ??= body;
-    return this.post(`Tap ${++this.taps}`, body, loseFirstReply);
-  }
-
-  /** Repeats the first tap now, without waiting for its `Retry-After`. */
-  async askAgain(): Promise<void> {
-    if (this.firstBody) await this.post('Asking again', this.firstBody, false);
-  }
-
-  private async post(tap: string, body: OrderRequest, loseFirstReply: boolean): Promise<void> {
-    if (!this.isOpen) return;
-    let sent = 0;
-    const fetch = (request: RequestInfo | URL): Promise<Response> =>
-      sent++ === 0
-        ? this.send(request, tap, loseFirstReply)
-        : this.send(request, `${tap}, retry ${sent - 1}`, false);
-
-    this.answered = false;
-    this.tell('waiting', 'Paying…');
-    try {
-      const options = { fetch, signal: this.left.signal };
-      const order = await postOnce<Order>(this.url, this.key, body, options).json();
-      this.answered = true;
-      this.tell('good', `Paid ${dollars(order.amountCents)}. Order ${order.id} is on its way.`);
-    } catch (error) {
-      const refusal = await refusalOf(error);
-      if (refusal) this.tell('bad', refusal);
-      else if (!this.answered) this.tell('waiting', UNCONFIRMED);
+  async pay(order: OrderRequest, { loseFirstReply = false, retry = true } = {}): Promise<void> {
+    const { intent, status } = this;
+    const network = new Network(`Tap ${++status.taps}`, loseFirstReply);
+    if (status.outcome?.state === 'done') {
+      network.end(status.outcome);
+      return status.remark('For more, start a new order.');
     }
+    const url = status.isProtected ? 'orders' : 'unprotected/orders';
+    await this.ask(network, async (options) => {
+      const outcome = await intent.send(url, order, retry ? options : { ...options, waitMs: 0 });
+      if (outcome.state !== 'pending' || outcome.reason !== 'other-request') return outcome;
+      status.remark('Your changes were not sent.');
+      return intent.resume(options);
+    });
   }
 
-  /** Shows a request on the timeline, and plays the network that loses its reply. */
-  private async send(request: RequestInfo | URL, title: string, lose: boolean): Promise<Response> {
-    const row = new TimelineRow(title, this.key);
-    try {
-      // Without the signal, a charge that ends after the visitor moved on still reaches the ledger.
-      const response = await fetch(request, { signal: null });
-      if (lose) throw new TypeError('Failed to fetch');
-      const { code } = (await response.clone().json()) as { code?: string };
-      row.answered(response, code);
-      if (code === 'IDEMPOTENCY_OUTCOME_UNKNOWN') this.tell('waiting', UNCONFIRMED);
-      return response;
-    } catch (error) {
-      row.lost();
-      throw error;
-    } finally {
-      void this.ledger.refresh();
+  askAgain(): Promise<void> {
+    return this.ask(new Network('Asking again'), (options) => this.intent.resume(options));
+  }
+
+  /** Resolves to false, and says why, while the last order may still be paid. */
+  async startNewOrder(): Promise<boolean> {
+    const { intent, status } = this;
+    const force = status.isUnprotectedOrder || (status.isStuck && !this.asking && confirm(DROP));
+    const cleared = await intent.clear({ force }).catch(({ code }: IntentError) => {
+      // With no storage there is nothing to clear, and the next tap says what is wrong.
+      return code === 'STORAGE_FAILED' || (confirm(DROP) && intent.clear({ force: true }));
+    });
+    await this.refresh();
+    if (!cleared) status.holdNewOrder();
+    return cleared;
+  }
+
+  private async ask(network: Network, call: Call): Promise<void> {
+    const own = (this.asking = new AbortController());
+    const outcome = await call({
+      signal: own.signal,
+      waitMs: this.status.isProtected ? Infinity : UNPROTECTED_WAIT_MS,
+      fetch: (url, init) => this.refresh().then(() => network.fetch(url, init)),
+      onRetry: (pending) => {
+        if (this.asking !== own) own.abort();
+        void this.refresh(pending);
+      },
+    }).catch((error: IntentError) => error);
+    if (this.asking === own) this.asking = undefined;
+
+    if (outcome instanceof Error) {
+      await this.refresh();
+      // With this code, another tab has just paid for another cart, and its receipt is shown.
+      if (outcome.code !== 'ALREADY_DONE') this.status.reportStorageFailure();
+      return;
     }
+    await this.refresh(outcome);
+    if (outcome?.key === this.status.outcome?.key) network.end(outcome);
+    else await this.catchUp();
   }
 
-  private tell(tone: Tone, text: string): void {
-    if (this.isOpen) announce('message', tone, text);
+  /** Shows the stored intent, since a call's own outcome may be older than another tab's. */
+  private async refresh(news?: Outcome<Order>): Promise<void> {
+    const stored = await this.intent.peek().catch(() => this.status.outcome);
+    const hasChanged = this.status.show(stored, news);
+    if (hasChanged) this.tabs.postMessage('changed');
   }
 }

@@ -1,13 +1,15 @@
-import ky from 'ky';
-import type { Charge, StuckCheckout } from '../src/resources.js';
-import { announce, badge, byId, dollars, element, row } from './dom.js';
+import type { Booking, Charge, Order } from '../src/resources.js';
+import { read } from './api.js';
+import { announce, badge, byId, dollars, element, row, shortKey, totalOf } from './dom.js';
+import type { Operator } from './operator.js';
 
 const SHOWN_EARLIER = 4;
+const POLL_MS = 1000;
 
 function chargeRow(charge: Charge, _: number, charges: Charge[]): HTMLElement {
   const { id, description, amountCents, reference } = charge;
   const first = reference && charges.find((other) => other.reference === reference);
-  const source = reference ? [' for ', element('code', {}, reference)] : [];
+  const source = reference ? [' for ', element('code', {}, shortKey(reference))] : [];
   return row(
     description,
     [element('code', {}, id), ...source],
@@ -20,46 +22,54 @@ function chargeRow(charge: Charge, _: number, charges: Charge[]): HTMLElement {
   );
 }
 
-/** The card processor's charges, and the checkouts that wait for an operator. */
+/** What has really happened, by the books of the card processor, the shop and the courier. */
 export class Ledger {
-  private reference = '';
-  private charges: Charge[] = [];
+  onChange: (() => void) | undefined;
+  /** Whether the last step of the order is done. */
+  isBooked = false;
+  private reference: string | undefined;
+  private books: [Charge[], Order[], Booking[]] = [[], [], []];
   private refreshes = 0;
-  private shownStuck = '[]';
+  private nextPoll: number | undefined;
+  private isPending = false;
 
-  constructor(private readonly onResolved: (key: string) => void) {}
+  constructor(private readonly operator: Operator) {}
+
+  get ownCharges(): Charge[] {
+    return this.books[0].filter(({ reference }) => reference && reference === this.reference);
+  }
 
   /** From now on, sums up the charges that carry this reference. */
-  follow(reference: string): void {
+  follow(reference: string | undefined, isPending: boolean): void {
     this.reference = reference;
-    this.showCharges();
+    this.isPending = isPending;
+    this.show();
     void this.refresh();
   }
 
   async refresh(): Promise<void> {
     const refresh = ++this.refreshes;
-    const answers = await Promise.all([
-      ky('charges').json<Charge[]>(),
-      ky('operator/checkouts').json<StuckCheckout[]>(),
+    clearTimeout(this.nextPoll);
+    const listed = this.operator.refresh();
+    const books = await Promise.all([
+      read<Charge[]>('charges'),
+      read<Order[]>('orders'),
+      read<Booking[]>('bookings'),
     ]).catch(() => undefined);
+    await listed;
     if (refresh !== this.refreshes) return;
-    if (!answers) return announce('sum', 'bad', 'The ledger cannot be read. Is the app running?');
-    this.charges = answers[0];
-    this.showCharges();
-    this.showStuck(answers[1]);
+    if (this.isPending || !books) this.nextPoll = setTimeout(() => void this.refresh(), POLL_MS);
+    if (!books) return announce('sum', 'bad', 'The ledger cannot be read. Is the app running?');
+    this.books = books;
+    this.show();
+    this.onChange?.();
   }
 
-  private showSum(charges: Charge[]): void {
-    const total = dollars(charges.reduce((sum, { amountCents }) => sum + amountCents, 0));
-    if (charges.length === 0) announce('sum', 'plain', 'This order: not charged');
-    else if (charges.length === 1) announce('sum', 'good', `This order: charged once, ${total}`);
-    else announce('sum', 'bad', `This order: charged ${charges.length} times, ${total}`);
-  }
-
-  private showCharges(): void {
-    const own = this.charges.filter(({ reference }) => reference === this.reference);
-    const earlier = this.charges.filter(({ reference }) => reference !== this.reference);
+  private show(): void {
+    const own = this.ownCharges;
+    const earlier = this.books[0].filter((charge) => !own.includes(charge));
     this.showSum(own);
+    this.showSteps(own);
     byId('ledger').replaceChildren(...own.map(chargeRow).reverse());
     byId('earlier').replaceChildren(...earlier.map(chargeRow).slice(-SHOWN_EARLIER).reverse());
     byId('earlier-title').hidden = earlier.length === 0;
@@ -69,31 +79,25 @@ export class Ledger {
         : 'Other orders';
   }
 
-  private showStuck(checkouts: StuckCheckout[]): void {
-    // Drawing the same list again would take the keyboard's focus from its button.
-    const shown = JSON.stringify(checkouts);
-    if (shown === this.shownStuck) return;
-    this.shownStuck = shown;
-    byId('operator').hidden = checkouts.length === 0;
-    const rows = checkouts.map(({ key, step, error = '', found }) => {
-      const finding = found
-        ? `You ask, and they have ${found.id}.`
-        : 'You ask, and they have nothing.';
-      const action = found ? 'Mark as done' : 'Run it again';
-      return row(
-        `Key ${key}`,
-        [`The ${step} step is in doubt. ${error} ${finding}`],
-        element('button', { onclick: () => void this.resolve(key) }, action),
-      );
-    });
-    byId('unknown').replaceChildren(...rows);
+  private showSum(charges: Charge[]): void {
+    const total = totalOf(charges);
+    if (charges.length === 0) announce('sum', 'plain', 'This order: not charged');
+    else if (charges.length === 1) announce('sum', 'good', `This order: charged once, ${total}`);
+    else announce('sum', 'bad', `This order: charged ${charges.length} times, ${total}`);
   }
 
-  private async resolve(key: string): Promise<void> {
-    // If it fails, the checkout stays in the list.
-    const url = `operator/checkouts/${encodeURIComponent(key)}/resolve`;
-    const resolved = await ky.post(url).catch(() => undefined);
-    await this.refresh();
-    if (resolved) this.onResolved(key);
+  private showSteps(charges: Charge[]): void {
+    const [, orders, bookings] = this.books;
+    const order = orders.find(({ chargeId }) => charges.some(({ id }) => id === chargeId));
+    this.isBooked = bookings.some(({ orderId }) => orderId === order?.id);
+    const inDoubt = this.operator.stepInDoubt(this.reference);
+    const steps = { charge: charges.length > 0, order: !!order, courier: this.isBooked };
+    byId('steps').replaceChildren(
+      ...Object.entries(steps).map(([name, isDone]) => {
+        const [tone, mark] =
+          name === inDoubt ? ['waiting', '? '] : isDone ? ['good', '✓ '] : ['plain', ''];
+        return element('li', { className: `badge ${tone}` }, mark + name);
+      }),
+    );
   }
 }

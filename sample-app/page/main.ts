@@ -1,28 +1,31 @@
-import ky from 'ky';
 import type { Dish, Setup } from '../src/resources.js';
+import { read } from './api.js';
 import { Cart } from './cart.js';
 import { Checkout } from './checkout.js';
-import { byId, element } from './dom.js';
+import { announce, byId, element } from './dom.js';
 import { Ledger } from './ledger.js';
+import { Operator } from './operator.js';
 import { SCENARIOS, type Scenario } from './scenarios.js';
+import { Status } from './status.js';
 
-const [menu, setup] = await Promise.all([ky('menu').json<Dish[]>(), ky('setup').json<Setup>()]);
+const [menu, setup] = await Promise.all([read<Dish[]>('menu'), read<Setup>('setup')]).catch(
+  (error: unknown) => {
+    announce('message', 'bad', 'The menu cannot be loaded. Check that the app runs, and reload.');
+    throw error;
+  },
+);
 const protection = byId<HTMLInputElement>('protection');
 const cart = new Cart(menu);
-const ledger = new Ledger((key) => {
-  byId('pay').focus({ preventScroll: true });
-  if (key === checkout.key) void checkout.askAgain();
+const operator = new Operator((key) => {
+  if (key === status.outcome?.key) void checkout.askAgain();
 });
-let checkout = openCheckout();
-
-function openCheckout(): Checkout {
-  return new Checkout(protection.checked ? 'orders' : 'unprotected/orders', cart, ledger);
-}
+const status = new Status(new Ledger(operator));
+const checkout = new Checkout(status);
 
 function lessonOf(scenario: Scenario | undefined): string {
   if (!scenario) {
     return protection.checked
-      ? 'Pick a mishap, or tap Pay yourself. Then turn protection off and try it again.'
+      ? 'Each mishap pays for your cart, with the card that it needs. Then turn protection off and try it again.'
       : 'The same work now runs without @Idempotent(). Pick a mishap and watch the ledger.';
   }
   return protection.checked ? scenario.lesson.on : scenario.lesson.off;
@@ -35,24 +38,35 @@ function explain(scenario?: Scenario): void {
   }
 }
 
-function startOrder(scenario?: Scenario): void {
-  checkout.leave();
-  checkout = openCheckout();
+async function startOrder(scenario?: Scenario): Promise<void> {
+  if (scenario && cart.isEmpty) return void (byId('lesson').textContent = 'Add a dish first.');
+  if (!(await checkout.startNewOrder())) return;
   explain(scenario);
   if (!scenario) return;
-  cart.reset(scenario.card);
-  // On a phone, the timeline is below the fold.
-  byId('timeline-title').scrollIntoView({ block: 'nearest' });
-  void scenario.play(checkout, cart);
+  cart.pick(scenario.card);
+  // In one column, this brings the requests into view below the buttons.
+  if (matchMedia('(width < 64rem)').matches) byId('scenarios').scrollIntoView();
+  await scenario.play(checkout, cart.order);
+}
+
+/** A double click's second half would start another order, or hit whatever has moved under it. */
+function ignoreSecondClick(event: MouseEvent): void {
+  const button = (event.target as Element).closest('button:not(#pay, .stepper *)');
+  if (event.detail < 2 || !button) return;
+  event.preventDefault();
+  event.stopPropagation();
 }
 
 byId('scenarios').append(
   ...SCENARIOS.map((scenario) =>
-    element('button', { onclick: () => startOrder(scenario) }, scenario.title),
+    element('button', { onclick: () => void startOrder(scenario) }, scenario.title),
   ),
 );
 byId('backend').textContent = `Records are kept in ${setup.backend}.`;
-byId('pay').onclick = () => void checkout.pay();
-byId('new-order').onclick = () => startOrder();
-protection.onchange = () => startOrder();
+byId('pay').onclick = () => void checkout.pay(cart.order);
+byId('new-order').onclick = () => void startOrder();
+protection.onchange = () => void startOrder();
+addEventListener('mousedown', ignoreSecondClick, { capture: true });
+addEventListener('click', ignoreSecondClick, { capture: true });
+await checkout.catchUp();
 explain();

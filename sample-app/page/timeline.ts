@@ -1,12 +1,14 @@
-import { badge, byId, element, row, type Tone } from './dom.js';
+import { badge, byId, element, row, shortKey, type Tone } from './dom.js';
 
 const LABELS: Record<string, [Tone, string]> = {
   201: ['good', 'Paid'],
   402: ['bad', 'Card declined'],
+  500: ['bad', 'Server failed'],
   502: ['bad', 'Processor failed'],
   504: ['bad', 'Courier silent'],
   IDEMPOTENCY_IN_PROGRESS: ['waiting', 'Still running'],
   IDEMPOTENCY_OUTCOME_UNKNOWN: ['waiting', 'Outcome unknown'],
+  IDEMPOTENCY_STORE_UNAVAILABLE: ['waiting', 'Store is down'],
   IDEMPOTENCY_PAYLOAD_MISMATCH: ['bad', 'Different payload'],
   IDEMPOTENCY_CALLER_MISMATCH: ['waiting', 'Different caller'],
 };
@@ -20,7 +22,7 @@ export class TimelineRow {
   private readonly outcome = element('div', { className: 'outcome' }, badge('plain', 'Sent…'));
 
   constructor(title: string, key: string) {
-    byId('timeline').append(row(title, ['key ', element('code', {}, key)], this.outcome));
+    byId('timeline').append(row(title, ['key ', element('code', {}, shortKey(key))], this.outcome));
   }
 
   answered({ status, statusText, headers }: Response, code: string | undefined): void {
@@ -33,5 +35,12 @@ export class TimelineRow {
 
   lost(): void {
     this.outcome.replaceChildren(badge('waiting', 'No reply'));
+  }
+
+  notNeeded(): void {
+    this.outcome.replaceChildren(
+      badge('replay', 'Answer known'),
+      element('small', {}, 'nothing to send'),
+    );
   }
 }

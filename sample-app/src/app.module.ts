@@ -5,6 +5,7 @@ import { CardProcessor } from './card-processor.js';
 import { CheckoutService } from './checkout.service.js';
 import { CourierFirm } from './courier-firm.js';
 import { LocalGuard } from './local.guard.js';
+import { Mishaps } from './mishaps.js';
 import { OperatorController } from './operator.controller.js';
 import { OrderBook } from './order-book.js';
 import { OrdersController } from './orders.controller.js';
@@ -15,7 +16,7 @@ import { Storage } from './storage.js';
 @Module({
   imports: [IdempotencyConsoleModule.forRoot({ path: 'console', guards: [LocalGuard] })],
   controllers: [OrdersController, OperatorController, PageController],
-  providers: [CheckoutService, CardProcessor, CourierFirm],
+  providers: [CheckoutService, CardProcessor, CourierFirm, Mishaps],
 })
 export class AppModule {
   static on(storage: Storage): DynamicModule {

@@ -3,13 +3,15 @@ import { Resumable, type Attempt } from 'nestjs-idempotency-keys';
 import type { PoolClient } from 'pg';
 import { CardProcessor, type Payment } from './card-processor.js';
 import { CourierFirm } from './courier-firm.js';
+import { Mishaps } from './mishaps.js';
 import { OrderBook } from './order-book.js';
-import type { Charge, Courier, Order } from './resources.js';
+import type { Charge, Courier, Order, Server } from './resources.js';
 import { TRANSACTIONAL } from './settings.js';
 
 export interface Purchase {
   payment: Payment;
   courier: Courier;
+  server: Server;
 }
 
 @Injectable()
@@ -18,6 +20,7 @@ export class CheckoutService {
     @Inject(CardProcessor) private readonly cards: CardProcessor,
     @Inject(OrderBook) private readonly orders: OrderBook,
     @Inject(CourierFirm) private readonly couriers: CourierFirm,
+    @Inject(Mishaps) private readonly mishaps: Mishaps,
   ) {}
 
   /**
@@ -25,11 +28,15 @@ export class CheckoutService {
    * A step that has finished then gives its saved result, so every effect must be inside a step.
    */
   @Resumable('checkout')
-  async place(attempt: Attempt<PoolClient>, { payment, courier }: Purchase): Promise<Order> {
+  async place(
+    attempt: Attempt<PoolClient>,
+    { payment, courier, server }: Purchase,
+  ): Promise<Order> {
     // Safe to run again: the processor makes one charge for one key.
     const charge = await attempt.step('charge', ({ key }) => this.cards.charge(payment, key), {
       onUnknown: 'rerun',
     });
+    this.mishaps.failOnce(server, charge);
     const order = await this.saveOrder(attempt, charge);
     // A second call would send a second rider. If this one fails, the order waits for an operator.
     await attempt.step('courier', () => this.couriers.book(order, courier));

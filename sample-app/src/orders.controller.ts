@@ -5,6 +5,7 @@ import { CardProcessor } from './card-processor.js';
 import { CheckoutService, type Purchase } from './checkout.service.js';
 import { CourierFirm } from './courier-firm.js';
 import { MENU } from './menu.js';
+import { Mishaps } from './mishaps.js';
 import { OrderBook } from './order-book.js';
 import { PurchasePipe } from './purchase.pipe.js';
 import type { Booking, Charge, Dish, Order } from './resources.js';
@@ -16,6 +17,7 @@ export class OrdersController {
     @Inject(CardProcessor) private readonly cards: CardProcessor,
     @Inject(OrderBook) private readonly orders: OrderBook,
     @Inject(CourierFirm) private readonly couriers: CourierFirm,
+    @Inject(Mishaps) private readonly mishaps: Mishaps,
   ) {}
 
   @Post('orders')
@@ -29,8 +31,11 @@ export class OrdersController {
 
   /** The same work without protection, to show the double charge. */
   @Post('unprotected/orders')
-  async placeUnprotectedOrder(@Body(PurchasePipe) { payment, courier }: Purchase): Promise<Order> {
+  async placeUnprotectedOrder(
+    @Body(PurchasePipe) { payment, courier, server }: Purchase,
+  ): Promise<Order> {
     const charge = await this.cards.charge(payment);
+    this.mishaps.failOnce(server, charge);
     const order = await this.orders.add(charge);
     await this.couriers.book(order, courier);
     return order;

@@ -1,7 +1,7 @@
 import { BadRequestException, type PipeTransform } from '@nestjs/common';
 import type { Purchase } from './checkout.service.js';
 import { MENU } from './menu.js';
-import { CARDS, COURIERS, type Dish } from './resources.js';
+import { CARDS, COURIERS, SERVERS, type Dish } from './resources.js';
 
 const MAX_QUANTITY = 20;
 const MAX_REFERENCE_LENGTH = 60;
@@ -49,14 +49,14 @@ function lineOf([id, given]: [string, unknown]): { dish: Dish; quantity: number 
 /** Checks an order and prices it. A request that it rejects leaves its idempotency key free. */
 export class PurchasePipe implements PipeTransform<unknown, Purchase> {
   transform(body: unknown): Purchase {
-    const { items, card, courier, reference = null, ...others } = fieldsOf(body);
+    const { items, card, courier, server, reference = null, ...others } = fieldsOf(body);
     const lines = Object.entries(fieldsOf(items))
       .map(lineOf)
       .filter(({ quantity }) => quantity > 0);
     if (lines.length === 0) refuse('Order at least one dish, as JSON: {"items":{"ramen":1}}.');
     const [other] = Object.keys(others);
     if (other !== undefined)
-      refuse(`An order has items, card, courier and reference, but no '${other}'.`);
+      refuse(`An order has items, card, courier, server and reference, but no '${other}'.`);
     if (
       reference !== null &&
       (typeof reference !== 'string' || reference.length > MAX_REFERENCE_LENGTH)
@@ -72,6 +72,10 @@ export class PurchasePipe implements PipeTransform<unknown, Purchase> {
         .join(', '),
       reference: reference ?? undefined,
     };
-    return { payment, courier: choose('courier', courier, COURIERS) };
+    return {
+      payment,
+      courier: choose('courier', courier, COURIERS),
+      server: choose('server', server, SERVERS),
+    };
   }
 }

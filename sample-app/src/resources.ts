@@ -12,11 +12,15 @@ export type Card = (typeof CARDS)[number];
 export const COURIERS = ['good', 'silent'] as const;
 export type Courier = (typeof COURIERS)[number];
 
+export const SERVERS = ['good', 'fails-midway'] as const;
+export type Server = (typeof SERVERS)[number];
+
 export interface OrderRequest {
   /** Quantities by dish id. */
   items: Record<string, number>;
   card?: Card;
   courier?: Courier;
+  server?: Server;
   /** Any text, to recognise the charge in the ledger. */
   reference?: string;
 }
