@@ -301,8 +301,9 @@ describeWith(CHROMIUM, 'apt-get install chromium')("the sample app's page", () =
   it('finishes an order that failed after charging, with no operator', async () => {
     await open();
     await button('Fail after charging').click();
-    await timelineIs('502 Processor failed', '201 Paid');
     await shows('message', 'Paid $14.00');
+    // Either the retry or the background finishes it.
+    expect((await outcomes()).join()).toMatch(/^502 Processor failed,.*201 Paid/);
     await expectCharges(1400);
     expect(await page.locator('#operator').isVisible()).toBe(false);
   });
