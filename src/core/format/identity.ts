@@ -30,9 +30,16 @@ export function handlerOf({ kind, scope, route }: Subject, formatVersion?: numbe
   return route === '' && kind === 'service' ? scope : route;
 }
 
-/** Text as it is, and a number as its digits. Anything else has no name. */
+/** Of any copy of `bson`, whose version 4 spells the type ObjectID. */
+function isObjectId(value: unknown): value is { toHexString(): string } {
+  const { _bsontype: type, toHexString } = Object(value) as Record<string, unknown>;
+  return typeof toHexString === 'function' && (type === 'ObjectId' || type === 'ObjectID');
+}
+
+/** Text as it is, and a number or an ObjectId as its digits. Anything else has no name. */
 export function nameFrom(value: unknown): string | undefined {
   if (typeof value === 'string') return value;
+  if (isObjectId(value)) return value.toHexString();
   return typeof value === 'bigint' || Number.isFinite(value) ? String(value as number) : undefined;
 }
 
