@@ -78,3 +78,42 @@ export async function startMongo({ config = [] }: { config?: string[] } = {}) {
   await untilPrimary();
   return { ...member, start: () => member.start().then(untilPrimary) };
 }
+
+/** A replica set that elects a new primary within a few seconds. Its `url` names every member. */
+export async function startReplicaSet(count = 3) {
+  const config = ['--replSet=rs'];
+  const members = await Promise.all(Array.from({ length: count }, () => startMongod({ config })));
+  const hosts = members.map(({ port }) => `127.0.0.1:${port}`);
+  const hellos = () =>
+    Promise.all(members.map((member) => member.command({ hello: 1 }).catch((): Document => ({}))));
+
+  /** Waits until a member that is running takes writes. */
+  const primary = () =>
+    eventually(async () => {
+      const index = (await hellos()).findIndex((hello) => hello.isWritablePrimary);
+      return members[index] ?? assert.fail('No member is the primary.');
+    }, 60_000);
+
+  /** Waits until every member has joined, as after one was started again. */
+  const untilWhole = () =>
+    eventually(async () => {
+      assert((await hellos()).every((hello) => hello.isWritablePrimary || hello.secondary));
+      return primary();
+    }, 60_000);
+
+  await members[0]!.command({
+    replSetInitiate: {
+      _id: 'rs',
+      members: hosts.map((host, _id) => ({ _id, host })),
+      settings: { electionTimeoutMillis: 2000, heartbeatIntervalMillis: 500 },
+    },
+  });
+  await untilWhole();
+  return {
+    url: `mongodb://${hosts.join(',')}/app?replicaSet=rs`,
+    members,
+    primary,
+    untilWhole,
+    stop: async () => void (await Promise.all(members.map((member) => member.stop()))),
+  };
+}

@@ -25,6 +25,12 @@ const STORES: readonly StoreKind[] = [
     migrationSql: async (args) => (await import('./mysql.js')).sqlFor(args),
   },
   {
+    name: 'MongoDB',
+    schemes: ['mongodb', 'mongodb+srv'],
+    options: ['collection'],
+    connect: async (...given) => (await import('./mongodb.js')).connectMongo(...given),
+  },
+  {
     name: 'SQLite',
     schemes: ['sqlite', 'file'],
     options: ['table'],

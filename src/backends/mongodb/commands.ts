@@ -1,0 +1,86 @@
+import type { ClientSession, Db, Document } from 'mongodb';
+import { Timeout, within } from '../../core/clock.js';
+
+export const SERVER = 'MongoDB';
+export const DURABLE = { w: 'majority', j: true } as const;
+/** The server's clock in milliseconds, as an expression. */
+export const NOW = { $toDouble: '$$NOW' };
+
+/** Lets the server's own time limit come first, which leaves the connection open. */
+const GRACE_MS = 500;
+
+export interface Updated {
+  /** How many documents matched or were inserted. */
+  readonly n: number;
+  readonly nModified: number;
+  readonly upserted?: readonly { readonly index: number }[];
+}
+
+interface Reply extends Document {
+  readonly writeErrors?: readonly { readonly code: number; readonly errmsg: string }[];
+}
+
+/**
+ * Sends commands as they are. Unlike a collection's methods, `db.command()` takes nothing from the
+ * app's client: no concern, read preference, BSON option or `pkFactory`, and it repeats no write.
+ */
+export class Commands {
+  constructor(
+    /** Asked anew for each command. */
+    private readonly db: () => Db,
+    readonly limitMs: () => number,
+  ) {}
+
+  /** Rejects for an error of any one statement too. The others may have been carried out. */
+  async run(command: Document, session?: ClientSession): Promise<Document> {
+    const abort = new AbortController();
+    const { signal } = abort;
+    const options = { readPreference: 'primary', promoteBuffers: true, signal } as const;
+    const sent = this.db().command(command, session ? { ...options, session } : options);
+    try {
+      const reply: Reply = await within(this.limitMs() + GRACE_MS, SERVER, sent);
+      const [failure] = reply.writeErrors ?? [];
+      if (failure) throw Object.assign(new Error(failure.errmsg), { code: failure.code });
+      return reply;
+    } catch (error) {
+      // Else the driver would go on waiting for a server or a connection, and send it much later.
+      if (error instanceof Timeout) abort.abort(error);
+      throw error;
+    }
+  }
+
+  /**
+   * Resolves once no election or crash can undo the write. If it changes nothing, the same holds
+   * for the documents that it has matched.
+   */
+  write(command: Document): Promise<Document> {
+    return this.run({ ...command, writeConcern: DURABLE, maxTimeMS: this.limitMs() });
+  }
+
+  update(collection: string, updates: Document[]): Promise<Updated> {
+    return this.write({ update: collection, updates, ordered: false }) as Promise<Updated>;
+  }
+
+  /** Resolves to the number of documents deleted. */
+  async delete(collection: string, filters: Document[]): Promise<number> {
+    const deletes = filters.map((q) => ({ q, limit: 0 }));
+    return (await this.write({ delete: collection, deletes, ordered: false })).n as number;
+  }
+
+  /** Gives what no election can undo, and of that only as much as one reply of 16 MB holds. */
+  async find<Found>(collection: string, query: Document): Promise<Found[]> {
+    const { cursor } = await this.run({
+      find: collection,
+      singleBatch: true,
+      batchSize: 2 ** 30,
+      readConcern: { level: 'majority' },
+      maxTimeMS: this.limitMs(),
+      ...query,
+    });
+    return (cursor as { firstBatch: Found[] }).firstBatch;
+  }
+
+  async now(): Promise<number> {
+    return ((await this.run({ hello: 1 })).localTime as Date).getTime();
+  }
+}

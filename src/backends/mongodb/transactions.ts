@@ -1,0 +1,144 @@
+import { randomUUID } from 'node:crypto';
+import type { ClientSession, MongoClient } from 'mongodb';
+import { TransactionEscaped } from '../../core/backend.js';
+import type { OpenTransaction, TransactionLimit, Transactions } from '../../core/backend.js';
+import { clock, sleep, within } from '../../core/clock.js';
+import type { RecordOperation } from '../shared/operations.js';
+import type { Request } from './change.js';
+import { Commands, DURABLE, SERVER } from './commands.js';
+import type { RecordDocument } from './documents.js';
+import { codeOf, TRANSACTION_COMMITTED } from './errors.js';
+import { ENDED_BY_WORK, LentSession } from './lent-session.js';
+import { joining, type MongooseInstance } from './mongoose.js';
+import type { Records } from './records.js';
+
+const COMMIT_PAUSE_MS = 50;
+
+/** Resolves to the record with its pending save, or to `false`. */
+type Save = (request: Request) => Promise<unknown>;
+
+/**
+ * A transaction fails if it writes a document that has changed since it began, as a record does with
+ * each renewal. So it never writes the record. It inserts a receipt, and its save is put on the
+ * record from outside, as pending. No other write counts on the record until the receipt tells
+ * whether that save has committed.
+ */
+export class MongoTransactions implements Transactions {
+  readonly isolations = ['snapshot'];
+  /** Known from start-up on. */
+  isStandalone = false;
+  mongoose: MongooseInstance | undefined;
+  private readonly admin: Commands;
+
+  constructor(
+    private readonly client: MongoClient,
+    private readonly records: Records,
+    private readonly save: Save,
+  ) {
+    this.admin = new Commands(() => client.db('admin'), records.commands.limitMs);
+  }
+
+  allowsNotes(): boolean {
+    return true;
+  }
+
+  check(): void {
+    if (!this.isStandalone) return;
+    throw new Error(
+      'This MongoDB is a standalone server, which has none. Start it with --replSet and run rs.initiate(): a replica set of one member will do.',
+    );
+  }
+
+  async run(
+    _isolation: unknown,
+    body: (transaction: OpenTransaction) => Promise<void>,
+    limit?: TransactionLimit,
+  ): Promise<void> {
+    const session = this.client.startSession({ causalConsistency: false });
+    const lent = new LentSession(session);
+    const transaction = { receipt: randomUUID(), session: session.id! };
+    let saved: RecordDocument | undefined;
+    const save = async (operation: RecordOperation): Promise<boolean> => {
+      lent.takeBack();
+      if (lent.wasEndedByWork) throw new Error(ENDED_BY_WORK);
+      saved = ((await this.save({ ...operation, transaction })) as RecordDocument) || undefined;
+      return saved !== undefined;
+    };
+    const open: OpenTransaction = {
+      tx: lent.tx,
+      finish: (id, owner, result, restartTtl = false) =>
+        save({ action: 'finish', id, owner, result, restartTtl }),
+      append: (id, owner, newOwner, text) =>
+        save({ action: 'append', id, owner, newOwner, text, leaseMs: 0 }),
+    };
+    let killed: Promise<void> | undefined;
+    const giveUp = (): void => {
+      lent.takeBack();
+      killed = this.kill(session);
+    };
+    limit?.signal.addEventListener('abort', giveUp);
+
+    try {
+      session.startTransaction({
+        readConcern: { level: 'snapshot' },
+        writeConcern: DURABLE,
+        readPreference: 'primary',
+      });
+      await this.records.receipts.issue(transaction.receipt, session);
+      await joining(this.mongoose, lent.tx, () => body(open));
+      await this.commit(session, limit?.signal);
+      lent.noteCommit();
+      // Readers see the save already, and the next writer would apply it too.
+      if (saved) this.records.conclude(saved, true).catch(() => undefined);
+    } catch (cause) {
+      lent.takeBack();
+      await killed;
+      const hasCommitted = await this.rollBack(session);
+      // A commit that landed without a confirmation has the save, and the record will show it.
+      if (!hasCommitted || saved) throw cause;
+      throw new TransactionEscaped(`${ENDED_BY_WORK} Its writes have been committed.`, { cause });
+    } finally {
+      limit?.signal.removeEventListener('abort', giveUp);
+      // This waits for a server if the transaction could not be ended.
+      session.endSession().catch(() => undefined);
+    }
+  }
+
+  /** A commit may be asked for any number of times, also of a new primary. */
+  private async commit(session: ClientSession, signal: AbortSignal | undefined): Promise<void> {
+    const giveUpAt = clock.now() + this.admin.limitMs();
+    for (; ; await sleep(COMMIT_PAUSE_MS)) {
+      try {
+        return await within(
+          Math.max(giveUpAt - clock.now(), 1),
+          SERVER,
+          session.commitTransaction(),
+        );
+      } catch (error) {
+        const { errorLabels = [] } = error as { errorLabels?: string[] };
+        const isUnknown = errorLabels.includes('UnknownTransactionCommitResult');
+        if (!isUnknown || signal?.aborted || clock.now() >= giveUpAt) throw error;
+      }
+    }
+  }
+
+  /**
+   * Resolves to `true` if the transaction turns out to have committed. The driver's own method would
+   * hide that, and sends nothing after a commit that has failed.
+   */
+  private async rollBack(session: ClientSession): Promise<boolean> {
+    try {
+      await this.admin.run({ abortTransaction: 1 }, session);
+      return false;
+    } catch (error) {
+      return codeOf(error) === TRANSACTION_COMMITTED;
+    }
+  }
+
+  /** A rollback would wait for a query that is running in the transaction. */
+  private async kill(session: ClientSession): Promise<void> {
+    // Keeps the driver from lending the session's id again, which a late kill would hit.
+    session.serverSession.isDirty = true;
+    await this.records.receipts.kill(session.id!).catch(() => undefined);
+  }
+}
