@@ -26,6 +26,7 @@ test('the first example pays once through a lost reply and a reload, and then st
   await reloaded.onPay({ ...RAMEN, card: 'declined' });
   await reloaded.onPay({ ...RAMEN, id: 'b' });
   expect(said).toEqual([
+    'We are confirming your payment. Do not order again.',
     'Paid. Order a.',
     'Paid. Order a.',
     'Not paid. Check your order and your card.',
