@@ -1,4 +1,5 @@
 import { MemoryBackend, type IdempotencyBackend } from 'nestjs-idempotency-keys';
+import { MongoBackend } from 'nestjs-idempotency-keys/mongodb';
 import { MysqlBackend } from 'nestjs-idempotency-keys/mysql';
 import { PostgresBackend } from 'nestjs-idempotency-keys/postgres';
 import { RedisBackend } from 'nestjs-idempotency-keys/redis';
@@ -38,7 +39,6 @@ async function inMysql(url: string): Promise<Storage> {
 }
 
 async function inMongo(url: string): Promise<Storage> {
-  const { MongoBackend } = await import('nestjs-idempotency-keys/mongodb');
   const { MongoClient } = await import('mongodb');
   const db = (await MongoClient.connect(url, { serverSelectionTimeoutMS: CONNECT_MS })).db();
   return { name: 'MongoDB', backend: new MongoBackend({ db }), orders: new MemoryOrderBook() };

@@ -2,6 +2,7 @@ import type { ChildProcess } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { lookup } from 'node:dns';
 import type { IdempotencyBackend } from 'nestjs-idempotency-keys';
+import { MongoBackend } from 'nestjs-idempotency-keys/mongodb';
 import { MysqlBackend } from 'nestjs-idempotency-keys/mysql';
 import { PostgresBackend } from 'nestjs-idempotency-keys/postgres';
 import { RedisBackend } from 'nestjs-idempotency-keys/redis';
@@ -69,7 +70,6 @@ const OPENERS = {
   mysql,
   mariadb: mysql,
   mongodb: (async (url, address) => {
-    const { MongoBackend } = await import('nestjs-idempotency-keys/mongodb').catch(Promise.reject);
     const { MongoClient } = await import('mongodb');
     const routed = address && {
       lookup: (_: string, how: any, done: any) => lookup(address, how, done),

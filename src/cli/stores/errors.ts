@@ -28,5 +28,7 @@ export function explainStoreError(url: StoreUrl, error: unknown): string {
   const message = messageOf(error);
   const [, remedy = ANY_OTHER] = REMEDIES.find(([sign]) => sign.test(`${code} ${message}`)) ?? [];
   const cause = url.hidePassword(message).trim().replace(/\.$/, '');
-  return `Could not use ${url.shown}: ${cause}. ${remedy}`;
+  const problem = `Could not use ${url.shown}: ${cause}.`;
+  // These remedies are for a server, and a file's errors bring their own.
+  return url.scheme === 'sqlite' ? problem : `${problem} ${remedy}`;
 }

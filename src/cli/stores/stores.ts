@@ -32,7 +32,7 @@ const STORES: readonly StoreKind[] = [
   },
   {
     name: 'SQLite',
-    schemes: ['sqlite', 'file'],
+    schemes: ['sqlite'],
     options: ['table'],
     connect: async (...given) => (await import('./sqlite.js')).connectSqlite(...given),
     migrationSql: async (args) => (await import('./sqlite.js')).sqlFor(args),
