@@ -10,7 +10,7 @@ export interface Command extends EventEmitter {
 
 export type Commanded = Connection & { addCommand: (command: Command) => Command };
 
-const CANNOT_END =
+export const CANNOT_END =
   'The work must not end the transaction of attempt.tx, as COMMIT, ROLLBACK, BEGIN and DDL would. Nest with a savepoint.';
 
 /** The state's name is the same in every language of the server's. */
@@ -24,11 +24,10 @@ const wouldHaveEnded = (error: unknown): error is Error =>
  * transaction. Work that swallows that error may believe that it has rolled back.
  */
 export async function watchingForEnd(
-  client: Connection | undefined,
+  client: Connection,
   isInLibrary: boolean,
   work: () => Promise<void>,
 ): Promise<void> {
-  if (!client) return work();
   const connection = client as Commanded;
   const { addCommand } = connection;
   let hasTriedToEnd = false;

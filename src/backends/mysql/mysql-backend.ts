@@ -42,7 +42,7 @@ export class MysqlBackend extends DatabaseBackend {
     const pool = poolOf(options?.pool ?? options?.adapter?.driverPool?.());
     if (!pool) {
       throw new TypeError(
-        "MysqlBackend needs a pool: new MysqlBackend({ pool }). With Prisma, or TypeORM with replication, pass one to the primary. The other adapters bring their own, TypeORM's once its DataSource is initialized. The pool must come from createPool() of the package 'mysql2', and not be a connection, a pool cluster or a URL.",
+        "MysqlBackend needs a pool: new MysqlBackend({ pool }). With Prisma, or TypeORM with replication, pass one to the primary, and with MikroORM 7 that of its connection's getNativeClient(). The other adapters bring their own, TypeORM's once its DataSource is initialized. The pool must come from createPool() of the package 'mysql2', and not be a connection, a pool cluster or a URL.",
       );
     }
     checkOptions('MysqlBackend', options, CHECKS);

@@ -75,7 +75,8 @@ export class MysqlTransactions implements Transactions {
         begun();
         limit?.signal.addEventListener('abort', onAbort);
         const flush = adapter.flush?.bind(adapter, tx);
-        await watchingForEnd(client, isInLibrary, () => body({ tx, flush, ...xa.writes }));
+        const work = (): Promise<void> => body({ tx, flush, ...xa.writes });
+        await (client ? watchingForEnd(client, isInLibrary, work) : xa.countingEnds(work));
         if (!xa.hasSaved) throw new Error(NO_RESULT);
         await xa.close();
       } catch (error) {

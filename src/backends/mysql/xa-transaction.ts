@@ -3,6 +3,7 @@ import { TransactionEscaped, type OpenTransaction } from '../../core/backend.js'
 import { messageOf } from '../../core/events.js';
 import type { RecordOperation } from '../shared/operations.js';
 import { decide } from '../shared/record-rules.js';
+import { CANNOT_END } from './end-watch.js';
 import { insertParts } from './parts.js';
 import { HEAD, rowOf } from './rows.js';
 import { SNAPSHOT_ISOLATION, type Variables } from './server-check.js';
@@ -20,6 +21,8 @@ export interface XaSettings {
   readonly commitMs: number;
 }
 
+/** Statements that the server has refused count too. */
+const ENDS_SO_FAR = `SHOW SESSION STATUS WHERE variable_name IN ('Com_begin', 'Com_commit', 'Com_rollback')`;
 const BEFORE_SAVE = 'idempotency_save';
 /** The warning that a rollback has left changes in a table without transactions. */
 const INCOMPLETE_ROLLBACK = '1196';
@@ -78,6 +81,17 @@ export class XaTransaction {
       const isPrepared = messageOf(cause).includes('prepared statement protocol');
       throw isPrepared ? new Error(NEEDS_TEXT, { cause }) : cause;
     });
+  }
+
+  /**
+   * Rejects if `work` has tried to end the transaction, by the server's count of such statements.
+   * This costs two queries, so it serves only where the connection's answers are out of reach.
+   */
+  async countingEnds(work: () => Promise<void>): Promise<void> {
+    const count = async (): Promise<string> => textsOf(await this.run(ENDS_SO_FAR)).join();
+    const before = await count();
+    await work();
+    if ((await count()) !== before) throw new Error(CANNOT_END);
   }
 
   /**

@@ -29,7 +29,7 @@ const CHECKS: Record<keyof PostgresBackendOptions, OptionCheck> = {
 };
 
 const NO_POOL =
-  "PostgresBackend needs a pool: new PostgresBackend({ pool }). With Prisma or Kysely, pass the one that you gave the library. The other adapters bring their own, TypeORM's once its DataSource is initialized. The pool must be a Pool of the package 'pg', not a Client or a connection string.";
+  "PostgresBackend needs a pool: new PostgresBackend({ pool }). With Prisma or Kysely, pass the one that you gave the library, and with MikroORM 7 that of its connection's getNativeClient(). The other adapters bring their own, TypeORM's once its DataSource is initialized. The pool must be a Pool of the package 'pg', not a Client or a connection string.";
 
 /** Keeps records in PostgreSQL, through the app's own pool. */
 export class PostgresBackend extends DatabaseBackend {

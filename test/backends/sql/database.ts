@@ -1,5 +1,5 @@
 import type { IdempotencyBackend } from 'nestjs-idempotency-keys';
-import type { Library } from './orms.js';
+import type { Library, Place } from './orms.js';
 
 export interface Server {
   url: string;
@@ -19,6 +19,8 @@ export interface Opened {
 export interface Database<Started extends Server = Server> {
   /** The module that exports this as `database`, for another process. */
   module: string;
+  /** The package's entry point for the database. */
+  adapters: Place['adapters'];
   /** The plain driver comes first. */
   libraries: string[];
   /** A server with the empty table `orders (id, key)`. */

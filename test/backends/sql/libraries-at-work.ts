@@ -2,6 +2,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { describe, expect, jest, test } from '@jest/globals';
 import { eventually } from '../../support/eventually.js';
 import { latch, pausedWork } from '../../support/latch.js';
+import { ORMS } from './orms.js';
 import { MODES, type Setup, type Visit, type Workshop } from './workshop.js';
 
 const OUT_OF_STOCK = new Error('Out of stock.');
@@ -84,9 +85,7 @@ export function describeLibrariesAtWork(workshop: Workshop) {
     });
   });
 
-  describe.each(
-    ['Knex', 'Sequelize', 'MikroORM'].filter((name) => database.libraries.includes(name)),
-  )('a backend without a pool, on %s', (library) => {
+  describe.each(['Knex', 'Sequelize', 'MikroORM'])('a backend without a pool, on %s', (library) => {
     test("leaves one of the library's connections to the app, and claims while all are taken", async () => {
       const { run, runs, backend } = await open(library, { size: 3 });
       const asks = jest.spyOn(backend.transactions, 'run');
@@ -103,6 +102,42 @@ export function describeLibrariesAtWork(workshop: Workshop) {
   });
 
   describe('Knex', () => {
+    test("opens no more transactions than its pool holds, beside a larger one of the backend's", async () => {
+      const library = async (): Promise<any> => ({
+        ...(await ORMS.Knex({ url: workshop.server.url, size: 1, adapters: database.adapters })),
+        bringsPool: false,
+      });
+      const { run, runs, backend, orm } = await open('Knex', { library, size: 5 });
+      const asks = jest.spyOn(backend.transactions, 'run');
+      const done = latch();
+      const calls = [1, 2].map((n) => run(() => done.opened, { key: workshop.key + n }));
+      await eventually(() => expect([asks.mock.calls.length, runs.length]).toEqual([2, 1]));
+      // In Knex's own queue, the call would get a 503 at storeTimeoutMs.
+      expect(orm.client.pool.numPendingAcquires()).toBe(0);
+      done.open();
+      await Promise.all(calls);
+    });
+
+    test("opens the backend's connections with the app's own settings and hooks", async () => {
+      const { default: connect } = await import('knex');
+      const { url } = workshop.server;
+      const [client, field] = url.startsWith('mysql')
+        ? ['mysql2', 'uri']
+        : ['pg', 'connectionString'];
+      const afterCreate = jest.fn((_connection, done: any) => done());
+      const connection = async () => ({ [field!]: url });
+      const knex = connect({ client, connection, pool: { min: 0, max: 2, afterCreate } });
+      const library = async (): Promise<any> => ({
+        adapter: database.adapters.knexAdapter(knex),
+        bringsPool: true,
+        close: () => knex.destroy(),
+      });
+      const { service } = await open('Knex', { library });
+      expect(await service.run({ scope: 'orders', key: workshop.key }, () => 'paid')).toBe('paid');
+      expect(afterCreate).toHaveBeenCalled();
+      expect(knex.client.pool.numFree() + knex.client.pool.numUsed()).toBe(0);
+    });
+
     test('nests with savepoints', async () => {
       const { run } = await open('Knex');
       const insert = (trx) => trx('orders').insert({ key: workshop.key });

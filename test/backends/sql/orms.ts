@@ -6,6 +6,7 @@ export interface Library {
   bringsPool?: boolean;
   /** The library's own main object. */
   orm?: any;
+  host?: any;
   /** Adds an order in the library's own way, and gives its id. */
   insert: (tx: any, key: string) => Promise<number>;
   execute(tx: any, sql: string): Promise<unknown>;
@@ -137,6 +138,8 @@ export const ORMS = {
     return {
       adapter: clsAdapter(host, typeOrmAdapter(source)),
       bringsPool: true,
+      orm: source,
+      host,
       // Neither is passed the transaction. This is what @Transactional() does.
       insert: (_tx, key) =>
         host.withTransaction(async () => (await host.tx.getRepository(orders).save({ key })).id),

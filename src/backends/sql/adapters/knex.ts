@@ -29,9 +29,7 @@ export function adaptKnex<Tx extends KnexTransaction, Client, Pool>(
   driver: Driver<Client, Pool>,
   instance: KnexInstance<Tx>,
   usage = 'knexAdapter(knex)',
-): Required<
-  Omit<TransactionAdapter<Tx, Client, Pool>, 'flush' | 'committed' | 'defaultIsolation'>
-> {
+): TransactionAdapter<Tx, Client, Pool> {
   const knex = instance as unknown as Internals<Client, Pool>;
   // In a transaction, the next one would be a savepoint, whose end commits nothing.
   checkUsage(usage, hasMethods(knex, 'transactionProvider') && !knex.isTransaction);

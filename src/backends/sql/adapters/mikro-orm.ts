@@ -5,9 +5,7 @@ import { checkUsage } from './common.js';
 import { adaptKnex, type KnexInstance, type KnexTransaction } from './knex.js';
 
 export interface MikroOrmManager {
-  fork(options: object): {
-    transactional(body: Body<never>): Promise<unknown>;
-  };
+  fork(options: object): { transactional(body: Body<unknown>): Promise<unknown> };
   flush(): Promise<void>;
   getConnection(type?: 'write'): object;
   getTransactionContext(): unknown;
@@ -16,29 +14,41 @@ export interface MikroOrmManager {
 const USAGE = 'mikroOrmAdapter(orm)';
 const BY_HAND = new Set<PropertyKey>(['begin', 'commit', 'rollback']);
 
+/** Version 6 is built on Knex, and 7 on Kysely, which hides its pool and its connections. */
+const ON_KYSELY = {
+  async query(tx: unknown, sql: string, parameters: unknown[]): Promise<unknown> {
+    const kysely = tx as { executeQuery(compiled: object): Promise<{ rows: unknown }> };
+    const query = { kind: 'RawNode', sqlFragments: [sql], parameters: [] };
+    return (await kysely.executeQuery({ sql, parameters, query, queryId: {} })).rows;
+  },
+};
+
 export function adaptMikroOrm<Manager extends MikroOrmManager, Client, Pool>(
   driver: Driver<Client, Pool>,
   orm: { em: Manager },
 ): TransactionAdapter<Manager, Client, Pool> {
-  checkUsage(USAGE, hasMethods(orm?.em, 'fork', 'getConnection'));
+  checkUsage(USAGE, hasMethods(orm?.em, 'fork', 'getConnection', 'execute'));
   const connection = orm.em.getConnection('write') as { getKnex(): KnexInstance<KnexTransaction> };
-  if (!hasMethods(connection, 'getKnex')) {
-    throw new TypeError(`${USAGE} needs version 6 of MikroORM, on an SQL database.`);
-  }
-  const knex = adaptKnex(driver, connection.getKnex(), USAGE);
-  const knexOf = (em: Manager): KnexTransaction => em.getTransactionContext() as KnexTransaction;
+  const builder: Omit<TransactionAdapter<unknown, Client, Pool>, 'transaction'> = hasMethods(
+    connection,
+    'getKnex',
+  )
+    ? adaptKnex(driver, connection.getKnex(), USAGE)
+    : ON_KYSELY;
   return {
     // The fork knows the entities of the request, and nothing of a transaction that the caller is in.
     transaction: (body) =>
-      orm.em.fork({ clear: false, disableTransactions: false }).transactional(body),
-    query: (em, sql, parameters) => knex.query(knexOf(em), sql, parameters),
-    client: (em) => knex.client(knexOf(em)),
+      orm.em
+        .fork({ clear: false, disableTransactions: false })
+        .transactional(body as Body<unknown>),
+    query: (em, sql, parameters) => builder.query(em.getTransactionContext(), sql, parameters),
+    client: (em) => builder.client?.(em.getTransactionContext()),
     confine(em) {
-      knex.confine(knexOf(em));
+      builder.confine?.(em.getTransactionContext());
       refuseTransactionsByHand(em);
     },
     flush: (em) => em.flush(),
-    driverPool: knex.driverPool,
+    driverPool: () => builder.driverPool?.(),
   };
 }
 
@@ -52,7 +62,9 @@ function refuseTransactionsByHand(em: MikroOrmManager): void {
   em.getConnection = (type) =>
     new Proxy(getConnection(type), {
       get(connection, name): unknown {
-        if (!BY_HAND.has(name)) return Reflect.get(connection, name);
+        const value: unknown = Reflect.get(connection, name);
+        // Version 7 has private fields, which a method cannot reach through a proxy.
+        if (!BY_HAND.has(name)) return typeof value === 'function' ? value.bind(connection) : value;
         throw new Error(
           `em.${String(name)}() would leave the transaction of attempt.tx. Nest with em.transactional().`,
         );

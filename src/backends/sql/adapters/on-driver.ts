@@ -2,7 +2,7 @@ import type { Driver } from '../driver.js';
 import type { TransactionAdapter } from '../transaction-adapter.js';
 import { adaptKnex, type KnexInstance, type KnexTransaction } from './knex.js';
 import { adaptMikroOrm, type MikroOrmManager } from './mikro-orm.js';
-import { adaptSequelize, type SequelizeInstance, type SequelizeTransaction } from './sequelize.js';
+import { adaptSequelize, type SequelizeInstance } from './sequelize.js';
 import { adaptTypeOrm, type TypeOrmManager, type TypeOrmSource } from './typeorm.js';
 
 export interface Adapters<Client, Pool> {
@@ -15,7 +15,7 @@ export interface Adapters<Client, Pool> {
     knex: KnexInstance<Tx>,
   ) => TransactionAdapter<Tx, Client, Pool>;
   /** `attempt.tx` is a `Transaction`. */
-  readonly sequelizeAdapter: <Tx extends SequelizeTransaction>(
+  readonly sequelizeAdapter: <Tx extends object>(
     sequelize: SequelizeInstance<Tx>,
   ) => TransactionAdapter<Tx, Client, Pool>;
   /** `attempt.tx` is an `EntityManager`. */

@@ -4,14 +4,10 @@ import { transactionEnded } from '../lending.js';
 import type { Body, TransactionAdapter } from '../transaction-adapter.js';
 import { checkDriver, checkUsage, ownPoolBeside } from './common.js';
 
-type Hook = (tx: never) => unknown;
-
-export interface SequelizeTransaction {
-  afterCommit(hook: Hook): void;
-}
+type Hook = (tx: unknown) => unknown;
 
 export interface SequelizeInstance<Tx> {
-  transaction(options?: never): Promise<Tx>;
+  transaction(options?: object): Promise<Tx>;
   getDialect(): string;
 }
 
@@ -39,7 +35,7 @@ const USAGE = 'sequelizeAdapter(sequelize)';
 /** The app's `retry` would send a COMMIT that has failed again, and that one succeeds with nothing. */
 const NO_RETRY = { max: 1, timeout: undefined };
 
-export function adaptSequelize<Tx extends SequelizeTransaction, Client, Pool>(
+export function adaptSequelize<Tx extends object, Client, Pool>(
   driver: Driver<Client, Pool>,
   instance: SequelizeInstance<Tx>,
 ): TransactionAdapter<Tx, Client, Pool> {
@@ -66,10 +62,10 @@ export function adaptSequelize<Tx extends SequelizeTransaction, Client, Pool>(
     confine(tx) {
       const hooks: Hook[] = [];
       hooksOf.set(tx, hooks);
-      tx.afterCommit = (hook) => void hooks.push(hook);
+      Object.assign(tx, { afterCommit: (hook: Hook): void => void hooks.push(hook) });
     },
     async committed(tx) {
-      for (const hook of hooksOf.get(tx) ?? []) await hook.call(tx, tx as never);
+      for (const hook of hooksOf.get(tx) ?? []) await hook.call(tx, tx);
     },
     defaultIsolation: () => sequelize.options.isolationLevel ?? undefined,
     driverPool() {

@@ -30,6 +30,7 @@ const LIBRARIES: Record<string, (place: Place) => Promise<Library>> = {
 
 export const databaseOn = (flavour: Flavour): Database => ({
   module: import.meta.url,
+  adapters,
   libraries: Object.keys(LIBRARIES),
 
   async start() {

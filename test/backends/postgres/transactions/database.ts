@@ -1,3 +1,4 @@
+import * as adapters from 'nestjs-idempotency-keys/postgres';
 import pg from 'pg';
 import { startPostgres, type PostgresServer } from '../../../support/postgres-server.js';
 import type { Database } from '../../sql/database.js';
@@ -7,6 +8,7 @@ const OTHER_SESSIONS = 'SELECT FROM pg_stat_activity WHERE pid <> pg_backend_pid
 
 export const database: Database<PostgresServer> = {
   module: import.meta.url,
+  adapters,
   libraries: Object.keys(LIBRARIES),
 
   async start() {
