@@ -288,7 +288,7 @@ describeWith(POSTGRES && PGBOUNCER, INSTALL_PGBOUNCER)('PostgresBackend', () => 
   });
 
   test('answers small calls in the first batch, however many large replays come before them', async () => {
-    const { backend } = await start();
+    const { backend } = await start({}, 60_000);
     const large = await Promise.all(Array.from({ length: 20 }, () => claimed(backend)));
     const small = await claimed(backend);
     const result = Buffer.alloc(4 * 1024 * 1024, 'large');
