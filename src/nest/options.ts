@@ -19,7 +19,7 @@ import { DEFAULT_POLICY, type Limits, type Policy } from '../core/policy.js';
 type Optional<Settings> = { [Name in keyof Settings]?: Settings[Name] | undefined };
 
 /** Text or a number. `undefined` and `null` are accepted so that a lookup can be returned as it is. */
-export type Name = string | number | bigint | null | undefined;
+export type Name = string | number | bigint | { toHexString(): string } | null | undefined;
 
 /** Reads something from a call, as guards have left it. */
 type Reader<Value> = ((context: ExecutionContext) => Value | Promise<Value>) | undefined;
