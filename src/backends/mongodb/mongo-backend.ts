@@ -92,7 +92,7 @@ export class MongoBackend extends DatabaseBackend {
     if (server.maxWireVersion < MIN_WIRE_VERSION) {
       throw new Error('MongoBackend needs MongoDB 5.0 or later. Upgrade the server.');
     }
-    this.sessions.isStandalone = !server.setName && server.msg !== 'isdbgrid';
+    this.sessions.noteServer(!server.setName && server.msg !== 'isdbgrid');
     this.sessions.mongoose = this.options.mongoose ?? (await mongooseOf(this.db.client));
     await prepareSchema(commands, collection, migrate);
   }

@@ -13,6 +13,8 @@ import { joining, type MongooseInstance } from './mongoose.js';
 import type { Records } from './records.js';
 
 const COMMIT_PAUSE_MS = 50;
+const NO_TRANSACTIONS =
+  'This MongoDB is a standalone server, which has none. Start it with --replSet and run rs.initiate(): a replica set of one member will do.';
 
 /** Resolves to the record with its pending save, or to `false`. */
 type Save = (request: Request) => Promise<unknown>;
@@ -25,9 +27,9 @@ type Save = (request: Request) => Promise<unknown>;
  */
 export class MongoTransactions implements Transactions {
   readonly isolations = ['snapshot'];
-  /** Known from start-up on. */
-  isStandalone = false;
   mongoose: MongooseInstance | undefined;
+  private isStandalone = false;
+  private isNeeded = false;
   private readonly admin: Commands;
 
   constructor(
@@ -43,10 +45,15 @@ export class MongoTransactions implements Transactions {
   }
 
   check(): void {
-    if (!this.isStandalone) return;
-    throw new Error(
-      'This MongoDB is a standalone server, which has none. Start it with --replSet and run rs.initiate(): a replica set of one member will do.',
-    );
+    this.isNeeded = true;
+    if (this.isStandalone) throw new Error(NO_TRANSACTIONS);
+  }
+
+  /** Routes are checked before the backend starts, when nothing is known of the server yet. */
+  noteServer(isStandalone: boolean): void {
+    this.isStandalone = isStandalone;
+    if (!isStandalone || !this.isNeeded) return;
+    throw new Error(`A route or a method asks for a transaction. ${NO_TRANSACTIONS}`);
   }
 
   async run(
