@@ -7,9 +7,11 @@ import { replicationOf } from './info.js';
 import type { ReplicatedWrite } from './replica-wait.js';
 import { SCRIPT, SCRIPT_SHA } from './script.js';
 
-/** Small enough that Redis works on one batch while the app fills the next, and never blocks long. */
+/** Small enough that Redis never blocks for long. */
 const BATCH_COMMANDS = 64;
 const BATCH_BYTES = 256 * 1024;
+/** With each batch, so that some tens of them forget a burst. */
+const PEAK_DECAY = 0.9;
 const CLOSED =
   'The Redis client is closed. Connect it before the app starts, and close it no earlier than in onApplicationShutdown.';
 
@@ -42,18 +44,32 @@ const claimsFirst = (left: Waiting, right: Waiting): number =>
 
 const failedWith = (error: unknown, code: string): boolean => messageOf(error).includes(code);
 
-/** Sends the commands of one turn of the event loop as one script, or in a Cluster one a slot. */
+/**
+ * Sends commands in batches, each as one script, and in a Cluster each for one slot. A batch goes at
+ * the end of the turn of the event loop, or as soon as it has half of the commands that are usually
+ * under way: Redis then works on one half while the app prepares the other. So commands that come
+ * one at a time go at once.
+ *
+ * A batch has one index. Outside a Cluster that is `sharedIndex`, whatever the records' buckets, so
+ * that a batch changes it in one step. The list looks a record up by its id, from any index.
+ */
 export class CommandQueue {
   private readonly batches = new Map<string, Batch>();
   /** By group, the server's time when it last said that it has no replicas. */
   private readonly aloneAt = new Map<string, number>();
   private bySlot: boolean;
+  private unanswered = 0;
+  /** The most commands that have lately been unanswered at once. */
+  private peak = 0;
   private readonly flushSoon = oncePerTurn(() => {
     for (const batch of this.batches.values()) void this.send(batch);
     this.batches.clear();
   });
 
-  constructor(private readonly connection: Connection) {
+  constructor(
+    private readonly connection: Connection,
+    private readonly sharedIndex: string,
+  ) {
     this.bySlot = connection.isCluster;
   }
 
@@ -62,11 +78,14 @@ export class CommandQueue {
   }
 
   private add(waiting: Waiting): void {
-    const group = this.bySlot ? waiting.command.index : '';
+    this.peak = Math.max(this.peak, ++this.unanswered);
+    const { index, needsOwnIndex } = waiting.command;
+    const group = this.bySlot || needsOwnIndex ? index : this.sharedIndex;
     let batch = this.batches.get(group);
     if (!batch) this.batches.set(group, (batch = { group, waiting: [], bytes: 0 }));
     batch.bytes += bytesOf(waiting.command);
-    if (batch.waiting.push(waiting) === BATCH_COMMANDS || batch.bytes >= BATCH_BYTES) {
+    const fullAt = Math.min(this.peak / 2, BATCH_COMMANDS);
+    if (batch.waiting.push(waiting) >= fullAt || batch.bytes >= BATCH_BYTES) {
       this.batches.delete(group);
       void this.send(batch);
     } else this.flushSoon();
@@ -74,21 +93,24 @@ export class CommandQueue {
 
   private async send({ group, waiting, bytes }: Batch): Promise<void> {
     const commands = waiting.sort(claimsFirst).map(({ command }) => command);
+    this.peak *= PEAK_DECAY;
     let answers: unknown[];
     try {
       if (this.connection.isClosed()) throw new NothingWritten(CLOSED);
-      const [keys, input] = encodeCommands(commands, bytes, this.aloneAt.get(group) ?? 0);
+      const [keys, input] = encodeCommands(commands, bytes, group, this.aloneAt.get(group) ?? 0);
       answers = (await this.connection.run('evalSha', SCRIPT_SHA, keys, input).catch((error) => {
         if (!failedWith(error, 'NOSCRIPT')) throw error;
         return this.connection.run('eval', SCRIPT, keys, input);
       })) as unknown[];
     } catch (error) {
       // A plain client may talk to a sharded server, which says so before it runs anything.
-      const mixed = commands.some(({ index }) => index !== commands[0]!.index);
+      const mixed = commands.some(({ index }) => index !== group);
       if (!mixed || !failedWith(error, 'CROSSSLOT'))
         return waiting.forEach((each) => each.reject(error));
       this.bySlot = true;
       return waiting.forEach((each) => this.add(each));
+    } finally {
+      this.unanswered -= waiting.length;
     }
 
     const now = Number(answers[0]);

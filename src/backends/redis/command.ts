@@ -7,14 +7,18 @@ export type Argument = number | string | Buffer;
 export interface Command {
   readonly action: Change | 'claim' | 'read' | 'readWhole' | 'peek' | 'list';
   readonly key: string;
-  /** The key of the record's index. Commands with the same one are in the same Cluster slot. */
+  /** The index of the record's bucket. Commands with the same one are in the same Cluster slot. */
   readonly index: string;
+  /** Set for the claim of a record that must be in that index, and not in the shared one. */
+  readonly needsOwnIndex?: boolean;
   /** A key that holds a large result, after room for the record's head. */
   readonly staged?: string | undefined;
   /** In the order in which the action unpacks them: a number as `d`, anything else as `I4c0`. */
   readonly args: readonly Argument[];
 }
 
+/** These may remove an entry, which for a record of format 1 is in the index of its own bucket. */
+const REMOVERS = new Set<Command['action']>(['finish', 'release', 'resolve', 'replace']);
 /** The length of the command, the positions of two keys and the length of the action's name. */
 const HEADER_BYTES = 4 + 2 + 2 + 1;
 
@@ -34,21 +38,21 @@ function writeArgument(input: Buffer, arg: Argument, at: number): number {
 export function encodeCommands(
   commands: readonly Command[],
   bytes: number,
+  batchIndex: string,
   aloneAt: number,
 ): [string[], Buffer] {
   const keys = commands.map(({ key }) => key);
-  const indexes = new Map<string, number>();
   const input = Buffer.allocUnsafe(TIME_BYTES + bytes);
   let at = input.writeDoubleBE(aloneAt);
   for (const { action, index, staged, args } of commands) {
     const start = at;
-    if (!indexes.has(index)) indexes.set(index, keys.push(index));
-    at = input.writeUInt16BE(indexes.get(index)!, start + 4);
+    at = input.writeUInt16BE(REMOVERS.has(action) ? keys.push(index) : 0, start + 4);
     at = input.writeUInt16BE(staged ? keys.push(staged) : 0, at);
     input[at++] = action.length;
     at += input.write(action, at, 'latin1');
     for (const arg of args) at = writeArgument(input, arg, at);
     input.writeUInt32BE(at - start, start);
   }
+  keys.push(batchIndex);
   return [keys, input];
 }

@@ -1,5 +1,6 @@
 // Stored format: an id's first character picks one of 64 buckets. A bucket's records and its index
-// share a hash tag, so that one script may touch them in a Cluster.
+// share a hash tag, so that one script may touch them in a Cluster. Elsewhere, records of
+// format 2 all have their entries in the first bucket's index.
 export const BUCKETS = 'ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_';
 
 /** The nth hashes to the nth 64th of the slots, so that masters get even shares. */

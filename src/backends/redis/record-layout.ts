@@ -1,4 +1,4 @@
-import { FORMAT_VERSION, type StoredRecord } from '../../core/backend.js';
+import { FORMAT_VERSION, type Claim, type StoredRecord } from '../../core/backend.js';
 
 // Stored format: a record is one string. In every format, its first byte is the version.
 //
@@ -17,6 +17,10 @@ const NO_BYTES = Buffer.alloc(0);
 
 /** Where the result, or the times of an unfinished record, begin. */
 export const headBytes = (ownerLength: number): number => OWNER_AT + ownerLength;
+
+/** All that comes before the times of a new record. It is ASCII. */
+export const unfinishedHead = ({ version, fingerprint, owner }: Claim): string =>
+  `${String.fromCharCode(version)}U${fingerprint}${String.fromCharCode(owner.length)}${owner}`;
 
 export const keepUntilOf = (unfinished: Buffer): number =>
   unfinished.readDoubleBE(headBytes(unfinished[OWNER_LENGTH_AT]!));

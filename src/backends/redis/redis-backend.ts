@@ -18,7 +18,13 @@ import { CommandQueue, type Reader } from './command-queue.js';
 import { connectionOver, isRedisClient, type Connection, type RedisClient } from './connection.js';
 import { BUCKETS, nameBuckets, type BucketKeys } from './key-names.js';
 import { LossWatch } from './loss-watch.js';
-import { decodeRecord, headBytes, keepUntilOf, TIME_BYTES } from './record-layout.js';
+import {
+  decodeRecord,
+  headBytes,
+  keepUntilOf,
+  TIME_BYTES,
+  unfinishedHead,
+} from './record-layout.js';
 import { ReplicaWait } from './replica-wait.js';
 import { INLINE_BYTES, PEEK_BYTES } from './script.js';
 import { checkServer } from './server-check.js';
@@ -68,8 +74,6 @@ const REPLICAS_SHARE = 0.8;
 const MAX_WATCH_INTERVAL_MS = 5000;
 const NO_REPLACEMENT: Replacement = { owner: '', result: Buffer.alloc(0), ttlMs: 0 };
 
-type Saving = [owner: string, newOwner: string, result: Buffer, ...rest: Argument[]];
-
 const isYes: Reader<boolean> = (answer) => answer === 1;
 const toRecord = (answer: Buffer | number, now: number): StoredRecord | undefined =>
   typeof answer === 'number' ? undefined : decodeRecord(answer, now);
@@ -96,8 +100,8 @@ export class RedisBackend implements IdempotencyBackend {
     }
     checkOptions('RedisBackend', { ...options, client: options?.client ?? null }, CHECKS);
     this.connection = connectionOver(options.client);
-    this.queue = new CommandQueue(this.connection);
     this.buckets = nameBuckets(options.keyPrefix ?? 'idempotency:');
+    this.queue = new CommandQueue(this.connection, this.buckets[BUCKETS[0]!]!.index);
     const { waitForReplicas = 'all' } = options;
     this.replicas = new ReplicaWait(
       this.connection,
@@ -133,10 +137,10 @@ export class RedisBackend implements IdempotencyBackend {
   }
 
   claim(claim: Claim): Promise<StoredRecord | undefined> {
-    const { id, version, fingerprint, owner, label, leaseMs, ttlMs, keepMs } = claim;
-    const args = [version, fingerprint, owner, leaseMs, ttlMs, keepMs, label];
+    const { id, version, label, leaseMs, ttlMs, keepMs } = claim;
+    const args = [unfinishedHead(claim), leaseMs, ttlMs, keepMs, label];
     this.lossWatch?.noteClaim(keepMs);
-    return this.fetch(this.command('claim', id, args));
+    return this.fetch(this.command('claim', id, args, version === 1));
   }
 
   read(id: string): Promise<StoredRecord | undefined> {
@@ -154,7 +158,11 @@ export class RedisBackend implements IdempotencyBackend {
   }
 
   finish(id: string, owner: string, result: Buffer, restartTtl = false): Promise<boolean> {
-    return this.save('finish', id, [owner, '', result, Number(restartTtl)]);
+    return this.save(
+      this.command('finish', id, [owner, Number(restartTtl), result]),
+      owner,
+      result,
+    );
   }
 
   release(id: string, owner: string): Promise<boolean> {
@@ -171,7 +179,11 @@ export class RedisBackend implements IdempotencyBackend {
   resolve(id: string, revision: Revision, replacement = NO_REPLACEMENT): Promise<boolean> {
     const { owner, result, ttlMs } = replacement;
     const action = revision.finished ? 'replace' : 'resolve';
-    return this.save(action, id, [revision.owner, owner, result, ttlMs]);
+    return this.save(
+      this.command(action, id, [revision.owner, owner, result, ttlMs]),
+      owner,
+      result,
+    );
   }
 
   /** A page covers part of one bucket's index, and never looks at finished records. */
@@ -227,9 +239,14 @@ export class RedisBackend implements IdempotencyBackend {
     });
   }
 
-  private command(action: Command['action'], id: string, args: readonly Argument[] = []): Command {
+  private command(
+    action: Command['action'],
+    id: string,
+    args: readonly Argument[] = [],
+    needsOwnIndex = false,
+  ): Command {
     const { prefix, index } = this.buckets[id[0]!]!;
-    return { action, key: prefix + id, index, args };
+    return { action, key: prefix + id, index, needsOwnIndex, args };
   }
 
   private fetch(command: Command): Promise<StoredRecord | undefined> {
@@ -251,15 +268,13 @@ export class RedisBackend implements IdempotencyBackend {
   }
 
   /** Runs a command that stores a result, and uploads a large one beforehand. */
-  private save(action: Command['action'], id: string, args: Saving): Promise<boolean> {
-    const [oldOwner, newOwner, result] = args;
-    const command = this.command(action, id, args);
+  private save(command: Command, owner: string, result: Buffer): Promise<boolean> {
     if (result.length <= INLINE_BYTES) return this.queue.run(command, isYes);
-    const owner = newOwner || oldOwner;
     // Named for the owner, so that a retry overwrites the copy that a failed save left.
     const staged = `${command.key}:${owner}`;
     const value = Buffer.concat([Buffer.alloc(headBytes(owner.length)), result]);
-    const attach = { ...command, staged, args: args.map((arg) => (arg === result ? '' : arg)) };
+    const args = command.args.map((arg) => (arg === result ? '' : arg));
+    const attach = { ...command, staged, args };
     return this.connection.set(staged, value, STAGED_MS).then(() => this.queue.run(attach, isYes));
   }
 }

@@ -32,6 +32,12 @@ export function newClaim(given: Partial<Claim> = {}): Claim {
   };
 }
 
+/** After such a crowd, the backend puts the next calls of one turn in one script. */
+export async function makeBusy(backend: RedisBackend) {
+  const id = newHash();
+  await Promise.all(Array.from({ length: 256 }, () => backend.read(id)));
+}
+
 /** The names of the checks that fail, with the reason. Each runs under a prefix of its own. */
 export async function breaches(client) {
   const outcomes = await Promise.all(

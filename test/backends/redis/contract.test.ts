@@ -16,7 +16,7 @@ import {
   VALKEY_SERVER,
   type RedisServer,
 } from '../../support/redis-server.js';
-import { breaches, MANUAL_ACL, newClaim, PRODUCTION } from './claims.js';
+import { breaches, makeBusy, MANUAL_ACL, newClaim, PRODUCTION } from './claims.js';
 
 const EACH_DRIVER = Object.entries(DRIVERS);
 
@@ -117,6 +117,7 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('RedisBackend on a Cluster of three ma
       const backend = new RedisBackend({ client, keyPrefix: 'moving:' });
       const claims = [0, 1].map(() => newClaim({ id: `${bucket}${newClaim().id.slice(1)}` }));
       for (const claim of claims) await backend.claim(claim);
+      await makeBusy(backend);
       const [key] = await from.command('KEYS', `moving:*${claims[0]!.id}`);
       const slot = await from.command('CLUSTER', 'KEYSLOT', key);
       const [fromId, toId] = await Promise.all([from, to].map((n) => n.command('CLUSTER', 'MYID')));

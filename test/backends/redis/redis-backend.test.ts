@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
-import { expect, test } from '@jest/globals';
+import { expect, jest, test } from '@jest/globals';
 import { RedisBackend } from 'nestjs-idempotency-keys/redis';
-import { FORMAT_VERSION } from '../../../src/core/backend.js';
+import { FORMAT_VERSION, NothingWritten } from '../../../src/core/backend.js';
 import { describeWith } from '../../support/describe-with.js';
 import { eventually } from '../../support/eventually.js';
 import { freePort } from '../../support/programs.js';
@@ -13,7 +13,7 @@ import {
   VALKEY_SERVER,
 } from '../../support/redis-server.js';
 import { startProxy } from '../../support/tcp-proxy.js';
-import { newClaim } from './claims.js';
+import { makeBusy, newClaim } from './claims.js';
 import { open, RESULT, stops } from './open.js';
 
 async function walk(backend: RedisBackend, limit = 1000) {
@@ -50,12 +50,91 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('RedisBackend', () => {
     },
   );
 
-  test('sends the calls of one turn in one script', async () => {
-    const { stat, finished } = await open();
-    await finished();
+  test('sends the calls of one turn in one script while it is busy', async () => {
+    const { backend, stat, finished } = await open();
+    await makeBusy(backend);
     const before = await stat('cmdstat_evalsha:calls=');
     await many(50, () => finished());
     expect((await stat('cmdstat_evalsha:calls=')) - before).toBe(2);
+  });
+
+  test('sends half of the calls under way without waiting for the rest', async () => {
+    const { client, backend } = await open();
+    const eightReads = () => many(8, () => backend.read(newClaim().id));
+    await eightReads();
+    const sent = jest.spyOn(client, 'evalshaBuffer');
+    await eightReads();
+    expect(sent).toHaveBeenCalledTimes(2);
+  });
+
+  test('sends a call at once while calls come one at a time', async () => {
+    const { client, backend, finished } = await open();
+    await makeBusy(backend);
+    for (let round = 0; round < 30; round++) await finished();
+    const sent = jest.spyOn(client, 'evalshaBuffer');
+    const granted = backend.claim(newClaim());
+    expect(sent).toHaveBeenCalledTimes(1);
+    await granted;
+  });
+
+  test('changes the index in a few steps for a whole batch, and misses no entry', async () => {
+    const { server, backend, stat } = await open();
+    await makeBusy(backend);
+    await server.command('CONFIG', 'RESETSTAT');
+    const claims = Array.from({ length: 60 }, () => newClaim({ leaseMs: 1 }));
+    await Promise.all(claims.map((claim) => backend.claim(claim)));
+    await Promise.all(claims.slice(10).map(({ id, owner }) => backend.finish(id, owner, RESULT)));
+    expect(await stat('cmdstat_zadd:calls=')).toBe(2);
+    expect(await stat('cmdstat_zrem:calls=')).toBeLessThanOrEqual(3);
+    const [index] = await server.command('KEYS', '*unfinished');
+    expect(await server.command('ZCARD', index)).toBe(10);
+    await eventually(async () => expect(await walk(backend)).toHaveLength(10));
+  });
+
+  test('tells fresh, repeated and taken keys apart within one batch', async () => {
+    const { backend, finished } = await open();
+    const done = await finished();
+    await makeBusy(backend);
+    const [first, second, third] = [newClaim(), newClaim(), newClaim()];
+    const batch = [
+      first,
+      newClaim({ id: first.id }),
+      second,
+      second,
+      third,
+      newClaim({ id: done.id }),
+    ];
+    expect(await Promise.all(batch.map((claim) => backend.claim(claim)))).toEqual([
+      undefined,
+      expect.objectContaining({ owner: first.owner, leaseHeld: true }),
+      undefined,
+      undefined,
+      undefined,
+      expect.objectContaining({ owner: done.owner, result: RESULT }),
+    ]);
+  });
+
+  test('makes no record that the index cannot take', async () => {
+    const { server, backend } = await open();
+    await makeBusy(backend);
+    await server.command('ACL', 'SETUSER', 'default', '-zadd');
+    const outcomes = await many(3, () => backend.claim(newClaim()).catch((error) => error));
+    expect(outcomes).toEqual(Array(3).fill(expect.any(NothingWritten)));
+    expect(await server.command('DBSIZE')).toBe(0);
+  });
+
+  test('removes the entry of a format 1 record from the index of its own bucket', async () => {
+    const { server, backend } = await open();
+    const [saved, released] = ['x', 'y'].map((bucket) =>
+      newClaim({ id: bucket + newClaim().id.slice(1), version: 1 }),
+    );
+    await Promise.all([backend.claim(saved!), backend.claim(released!)]);
+    expect(await server.command('KEYS', '*unfinished')).toHaveLength(2);
+    await Promise.all([
+      backend.finish(saved!.id, saved!.owner, RESULT),
+      backend.release(released!.id, released!.owner),
+    ]);
+    expect(await server.command('KEYS', '*unfinished')).toEqual([]);
   });
 
   test('changes a long record in place, without reading its label', async () => {
@@ -78,6 +157,7 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('RedisBackend', () => {
     await server.command('DEL', listKey);
     await server.command('RPUSH', listKey, 'x');
     await server.command('SET', await keyOf(text!), '\x01?');
+    await makeBusy(backend);
     const ids = [list!.id, text!.id, sound!.id, newClaim().id];
     expect(
       await Promise.allSettled(ids.map((id) => backend.claim(newClaim({ id })))),
@@ -269,6 +349,7 @@ for (const [name, program, install] of [
       expect(await backend.renew(renewed.id, renewed.owner, 60_000)).toBe(true);
       expect(await backend.append(renewed.id, renewed.owner, 'next', 0, 'more')).toBe(true);
       expect(await backend.finish(saved.id, saved.owner, RESULT)).toBe(true);
+      await makeBusy(backend);
       const fresh = newClaim();
       const batch = [
         backend.release(released.id, released.owner),
