@@ -1,4 +1,5 @@
 import { createHmac, randomBytes } from 'node:crypto';
+import { readFileSync } from 'node:fs';
 import { expect, test } from '@jest/globals';
 import { Controller, NotFoundException, Post } from '@nestjs/common';
 import { Idempotent } from 'nestjs-idempotency-keys';
@@ -20,6 +21,20 @@ test("the README's app charges once", async () => {
   expect([await pay('a'), await pay('a'), await pay('b')]).toEqual([1, 1, 2]);
 });
 
+test('the first app answers as its table says', async () => {
+  const { AppModule } = await recipe('start.md', 'PaymentsController');
+  const { send } = await startApp({ options: false, imports: [AppModule] });
+  const page = readFileSync('docs/start.md', 'utf8');
+  const rows = [...page.matchAll(/^\| `(\w)` +\| `(\w+)` +\| (\d+) +\| (The saved)?/gm)];
+  expect(rows).toHaveLength(7);
+  for (const [, key, card, status, isReplay] of rows) {
+    expect(await send('/payments', { key, body: { card } })).toMatchObject({
+      status: Number(status),
+      replayed: Boolean(isReplay),
+    });
+  }
+});
+
 /** A provider that drops repeats of a key, loses its first answer, and cannot be reached for a negative amount. */
 function provider() {
   const charges = new Map<string, { id: string }>();
@@ -35,7 +50,7 @@ function provider() {
 }
 
 test('the rerun example recovers the first charge', async () => {
-  const { PaymentsController } = await recipe('errors.md', "onUnknown: 'rerun'");
+  const { PaymentsController } = await recipe('modes.md', "onUnknown: 'rerun'");
   const cards = provider();
   const { send } = await startApp({
     controllers: [PaymentsController],
@@ -50,7 +65,7 @@ test('the rerun example recovers the first charge', async () => {
 });
 
 test('the runbook settles a payment that was charged and frees one that was not', async () => {
-  const { PaymentsController } = await recipe('errors.md', "onUnknown: 'rerun'");
+  const { PaymentsController } = await recipe('modes.md', "onUnknown: 'rerun'");
   const { settlePayments } = await recipe('runbook.md', 'settlePayments');
   const cards = provider();
   const { send, service } = await startApp({
@@ -73,7 +88,7 @@ test('the runbook settles a payment that was charged and frees one that was not'
 });
 
 async function startWebhook(markPaid: (id: string) => unknown) {
-  const { WebhooksController } = await recipe('webhooks.md', 'SignatureGuard', {
+  const { WebhooksController } = await recipe('http.md', 'SignatureGuard', {
     process: { env: { WEBHOOK_SECRET: 'real' } },
   });
   const { send } = await startApp({
