@@ -9,6 +9,7 @@ import { describeWith } from '../support/describe-with.js';
 import { HAS_POSTGRES, INSTALL_POSTGRES, startPostgres } from '../support/postgres-server.js';
 import { blocksOf, recipe } from '../support/recipe.js';
 import { HAS_REDIS, INSTALL_REDIS, startRedis } from '../support/redis-server.js';
+import { newSqliteFile } from '../support/sqlite-file.js';
 
 /** Two apps with this module run the work once between them. */
 async function expectSharedRecords(module, key: string) {
@@ -82,4 +83,17 @@ test("the example for a new backend passes under Node's test runner", async () =
   const flags = ['--import=tsx', '--input-type=module', '--test-reporter=tap', '--eval', example];
   const { stdout } = await promisify(execFile)(process.execPath, flags);
   expect(stdout).toContain(`# pass ${backendContract.length}\n# fail 0`);
+});
+
+test('the example for choosing a backend keeps records in a file', async () => {
+  const { url, stop } = await newSqliteFile();
+  const databases: { close(): void }[] = [];
+  await expectSharedRecords(async () => {
+    const process = { env: { DATABASE_URL: url.slice('sqlite:'.length) } };
+    const { database, idempotency } = await recipe('backends.md', 'SqliteBackend', { process });
+    databases.push(database);
+    return idempotency;
+  }, 'k');
+  for (const database of databases) database.close();
+  await stop();
 });

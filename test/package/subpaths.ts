@@ -6,4 +6,4 @@ export { fakeAttempt } from 'nestjs-idempotency-keys/testing';
 export { MysqlBackend } from 'nestjs-idempotency-keys/mysql';
 export { SqliteBackend } from 'nestjs-idempotency-keys/sqlite';
 export { MongoBackend } from 'nestjs-idempotency-keys/mongodb';
-export * as client from 'nestjs-idempotency-keys/client';
+export { Intent } from 'nestjs-idempotency-keys/client';
