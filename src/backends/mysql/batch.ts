@@ -8,7 +8,7 @@ import { deleteParts, insertParts, MAX_TAIL_BYTES, readContent } from './parts.j
 import { readRows, type Row } from './rows.js';
 import type { Session } from './session.js';
 import { idIn, inStatements, type Identified } from './sql.js';
-import { changeOf, finishRecords, insertClaims } from './statements.js';
+import { changeOf, finishAlone, finishRecords, insertClaims } from './statements.js';
 import { insertIfAbsent, updateRecords, type Change, type Finish } from './statements.js';
 import type { Tables } from './tables.js';
 import { listLapsed, sweep } from './upkeep.js';
@@ -73,7 +73,8 @@ export class Batch {
       if (operation.action !== 'finish' || operation.result.length > MAX_TAIL_BYTES) continue;
       if (!jobs.has(operation.id)) jobs.set(operation.id, { ...operation, call });
     }
-    await this.writeAll([...jobs.values()], finishRecords, ({ result }) => result.length);
+    const statement = this.open.size === 1 ? finishAlone : finishRecords;
+    await this.writeAll([...jobs.values()], statement, ({ result }) => result.length);
   }
 
   private async claimAtOnce(): Promise<void> {

@@ -3,7 +3,7 @@ import { BatchQueue, type Call, type Carrier } from '../shared/batch-queue.js';
 import type { Operation } from '../shared/operations.js';
 import { Batch } from './batch.js';
 import { isBroken } from './errors.js';
-import { connect, cut, isExhausted, SERVER, sizeOfPool } from './pool.js';
+import { connect, isExhausted, SERVER, sizeOfPool } from './pool.js';
 import type { Connection, Pool } from './pool.js';
 import { Session } from './session.js';
 import { connectSpare, hasOpenSpare } from './side-pool.js';
@@ -65,7 +65,7 @@ export class MysqlCarrier implements Carrier<Operation, Connection> {
         for (const call of batch.takeOpen((each) => !isGrant(each))) call.reject(error);
         await outwait(this.pool, connection.threadId, sent, () => this.stopped);
       }
-      cut(connection);
+      session.close();
       // The driver never tests an idle connection, so it may have died in the pool.
       const wasDead = !session.hasAnswered && isBroken(error);
       for (const call of batch.takeOpen()) {

@@ -77,9 +77,11 @@ export function connect(pool: Pool, timeoutMs: number): Promise<Connection> {
 }
 
 /**
- * Closes the socket, upon which the driver fails every query and takes the connection out of its
- * pool. Its own `destroy()` waits for the peer, and leaves the queries unanswered.
+ * Closes the socket, upon which the driver fails every query.
+ * Its own `destroy()` waits for the peer, and leaves the queries unanswered.
  */
 export function cut(connection: Connection): void {
   absorbErrors(connection).stream.destroy();
+  // At once, or a `pool.end()` in this turn would fail on it. A library's own connection has no pool.
+  (connection as { _removeFromPool?: () => void })._removeFromPool?.();
 }

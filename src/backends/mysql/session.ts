@@ -30,6 +30,7 @@ export class Session {
   hasAnswered = false;
   private isKnownToAutocommit = false;
   private hadAutocommit = true;
+  private isReleased = false;
   private failure: unknown;
 
   constructor(readonly connection: Connection) {}
@@ -67,8 +68,13 @@ export class Session {
 
   async release(): Promise<void> {
     if (!this.hadAutocommit) await this.send('SET autocommit = 0');
-    if (this.failure) throw this.failure;
+    this.isReleased = true;
     this.connection.release();
+  }
+
+  /** Closes the connection, unless a late answer has let it go back to the pool. */
+  close(): void {
+    if (!this.isReleased) cut(this.connection);
   }
 
   private async send(sql: string): Promise<Buffer[][] | ResultSetHeader> {
@@ -88,7 +94,7 @@ export async function withSession<T>(
   const session = new Session(await connect(pool, timeoutMs));
   const used = use(session).then((result) => session.release().then(() => result));
   return within(timeoutMs, SERVER, used).catch((error: unknown) => {
-    cut(session.connection);
+    session.close();
     throw error;
   });
 }

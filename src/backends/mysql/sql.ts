@@ -5,8 +5,8 @@ import type { RecordOperation } from '../shared/operations.js';
 // of batch would need its own. Values are written here and not by the driver, in forms that mean
 // the same under every SQL mode, character set and `queryFormat`.
 
-/** Milliseconds since 1970. UNIX_TIMESTAMP(NOW()) is an hour off while daylight saving ends. */
-export const NOW = `(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)`;
+/** Milliseconds since 1970. UNIX_TIMESTAMP(NOW(3)) is an hour off while daylight saving ends. */
+export const NOW = '(UNIX_TIMESTAMP() * 1000 + MICROSECOND(NOW(3)) DIV 1000)';
 
 /** The most bytes of labels and results in one statement. */
 export const STATEMENT_BYTES = 2 * 1024 * 1024;

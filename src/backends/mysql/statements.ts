@@ -50,8 +50,8 @@ const allOrNone = (tables: Tables, items: readonly Identified[], condition: stri
   `${idIn(items)} AND ${items.length} = (SELECT found FROM (SELECT COUNT(*) AS found FROM ${byKey(tables)}
     WHERE ${idIn(items)} AND ${condition} FOR UPDATE NOWAIT) AS locked)`;
 
-const insertInto = (tables: Tables): string =>
-  `INSERT INTO ${tables.records} (id, fingerprint, owner, version, claimed_at, ttl_ms, expires_at, lease_ends_at, tail)`;
+const into = (tables: Tables): string =>
+  `INTO ${tables.records} (id, fingerprint, owner, version, claimed_at, ttl_ms, expires_at, lease_ends_at, tail)`;
 
 const valuesOf = (claim: Claim): string =>
   `${token(claim.id)}, ${token(claim.fingerprint)}, ${token(claim.owner)}, ${Number(claim.version)}, ${NOW}, ${duration(claim.ttlMs)},
@@ -59,22 +59,33 @@ const valuesOf = (claim: Claim): string =>
 
 /** Inserts all of the claims, or fails. It would wait for a locked record, so a read must come first. */
 export const insertClaims = (tables: Tables, claims: readonly Claim[]): string =>
-  `${insertInto(tables)} VALUES (${claims.map(valuesOf).join('), (')})`;
+  `INSERT ${into(tables)} VALUES (${claims.map(valuesOf).join('), (')})`;
 
-/** Needs no read first. It locks the gap for its id, so many in one statement would deadlock. */
+/**
+ * Needs no read first, and waits for no lock. Each server runs its own comments. MySQL's lock the
+ * gap for the id, so many such claims in one statement would deadlock.
+ */
 export const insertIfAbsent = (tables: Tables, claim: Claim): string =>
-  `${insertInto(tables)} SELECT ${valuesOf(claim)} FROM DUAL
-  WHERE NOT EXISTS (SELECT 1 FROM ${tables.records} WHERE id = ${token(claim.id)} FOR UPDATE NOWAIT)`;
+  `/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */
+  INSERT /*M! IGNORE */ ${into(tables)} SELECT ${valuesOf(claim)}
+  /*!80000 WHERE NOT EXISTS (SELECT 1 FROM ${tables.records} WHERE id = ${token(claim.id)} FOR UPDATE NOWAIT) */`;
 
 /** Needs no read first, but writes nothing if one of the records has parts. */
-export function finishRecords(tables: Tables, finishes: readonly Finish[]): string {
+function finishWhere(tables: Tables, finishes: readonly Finish[], picks: typeof allOrNone): string {
   const restartsTtl = `${byId(finishes, ({ restartTtl }) => restartTtl)} OR ${NOW} >= claimed_at + ttl_ms`;
   const isOwn = `owner = ${byId(finishes, ({ owner }) => token(owner))}
     AND finished = 0 AND chain = 0 AND ${NOW} < GREATEST(expires_at, lease_ends_at)`;
   return `UPDATE ${byKey(tables)} SET finished = 1, tail = ${byId(finishes, ({ result }) => bytes(result))},
     expires_at = ttl_ms + IF(${restartsTtl}, ${NOW}, claimed_at)
-  WHERE ${allOrNone(tables, finishes, isOwn)}`;
+  WHERE ${picks(tables, finishes, isOwn)}`;
 }
+
+export const finishRecords = (tables: Tables, finishes: readonly Finish[]): string =>
+  finishWhere(tables, finishes, allOrNone);
+
+/** For a finish that holds up no other call if it waits for a lock. It saves the server a quarter of its work. */
+export const finishAlone = (tables: Tables, finishes: readonly Finish[]): string =>
+  finishWhere(tables, finishes, (_tables, items, condition) => `${idIn(items)} AND ${condition}`);
 
 /** A label or a result changes only together with the owner or the state. */
 function unchanged(tables: Tables, changes: readonly Change[]): string {

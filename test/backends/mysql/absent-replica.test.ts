@@ -18,8 +18,7 @@ describeWith(program, install)('MysqlBackend on a server with a binary log', () 
     pool = createPool({ uri: server.url, connectionLimit: 5 });
   }, 180_000);
   afterAll(async () => {
-    await pool.end();
-    await server.stop();
+    await pool.end().finally(() => server.stop());
   });
 
   test('refuses to start in production while that is not synced', async () => {
@@ -40,7 +39,7 @@ describeWith(program, install)('MysqlBackend on a server with a binary log', () 
     const waiting = async () =>
       (
         await server.query(
-          `SELECT id FROM information_schema.processlist WHERE state LIKE '%commit%' OR state LIKE '%semi-sync%'`,
+          `SELECT id FROM information_schema.processlist WHERE command = 'Query' AND id <> CONNECTION_ID() AND info NOT LIKE '%processlist%'`,
         )
       ).length;
     await eventually(async () => expect(await waiting()).toBe(2));
