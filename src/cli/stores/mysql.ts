@@ -65,8 +65,9 @@ class MysqlStore implements Store {
     const effect = (await this.missing()).includes(this.tables.recordsName)
       ? `The tables will be created. ${(await this.elsewhere()) ?? ''}`.trim()
       : 'The tables will be brought up to this release. Every record stays.';
-    const run = async (): Promise<undefined> =>
-      void (await this.use((session) => createTables(session, this.tables)));
+    const run = async (): Promise<undefined> => {
+      await this.use((session) => createTables(session, this.tables));
+    };
     return { effect, run };
   }
 
