@@ -1,7 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { TLSSocket } from 'node:tls';
 import { fingerprint } from '../core/format/fingerprint.js';
-import { remembering } from './remembering.js';
+import { remembering, rememberingFilter } from './remembering.js';
 import { digestOfUser, idFrom, idIn, scopeOf } from './user-id.js';
 
 // Stored format: a change to what counts here refuses the retries of calls that are under way.
@@ -28,9 +28,13 @@ const roleOf = remembering((field) => {
   if (IDENTITY.test(field)) return 'identity';
   return NEST.test(field) ? 'nest' : 'none';
 });
+const withRoles = rememberingFilter((field) => roleOf(field) !== 'none');
 const isCredential = remembering(
   (name) => CREDENTIAL_HEADER.test(name) && !OTHER_HEADER.test(name),
 );
+
+/** A header as the app has typed it, in the form under which Node holds it. */
+export const headerName = remembering((typed) => typed.trim().toLowerCase());
 
 export interface CallerSource {
   readonly user: unknown;
@@ -90,9 +94,9 @@ function idsIn(holders: readonly unknown[], onlyTenants: boolean, depth = 0): st
   const ids: string[] = [];
   for (const holder of holders) {
     if (typeof holder !== 'object' || holder === null) continue;
-    for (const field of depth > 0 ? fieldsOf(holder) : Object.keys(holder)) {
+    for (const field of withRoles(depth > 0 ? fieldsOf(holder) : Object.keys(holder))) {
       const role = roleOf(field);
-      const value: unknown = role === 'none' ? undefined : Reflect.get(holder, field);
+      const value: unknown = Reflect.get(holder, field);
       // Node calls a request's socket its client.
       if (value === undefined || value === (holder as { socket?: unknown }).socket) continue;
       if (role !== 'tenant' && depth < MAX_DEPTH) {
@@ -147,7 +151,7 @@ export function defaultCaller(source: CallerSource, keyHeader: string): Caller {
   if (certificate !== undefined) marks.push(certificate);
   if (headers.cookie) marks.push(...cookiesOf(headers.cookie, attached));
   for (const name in headers) {
-    if (!isCredential(name) || name === keyHeader.trim().toLowerCase()) continue;
+    if (!isCredential(name) || name === headerName(keyHeader)) continue;
     marks.push(`${name}: ${String(headers[name])}`);
   }
   const digest = marks.length > 0 ? fingerprint(distinct(marks)) : undefined;

@@ -3,7 +3,7 @@ import { Call } from '../core/call.js';
 import { bindToCaller } from '../core/format/caller-binding.js';
 import { nameFrom } from '../core/format/identity.js';
 import { show } from '../core/option-checks.js';
-import { defaultCaller, type Caller } from './caller.js';
+import { defaultCaller, headerName, type Caller } from './caller.js';
 import { IdempotencyKeyMissingException } from './exceptions.js';
 import { keyFrom, keyFromHeader } from './key.js';
 import type { Arrival, Exchange } from './transport.js';
@@ -89,13 +89,12 @@ export class Identifier {
     given: unknown,
   ): string | undefined {
     const { settings, keyField } = this.exchange.route;
-    const header = settings.header.trim();
     const key = settings.key
       ? keyFrom(given)
-      : (keyFrom(keyInPayload) ?? keyFromHeader(caller.headers[header.toLowerCase()]));
+      : (keyFrom(keyInPayload) ?? keyFromHeader(caller.headers[headerName(settings.header)]));
     if ((key ?? fallbackKey) !== undefined || !settings.required) return key ?? fallbackKey;
 
-    const places = `the ${header} header${keyField ? ` or ${keyField}` : ''}`;
+    const places = `the ${settings.header.trim()} header${keyField ? ` or ${keyField}` : ''}`;
     throw new IdempotencyKeyMissingException(
       settings.key
         ? 'The call lacks the value that its handler uses as the idempotency key.'

@@ -1,5 +1,6 @@
 import { expect, test } from '@jest/globals';
 import { UseGuards } from '@nestjs/common';
+import { defaultCaller } from '../../src/nest/caller.js';
 import { startShop } from '../support/shop.js';
 
 /** As MongoDB's: it prints itself, and has no keys. */
@@ -87,4 +88,13 @@ test.each<[string, object | undefined, (id: string) => object]>([
     { code: 'CALLER_MISMATCH' },
     { replayed: true },
   ]);
+});
+
+test('a tenant counts after a request that had as many fields, and none that named one', () => {
+  const digestOf = (request) =>
+    defaultCaller({ user: undefined, headers: {}, holders: [request] }, 'Idempotency-Key').digest;
+  const requests = [{ trace: 1 }, { tenantId: 1 }, { tenantId: 2 }, { trace: 2 }];
+  const [none, one, two, noneAgain] = requests.map(digestOf);
+  expect([none, noneAgain]).toEqual([undefined, undefined]);
+  expect(new Set([none, one, two]).size).toBe(3);
 });

@@ -4,6 +4,7 @@ import {
   hasHiddenFields,
   kindOf,
   mayHideState,
+  sameKeys,
   UnsupportedData,
   type HasToJSON,
 } from './data-kind.js';
@@ -52,12 +53,6 @@ interface EncodedKey {
   readonly bytes: number;
   /** Those bytes, four at a time. What the last word has too many is overwritten. */
   readonly words: readonly number[];
-}
-
-function sameKeys(one: readonly string[], other: readonly string[]): boolean {
-  if (one.length !== other.length) return false;
-  for (let at = 0; at < one.length; at++) if (one[at] !== other[at]) return false;
-  return true;
 }
 
 function sorted(keys: string[]): string[] {
