@@ -3,7 +3,7 @@ import type * as ClassTransformer from 'class-transformer';
 import type { Hides } from '../core/format/stored-form.js';
 import type { Class, Declared, FieldRule } from '../core/format/typed.js';
 import { storageOf, TO_PLAIN, type TransformerStorage } from './internals/class-transformer.js';
-import { isMissingPackage } from './optional-package.js';
+import { isMissingPackage } from '../core/optional-package.js';
 import { remembering } from './remembering.js';
 
 /**

@@ -114,6 +114,8 @@ export async function startReplicaSet(count = 3) {
     members,
     primary,
     untilWhole,
-    stop: async () => void (await Promise.all(members.map((member) => member.stop()))),
+    stop: async () => {
+      await Promise.all(members.map((member) => member.stop()));
+    },
   };
 }

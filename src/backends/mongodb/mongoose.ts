@@ -1,6 +1,6 @@
 import type { AsyncLocalStorage } from 'node:async_hooks';
 import type { ClientSession, MongoClient } from 'mongodb';
-import { isMissingPackage } from '../../nest/optional-package.js';
+import { isMissingPackage } from '../../core/optional-package.js';
 
 /** The part of a Mongoose instance that is read here. */
 export interface MongooseInstance {

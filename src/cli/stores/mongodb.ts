@@ -47,8 +47,9 @@ class MongoStore implements Store {
     const effect = (await this.isSetUp())
       ? 'The collections and indexes are those of this release already. Every record stays.'
       : 'The collections and indexes that are missing will be created. Every record stays.';
-    const run = async (): Promise<undefined> =>
-      void (await prepareSchema(this.commands, this.collection, true));
+    const run = async (): Promise<undefined> => {
+      await prepareSchema(this.commands, this.collection, true);
+    };
     return { effect, run };
   }
 

@@ -1,7 +1,7 @@
 import type * as Swagger from '@nestjs/swagger';
 import { decorate, type Declared, type RouteMethod } from '../internals/swagger.js';
 import { MAX_KEY_LENGTH } from '../key.js';
-import { isMissingPackage } from '../optional-package.js';
+import { isMissingPackage } from '../../core/optional-package.js';
 import type { RouteSettings } from '../options.js';
 
 /** By status, each error code with its meaning. `false` stands for one that the route never gives. */

@@ -44,7 +44,7 @@ describeWith(MONGOD, INSTALL_MONGODB)('MongoBackend on three members', () => {
 
       for (const [key, run] of replies) expect(await pay(key, key.startsWith('order'))).toBe(run);
       const rows = await orders.find().toArray();
-      expect([...effects, ...rows.map(({ key }) => key)].sort()).toEqual(
+      expect([...effects, ...rows.map(({ key }) => String(key))].sort()).toEqual(
         [...replies.keys()].sort(),
       );
       for (const { key, run } of rows) expect(replies.get(key)).toBe(run);

@@ -118,7 +118,7 @@ describeWith(MONGOD, INSTALL_MONGODB)('an app on MongoDB', () => {
     const commit = (session) => client.db('admin').command({ commitTransaction: 1 }, { session });
     const fail = () => Promise.reject(new Error('Out of stock'));
     await expect(order((tx) => commit(tx).then(fail))).rejects.toThrow();
-    await expect(order()).rejects.toThrow('unknown');
+    await expect(order()).rejects.toThrow('may or may not have taken effect');
     expect(await count()).toBe(1);
   });
 
