@@ -24,7 +24,7 @@ export interface MongoDatabase {
 export interface MongoBackendOptions extends DatabaseOptions {
   /** The app's own database: `client.db()`, or Mongoose's `connection.db`. The backend never closes it. */
   db: MongoDatabase | undefined;
-  /** Default: `idempotency_records`. A second one has `.parts` after this name. */
+  /** Default: `idempotency_keys`. A second one has `.parts` after this name. */
   collection?: string | undefined;
   /** Only for an instance from `new Mongoose()`, so that its `transactionAsyncLocalStorage` is found. */
   mongoose?: MongooseInstance | undefined;

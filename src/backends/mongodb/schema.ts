@@ -3,7 +3,7 @@ import type { OptionCheck } from '../../core/option-checks.js';
 import type { Commands } from './commands.js';
 import { partsCollectionOf } from './records.js';
 
-export const DEFAULT_COLLECTION = 'idempotency_records';
+export const DEFAULT_COLLECTION = 'idempotency_keys';
 
 export const A_COLLECTION: OptionCheck = {
   expected:

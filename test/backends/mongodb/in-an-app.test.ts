@@ -174,7 +174,7 @@ describeWith(MONGOD, INSTALL_MONGODB)('an app on MongoDB', () => {
     const results = new Set((await Promise.all(replays)).map((record) => record!.result!));
     expect(Array.from(results).every((each) => each.equals(result))).toBe(true);
     await backend.resolve(id, { owner: 'a', finished: true });
-    expect(await db.collection('idempotency_records.parts').countDocuments({ record: id })).toBe(0);
+    expect(await db.collection('idempotency_keys.parts').countDocuments({ record: id })).toBe(0);
   });
 
   test('the clean-up deletes expired records and their parts, and leaves those in use', async () => {
