@@ -7,7 +7,7 @@ import { MODES, type Setup, type Visit, type Workshop } from './workshop.js';
 
 const OUT_OF_STOCK = new Error('Out of stock.');
 
-const outcomeOf = async (send: () => unknown) => {
+export const outcomeOf = async (send: () => unknown) => {
   try {
     await send();
     return 'sent';

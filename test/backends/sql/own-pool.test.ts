@@ -9,8 +9,9 @@ import { OwnPgPool } from '../../../src/backends/postgres/own-pg-pool.js';
 
 afterEach(() => void jest.useRealTimers());
 
+const { knexAdapter, sequelizeAdapter, mikroOrmAdapter } = postgres;
 const newClient = (): any => Object.assign(new EventEmitter(), { end: jest.fn() });
-const poolOf = (size: number, open = async () => newClient()) => new OwnPgPool({ size, open });
+const poolOf = (size: number, open = async () => newClient()): any => new OwnPgPool({ size, open });
 
 test("the backend's own pool opens no more than its size, and serves the rest in order", async () => {
   const pool = poolOf(1);
@@ -79,11 +80,11 @@ test.each(DATABASES)(
   },
 );
 
-test.each(['knexAdapter', 'sequelizeAdapter', 'mikroOrmAdapter'])(
+test.each(Object.entries<any>({ knexAdapter, sequelizeAdapter, mikroOrmAdapter }))(
   '%s refuses at once what cannot open a transaction',
-  (name) => {
+  (_, make) => {
     for (const wrong of [undefined, {}, Promise.resolve()]) {
-      expect(() => postgres[name](wrong)).toThrow(/Is each injected and awaited/);
+      expect(() => make(wrong)).toThrow(/Is each injected and awaited/);
     }
   },
 );

@@ -5,6 +5,7 @@ import { describeWith } from '../../../support/describe-with.js';
 import { latch, pausedWork } from '../../../support/latch.js';
 import { INSTALL_POSTGRES, POSTGRES } from '../../../support/postgres-server.js';
 import { drizzleBehindHost, LIBRARIES } from './libraries.js';
+import { outcomeOf } from '../../sql/libraries-at-work.js';
 import { MODES, useWorkshop, type Visit } from '../../sql/workshop.js';
 import { database } from './database.js';
 
@@ -66,14 +67,6 @@ function sending(query) {
 describeWith(POSTGRES, INSTALL_POSTGRES)('a query that comes after its transaction', () => {
   const workshop = useWorkshop(database);
   const lateKey = () => `${workshop.key}-late`;
-  const outcomeOf = async (send: () => unknown) => {
-    try {
-      await send();
-      return 'sent';
-    } catch {
-      return 'refused';
-    }
-  };
 
   describe.each(MODES)('of %s', (mode) => {
     async function expectRefused(library, build: (typeof BUILDERS)[number][2]) {
