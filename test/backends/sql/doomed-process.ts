@@ -1,7 +1,7 @@
-// Stalls an order at each point of a transaction and through each entry, then waits to be killed.
-import { ENTRIES, openShop, type Script } from './shop.js';
+// Stalls an order at each point of a transaction and through each given entry, then waits to be killed.
+import { openShop, type Script } from './shop.js';
 
-const [module, url, library] = process.argv.slice(2) as [string, string, string];
+const [module, url, library, ...entries] = process.argv.slice(2) as any[];
 const { database } = await import(module);
 
 const POINTS: Record<string, (stall: () => Promise<never>) => Script> = {
@@ -13,7 +13,7 @@ const POINTS: Record<string, (stall: () => Promise<never>) => Script> = {
 
 process.on('disconnect', () => process.exit());
 const stalled: { entry: string; point: string; key: string }[] = [];
-for (const entry of ENTRIES) {
+for (const entry of entries) {
   const shop = await openShop({
     database,
     url,

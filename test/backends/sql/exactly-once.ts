@@ -127,7 +127,8 @@ export function describeExactlyOnce(workshop: Workshop) {
 
     test('leaves exactly one row when its process is killed at any point', async () => {
       const script = fileURLToPath(new URL('doomed-process.ts', import.meta.url));
-      const child = fork(script, [database.module, workshop.server.url, library], {
+      const entries = shops.entriesOf(library);
+      const child = fork(script, [database.module, workshop.server.url, library, ...entries], {
         execArgv: ['--import', 'tsx/esm'],
         env: { ...process.env, TSX_TSCONFIG_PATH: 'test/tsconfig.json' },
       });
@@ -136,8 +137,8 @@ export function describeExactlyOnce(workshop: Workshop) {
       child.kill('SIGKILL');
       await once(child, 'exit');
 
-      expect(stalled).toHaveLength(12);
-      for (const entry of ENTRIES) {
+      expect(stalled).toHaveLength(4 * entries.length);
+      for (const entry of entries) {
         const shop = await openAt(entry);
         for (const each of stalled.filter((order) => order.entry === entry)) {
           if (each.point !== 'after the commit') {

@@ -61,7 +61,7 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('a transaction', () => {
         await rival.end();
         expect(answer).toMatchObject(UNAVAILABLE);
         expect(await rowsOf('rival')).toHaveLength(1);
-        await workshop.server.query(`DELETE FROM orders WHERE workshop.key = 'rival'`);
+        await workshop.server.query(`DELETE FROM orders WHERE key = 'rival'`);
         expect(await rowsOf(workshop.key)).toEqual([]);
         expect(await shop.order(workshop.key)).toMatchObject({ status: 201 });
         await expectOneOrder(shop);
