@@ -36,6 +36,8 @@ export class Batches {
   private readonly needsWrite = new WeakSet<Call>();
   private readonly sql: Statements;
   private readonly leases: LeaseFiles;
+  /** Whether the last claim was of a new key. */
+  private expectsNewKeys = false;
   private maxWaitMs = this.blocked.patienceMs * SHARE_OF_TIMEOUT;
 
   constructor(
@@ -58,9 +60,22 @@ export class Batches {
 
   private async sendFresh(calls: Call[]): Promise<void> {
     await this.pace.giveWay();
+    if (this.expectsNewKeys && this.writeAtOnce(calls)) return;
     const blocked = this.send(calls, 0);
     this.lookBeside(blocked);
     this.keepWaiting(blocked);
+  }
+
+  /** Saves the read, which new keys do not need. False if the calls must go the usual way. */
+  private writeAtOnce(calls: Call[]): boolean {
+    if (!calls.every((call) => call.urgent || call.operation.action === 'claim')) return false;
+    try {
+      this.write(calls, 0);
+    } catch (error) {
+      if (!(error instanceof CommitInDoubt)) return false;
+      for (const call of calls) call.reject(error);
+    }
+    return true;
   }
 
   private async sendAgain(calls: Call[]): Promise<void> {
@@ -142,8 +157,9 @@ export class Batches {
   }
 
   private settle(call: Call, answers: Map<Call, unknown>): void {
-    if (answers.has(call)) call.resolve(answers.get(call));
-    else this.fresh.retry(call, false);
+    if (!answers.has(call)) return this.fresh.retry(call, false);
+    if (call.operation.action === 'claim') this.expectsNewKeys = !answers.get(call);
+    call.resolve(answers.get(call));
   }
 
   private keepWaiting(blocked: Blocked): void {
