@@ -5,6 +5,8 @@ import { withWorkers } from '../worker.js';
 import { checkRuns } from '../workload.js';
 
 const ROUND_SECONDS = 0.15;
+/** A lone call takes paths of its own, which the compiler has optimised after about this many. */
+const WARM_UP_CALLS = 2000;
 const LOADS = [
   [256, 'fresh'],
   [256, 'replay'],
@@ -17,7 +19,7 @@ function measure(callers, concurrency, mode, rounds) {
   // The contestants differ tenfold in speed, so each gets the count that fills a round.
   const counts = new Map();
   return interleave(callers, { warmUps: 3, rounds }, async (caller) => {
-    const count = counts.get(caller) ?? 0;
+    const count = counts.get(caller) ?? WARM_UP_CALLS;
     const calls = Math.max(count, 4 * concurrency, 100);
     const sample = await caller.ask('call', mode, calls, concurrency);
     checkRuns(caller.contestant, sample.runs, mode === 'fresh' ? calls * (caller.steps ?? 1) : 0);
