@@ -24,6 +24,9 @@ const ITEM_ERRORS = /^(22|23|54|P0)\w{3}$/;
 /** A read-only server, a full disk, or a missing right or object. Reading may still work. */
 const REFUSALS = /^(25006|53100|3F000|42\w{3})$/;
 
+/** The connection is in a transaction of the app's, which is open or has failed. */
+const LEFT_OPEN = /^(2D000|25P02)$/;
+
 /** Any claim of the batch may be the one that met a lock, and would hold up the next batch too. */
 function withoutWaiting(call: Call): Call {
   const item = call.operation;
@@ -120,6 +123,14 @@ export class Batch {
       if (calls.length === 1) return refuse(calls[0]!, error);
       await this.send(calls.slice(0, calls.length >> 1));
       return this.send(calls.slice(calls.length >> 1));
+    }
+    if (LEFT_OPEN.test(code)) {
+      for (const call of calls) {
+        if (call.isRetry) refuse(call, explained(error));
+        else this.retry(call, false);
+      }
+      // Closing the connection rolls that transaction back.
+      throw error;
     }
     if (!REFUSALS.test(code)) throw error;
     await this.sendReadsOf(calls, explained(error));

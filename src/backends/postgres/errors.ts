@@ -9,9 +9,13 @@ const NO_RIGHT =
   "The pool's role needs USAGE on the schema, EXECUTE on its routines, and SELECT, INSERT, UPDATE and DELETE on the backend's tables.";
 const DROPPED =
   "One of the backend's objects has been dropped. Restart the app, or run the SQL of migrationSql().";
+const LEFT_OPEN =
+  'A connection came from the pool inside a transaction. Commit or roll back before release().';
 
 const REMEDIES: Record<string, string> = {
   '25006': READ_ONLY,
+  '25P02': LEFT_OPEN,
+  '2D000': LEFT_OPEN,
   '42501': NO_RIGHT,
   '3F000': DROPPED,
   '42704': DROPPED,

@@ -43,11 +43,12 @@ const COMMIT_DURABLY = `IF current_setting('synchronous_commit') = 'off' THEN
     PERFORM set_config('client_min_messages', 'warning', true);
   END IF;`;
 
-/** Only a procedure can change the isolation level without another round trip. */
-const BEGIN_OWN_TRANSACTION = `IF current_setting('transaction_isolation') <> 'read committed' THEN
-    COMMIT;
-    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-  END IF;
+/**
+ * Only a procedure can change the isolation level without another round trip. The COMMIT fails in a
+ * transaction that the app has left open, whose rollback would undo a claim that has been granted.
+ */
+const BEGIN_OWN_TRANSACTION = `COMMIT;
+  SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
   ${COMMIT_DURABLY}`;
 
 /** Long enough for another replica to commit its claim on the same key. */

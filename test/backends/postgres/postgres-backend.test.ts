@@ -480,6 +480,30 @@ describeWith(HAS_POSTGRES, INSTALL_POSTGRES)('PostgresBackend', () => {
       },
     );
 
+    test.each([
+      ['BEGIN', 1],
+      ['BEGIN', 3],
+      ['BEGIN; SELECT 1 / 0', 1],
+    ])('commits claims on a connection that the app gave back after %s (%d)', async (sql, n) => {
+      const pool = database.pool({ max: 1 });
+      const backend = await database.start({ pool });
+      const client = await pool.connect();
+      await client.query(sql).catch(() => undefined);
+      client.release();
+
+      const claims = Array.from({ length: n }, () => backend.claim(newClaim()));
+      expect(await Promise.all(claims)).toEqual(Array(n).fill(undefined));
+      await pool.query('ROLLBACK');
+      expect(await count(records())).toBe(n);
+    });
+
+    test('names the cause if every connection comes with an open transaction', async () => {
+      const pool = database.pool({ max: 1 });
+      const backend = await database.start({ pool });
+      pool.on('acquire', (client) => void client.query('BEGIN'));
+      await expect(backend.claim(newClaim())).rejects.toThrow('Commit or roll back before');
+    });
+
     test('commits synchronously although the app does not', async () => {
       const pool = database.pool({ options: '-c synchronous_commit=off' });
       const backend = await database.start({ pool });
