@@ -26,9 +26,6 @@ export interface Place {
   >;
 }
 
-// The drivers of MikroORM are two patch releases behind its core.
-process.env.MIKRO_ORM_ALLOW_VERSION_MISMATCH = '1';
-
 const isMysql = (url: string) => url.startsWith('mysql:');
 const ignore = () => undefined;
 
