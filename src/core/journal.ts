@@ -103,16 +103,17 @@ export class Journal {
     const isFirstStart = !before || before.state === 'not-run';
     // Work that ends its transaction itself is left with a doubt that nothing settles.
     const isEscape = entry.state === 'in-doubt' && before?.remedy === 'transaction';
-    const step: Step = {
-      ...entry,
-      remedy: entry.state === 'started' ? entry.remedy : isEscape ? undefined : before?.remedy,
-      error: entry.state === 'in-doubt' ? (entry.error ?? before?.error) : entry.error,
+    const remedy = entry.state === 'started' ? entry.remedy : isEscape ? undefined : before?.remedy;
+    const error = entry.state === 'in-doubt' ? (entry.error ?? before?.error) : entry.error;
+    const history = {
       firstStartMs: isFirstStart ? (entry.atMs ?? 0) : before.firstStartMs,
       lastStartMs: entry.state === 'started' ? entry.atMs! : (before?.lastStartMs ?? 0),
       starts: entry.byOperator ? 0 : (before?.starts ?? 0) + Number(entry.state === 'started'),
       firstEntry: before?.firstEntry ?? this.length,
       lastEntry: this.length,
     };
+    // V8 is many times slower at an object that begins with a spread and then grows.
+    const step: Step = Object.assign(history, entry, { remedy, error });
     this.steps.set(entry.name, step);
     this.needsOperator = false;
     if (isSaved(step)) this.recoveries = 0;
