@@ -9,7 +9,7 @@ const LOG_LINES = {
   replayed: undefined,
   inProgress: undefined,
   mismatch: undefined,
-  unknown: 'Nobody knows whether the work took effect; see IdempotencyService.listUnknown()',
+  unknown: 'Nobody knows whether the work took effect; "idempotency-keys show ID" tells more',
   expiring: 'An unknown record will soon expire, and a retry would then run its work again',
   notKept: undefined,
   released: undefined,

@@ -70,7 +70,8 @@ export class Runtime {
   checkTransactions(where: string, option: Policy['transaction']): void {
     const { transactions } = this.backend;
     try {
-      if (!transactions) throw new Error('The backend has none. Use PostgresBackend.');
+      if (!transactions)
+        throw new Error('The backend has none. Use PostgresBackend, MysqlBackend or MongoBackend.');
       transactions.check();
       const isolation = isolationOf(option);
       const level = oneOf(...(transactions.isolations ?? SQL_ISOLATIONS));

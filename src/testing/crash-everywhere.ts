@@ -6,6 +6,9 @@ import { messageOf } from '../core/events.js';
 import { fingerprint } from '../core/format/fingerprint.js';
 import type { StoredForm } from '../core/format/stored-form.js';
 import { Found } from '../core/operator/found.js';
+import { reportOn } from '../core/operator/report.js';
+import { settleStep } from '../core/operator/settlement.js';
+import { show } from '../core/option-checks.js';
 import { DEFAULT_LIMITS, DEFAULT_POLICY } from '../core/policy.js';
 import { Runtime } from '../core/runtime.js';
 import { serve } from '../core/serve.js';
@@ -17,9 +20,13 @@ import { loadHiddenFields } from '../nest/hidden-fields.js';
 import { ServiceCall } from '../nest/service-call.js';
 import { TestBackend, type TestBackendOptions } from './test-backend.js';
 
+/** By a step's name, what a person would find at its provider: the result, or `undefined` for no effect. */
+export type Findings = Record<string, (step: { key: string }) => unknown>;
+
 /** Runs work in steps until it dies, has it resumed, and gives what a later retry gets. */
 export type CrashingRun = <T, Tx = DefaultTransaction>(
   work: (attempt: Attempt<Tx>) => T,
+  options?: { operator?: Findings },
 ) => Promise<StoredForm<Settled<T>>>;
 
 const POLICY = { ...DEFAULT_POLICY, steps: true };
@@ -35,21 +42,23 @@ const forEver = (): Promise<never> => new Promise(() => undefined);
 class Trial {
   /** Where the process died, in words. Unset if the work ended first. */
   place: string | undefined;
+  /** Why the record was left to an operator, if it was. */
+  obstacle: string | undefined;
   wasRun = false;
+  pointsPassed = 0;
   private readonly backend: TestBackend;
   private readonly methods: Recovery['methods'] = new Map();
   private readonly call = (): Call => new Call(SUBJECT, POLICY, fingerprint(undefined));
-  private pointsPassed = 0;
   private onDeath!: () => void;
 
   constructor(
-    private readonly point: number,
+    readonly point: number,
     options: TestBackendOptions | undefined,
   ) {
     this.backend = new TestBackend(options);
   }
 
-  async run(work: Work): Promise<unknown> {
+  async run(work: Work, findings: Findings = {}): Promise<unknown> {
     if (this.wasRun) throw new Error('crashEverywhere(): call run() once in each test.');
     this.wasRun = true;
     const framework = nestFramework(await loadHiddenFields());
@@ -62,7 +71,7 @@ class Trial {
       const died = new Promise<void>((resolve) => (this.onDeath = resolve));
       await Promise.race([died, send(mortal).catch(() => undefined)]);
       mortal.stopped = true;
-      await this.resume(survivor, () => send(survivor));
+      await this.resume(survivor, () => send(survivor), findings);
       return await send(survivor);
     } finally {
       await survivor.stop();
@@ -70,7 +79,11 @@ class Trial {
   }
 
   /** By the background where it would, and else by the client's retries. */
-  private async resume(runtime: Runtime, retry: () => Promise<unknown>): Promise<void> {
+  private async resume(
+    runtime: Runtime,
+    retry: () => Promise<unknown>,
+    findings: Findings,
+  ): Promise<void> {
     const recovery = new Recovery(runtime, POLICY);
     const { id } = this.call();
     for (let count = 0; count < MAX_RESUMPTIONS; count++) {
@@ -80,11 +93,30 @@ class Trial {
       if (record?.result) return;
       const found = record && new Found(runtime.keyring, record, id);
       const waitsFor = found?.journal.steps.size ? found.journal.waitsFor(record!.ageMs) : 'retry';
-      if (waitsFor === 'operator') return;
+      if (waitsFor === 'operator') {
+        if (await this.settle(runtime, found!, findings)) continue;
+        return;
+      }
       for (const [name, method] of this.methods) recovery.methods.set(name, method);
       if (waitsFor === 'recovery') await recovery.resume(found as Lapsed);
       else await retry().catch(() => undefined);
     }
+  }
+
+  /** Acts as the operator. False if the test has not said what one would find. */
+  private async settle(runtime: Runtime, found: Found, findings: Findings): Promise<boolean> {
+    const { steps = [], error, deriveKey } = reportOn(found);
+    const step = steps.find(({ state }) => state === 'in-doubt')?.name;
+    if (step === undefined || !Object.hasOwn(findings, step)) {
+      this.obstacle = step
+        ? `The step ${show(step)} is in doubt. Give it onUnknown or lookup, or name it in the option operator of run().`
+        : error;
+      return false;
+    }
+    const value = await findings[step]!({ key: deriveKey(step) });
+    const resolution = value === undefined ? { step, free: true as const } : { step, value };
+    const settlement = settleStep(runtime, found, resolution);
+    return 'write' in settlement && settlement.write();
   }
 
   /** No Nest app is there to find the `@Resumable()` method, so it is noted as it is called. */
@@ -141,7 +173,7 @@ class Trial {
 }
 
 /**
- * Calls `test` once for each point at which work in steps could die, and once more without a crash.
+ * Calls `test` once without a crash, and then once for each point at which work in steps could die.
  * The test makes its fakes, passes the work to `run`, and counts the effects. Resolves to the number
  * of points.
  */
@@ -149,17 +181,24 @@ export async function crashEverywhere(
   test: (run: CrashingRun) => unknown,
   options?: TestBackendOptions,
 ): Promise<number> {
-  for (let point = 0; ; point++) {
-    const trial = new Trial(point, options);
-    try {
-      await test(((work: Work) => trial.run(work)) as CrashingRun);
-    } catch (cause) {
-      const when = trial.place
-        ? `With a crash at point ${point + 1}, ${trial.place}`
-        : 'Without a crash';
-      throw new Error(`${when}: ${messageOf(cause)}`, { cause });
-    }
-    if (!trial.wasRun) throw new Error('crashEverywhere(): the test must await run(work).');
-    if (!trial.place) return point;
+  // First without a crash, so that a plain bug is not blamed on one.
+  const points = (await tryOnce(new Trial(Infinity, options), test)).pointsPassed;
+  for (let point = 0; point < points; point++) await tryOnce(new Trial(point, options), test);
+  return points;
+}
+
+async function tryOnce(trial: Trial, test: (run: CrashingRun) => unknown): Promise<Trial> {
+  const run = (work: Work, options?: { operator?: Findings }): unknown =>
+    trial.run(work, options?.operator);
+  try {
+    await test(run as CrashingRun);
+  } catch (cause) {
+    const { place, point, obstacle } = trial;
+    const when = place ? `With a crash at point ${point + 1}, ${place}` : 'Without a crash';
+    const isRefusal =
+      (cause as { code?: string } | undefined)?.code === 'IDEMPOTENCY_OUTCOME_UNKNOWN';
+    throw new Error(`${when}: ${(isRefusal && obstacle) || messageOf(cause)}`, { cause });
   }
+  if (!trial.wasRun) throw new Error('crashEverywhere(): the test must await run(work).');
+  return trial;
 }

@@ -3,13 +3,13 @@ import { promisify } from 'node:util';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { Module } from '@nestjs/common';
 import { Redis } from 'ioredis';
-import { backendContract } from 'nestjs-idempotency-keys/testing';
+import { backendContract, crashEverywhere } from 'nestjs-idempotency-keys/testing';
 import { startApp } from '../support/app.js';
 import { describeWith } from '../support/describe-with.js';
 import { HAS_POSTGRES, INSTALL_POSTGRES, startPostgres } from '../support/postgres-server.js';
 import { blocksOf, recipe } from '../support/recipe.js';
 import { HAS_REDIS, INSTALL_REDIS, startRedis } from '../support/redis-server.js';
-import { newSqliteFile } from '../support/sqlite-file.js';
+import { newSqliteFile, openSqlite } from '../support/sqlite-file.js';
 
 /** Two apps with this module run the work once between them. */
 async function expectSharedRecords(module, key: string) {
@@ -96,4 +96,14 @@ test('the example for choosing a backend keeps records in a file', async () => {
   }, 'k');
   for (const database of databases) database.close();
   await stop();
+});
+
+test('the step that writes to SQLite saves one order through any crash', async () => {
+  const { saveOrder } = await recipe('sqlite.md', 'saveOrder');
+  await crashEverywhere(async (run) => {
+    const database = openSqlite('sqlite::memory:');
+    database.exec('CREATE TABLE orders (id INTEGER PRIMARY KEY, step_key TEXT UNIQUE, item TEXT)');
+    expect(await run((attempt) => saveOrder(attempt, database, 'tea'))).toEqual({ id: 1 });
+    expect(database.prepare('SELECT id FROM orders').all()).toHaveLength(1);
+  });
 });

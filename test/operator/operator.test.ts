@@ -237,6 +237,9 @@ test('a preview warns of what its effect does not show', async () => {
   expect(await warningsOf({ free: true })).toEqual(saying('will run a second time'));
   expect(await warningsOf({ value: 1 })).toEqual(saying('never will'));
   expect(await warningsOf({ step: 'charge', free: true })).toEqual([]);
+  expect(await warningsOf({ step: 'charge', value: 1 })).toEqual(saying('cannot be changed'));
+  expect(await warningsOf({ step: 'charge', status: 402 })).toEqual(saying("('order'), they stay"));
+  expect(await warningsOf({ step: 'charge', status: 422 })).toEqual(saying('wait for you again'));
   expect(await warningsOf({ free: true }, { encryptionKeys: [] })).toEqual(saying('be read'));
 
   await service.resolve((await service.inspect(CALL))!, { erase: true });

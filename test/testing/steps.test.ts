@@ -48,12 +48,31 @@ describe('crashEverywhere()', () => {
       await run(twoSteps(effects, { onUnknown: 'rerun' }));
       runs.push(effects.join(''));
     });
-    expect([points, runs]).toEqual([8, ['ab', 'ab', 'ab', 'ab', 'aab', 'ab', 'abb', 'ab', 'ab']]);
+    expect([points, runs]).toEqual([8, ['ab', 'ab', 'ab', 'ab', 'ab', 'aab', 'ab', 'abb', 'ab']]);
   });
 
   test('names the point at which a step without options needs an operator', async () => {
     await expect(crashEverywhere((run) => run(twoSteps([], {})))).rejects.toThrow(
-      /^With a crash at point 4, after a write of steps: .*may or may not have taken effect/,
+      /^With a crash at point 4, after a write of steps: The step 'a' is in doubt/,
+    );
+  });
+
+  test('goes on once the operator has looked a step up', async () => {
+    await crashEverywhere(async (run) => {
+      const effects: string[] = [];
+      const find = (name: string) => () => effects.includes(name) || undefined;
+      await run(twoSteps(effects, {}), { operator: { a: find('a'), b: find('b') } });
+      expect(effects).toEqual(['a', 'b']);
+    });
+  });
+
+  test('blames no crash for a 4xx that would hide an effect', async () => {
+    const work = async ({ step }: Attempt) => {
+      await step('order', () => 7, { onUnknown: 'rerun' });
+      await step('courier', () => Promise.reject(new HttpException('Too far', 422)));
+    };
+    await expect(crashEverywhere((run) => run(work))).rejects.toThrow(
+      /^Without a crash: The step 'courier' threw a 422 after other steps.*Too far/,
     );
   });
 
@@ -69,7 +88,7 @@ describe('crashEverywhere()', () => {
       entries.push(callsBefore.at(-1)!);
     });
     // Where the step had begun, the method ran a second time before the handler did.
-    expect(entries).toEqual([0, 0, 1, 2, 2, 0, 0]);
+    expect(entries).toEqual([0, 0, 0, 1, 2, 2, 0]);
   });
 
   test('refuses a test that runs no work', async () => {

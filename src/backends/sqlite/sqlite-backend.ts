@@ -24,7 +24,7 @@ const START_UP_WAIT_MS = 30_000;
 
 function refuseTransactions(): never {
   throw new Error(
-    "SQLite has one writer and the app has one connection, so a transaction that is held across awaits would take in other requests' writes and block every other key. Use steps, or a backend on a database server.",
+    "SQLite has one writer and the app has one connection, so a transaction that is held across awaits would take in other requests' writes and block every other key. Leave out `transaction`. Write in a step with onUnknown: 'rerun', and keep the step's key in a unique column.",
   );
 }
 

@@ -6,6 +6,8 @@ import { residueOf } from '../format/owner-token.js';
 import type { ReplyHeaders, StoredResult } from '../format/result.js';
 import { decodeValue } from '../format/stored-form.js';
 import type { Step } from '../journal.js';
+import { show } from '../option-checks.js';
+import { unansweredDecline } from '../steps/progress.js';
 import { stateOf, type Found, type WaitsFor } from './found.js';
 
 export interface StepReport {
@@ -105,6 +107,11 @@ function addUnfinished(report: Draft, found: Found, record: UnfinishedRecord): v
   report.route = routeOf(subject);
   report.handler = found.handler;
   if (error !== undefined) report.error = error;
+  const decline = journal.needsOperator ? unansweredDecline(journal) : undefined;
+  if (decline) {
+    const why = `The step ${show(decline.name)} threw a ${decline.status} after other steps had their effect, and nothing has undone those`;
+    report.error = error ? `${why}: ${error}` : `${why}.`;
+  }
   if (note !== undefined) report.note = decodeValue(note);
   if (method) report.resumable = { name: method.name, args: decodeValue(method.text) as unknown[] };
   if (residue === 'steps') {

@@ -1,8 +1,9 @@
 import { IMPORTED } from '../format/caller-binding.js';
+import type { StepEntry } from '../format/entry.js';
 import type { CallerKind } from '../format/identity.js';
 import { newOwnerToken } from '../format/owner-token.js';
 import { UNSTORED_HEADERS, type Result } from '../format/result.js';
-import { hasSucceeded } from '../journal.js';
+import { hasSucceeded, type Journal } from '../journal.js';
 import { show } from '../option-checks.js';
 import type { Runtime } from '../runtime.js';
 import type { Found } from './found.js';
@@ -40,7 +41,22 @@ export function settleStep(runtime: Runtime, found: Found, resolution: StepResol
     entry.state === 'not-run'
       ? `${step} will run again. If it did take effect, that happens twice.`
       : `${step} will not run again, and ${entry.status ? `throws a ${entry.status}` : 'gives this value'}. The rest of the work can go on.`;
-  return { effect, warnings: [], write: () => writeStep(runtime, id, record, entry) };
+  const warnings = warningsOfStep(entry, journal);
+  return { effect, warnings, write: () => writeStep(runtime, id, record, entry) };
+}
+
+function warningsOfStep({ state, status }: StepEntry, journal: Journal): string[] {
+  if (state === 'done') {
+    return ['The value cannot be changed later, and must have the shape that the step returns.'];
+  }
+  const done = journal.allSteps.filter(hasSucceeded).map(({ name }) => show(name));
+  if (state !== 'declined' || done.length === 0) return [];
+  const unlessUndone = `Unless the work catches it and undoes the steps that are done (${done.join(', ')})`;
+  return [
+    status === 402
+      ? `A 402 is final, and tells the customer that nothing was paid. ${unlessUndone}, they stay.`
+      : `${unlessUndone}, the record will wait for you again. Then undo them by hand, and resolve the whole record.`,
+  ];
 }
 
 /** Of a finished record that was found by its id, only the result can tell. */

@@ -49,7 +49,9 @@ export function obstacleTo({ name, state }: StepEntry, journal: Journal): string
     const names = steps.map((each) => show(each.name)).join(', ') || 'none';
     throw new TypeError(`${RESOLVE}: the record has no step ${show(name)}. Its steps: ${names}.`);
   }
-  if (step.state === 'done') return 'The step has a result, on which later steps may have built.';
+  if (step.state === 'done') {
+    return 'The step has a result, on which later steps may have built. If that is wrong, finish the work by hand and resolve the whole record.';
+  }
   if (step.state === 'not-kept' && state !== 'done') return 'The step did run. Give it a value.';
   const isAnswered = steps.some(
     (each) => hasSucceeded(each) && !each.isLate && each.firstEntry > step.lastEntry,

@@ -106,7 +106,7 @@ test('transaction: true stops the start-up, with the reason', async () => {
   }
   const backend = new SqliteBackend({ database: new Database(newFile()) });
   await expect(startApp({ options: { backend }, controllers: [Orders] })).rejects.toThrow(
-    /SQLite has one writer.*Use steps/,
+    /SQLite has one writer.*unique column/,
   );
 });
 
@@ -126,7 +126,7 @@ test("the manual's module keeps a result through a restart", async () => {
     const { app, service } = await startApp({ options: false, imports: [AppModule] });
     expect(await service.run(call('key'), () => result)).toBe('first');
     await app.close();
-    database.close();
+    expect(database.open).toBe(false);
   }
 });
 
