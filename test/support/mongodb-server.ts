@@ -79,11 +79,16 @@ export async function startMongo({ config = [] }: { config?: string[] } = {}) {
   return { ...member, start: () => member.start().then(untilPrimary) };
 }
 
-/** A replica set that elects a new primary within a few seconds. Its `url` names every member. */
-export async function startReplicaSet(count = 3) {
-  const config = ['--replSet=rs'];
-  const members = await Promise.all(Array.from({ length: count }, () => startMongod({ config })));
-  const hosts = members.map(({ port }) => `127.0.0.1:${port}`);
+const ELECTION_LIMIT_MS = 120_000;
+/** A fifth of the default. Less would make a busy machine elect all the time. */
+const QUICK_ELECTIONS = { electionTimeoutMillis: 2000, heartbeatIntervalMillis: 500 };
+
+export type ReplicaSet = Awaited<ReturnType<typeof startReplicaSet>>;
+
+/** Three members. They go by `localhost`, so that each app can resolve that to proxies of its own. */
+export async function startReplicaSet() {
+  const members = await Promise.all([0, 1, 2].map(() => startMongod({ config: ['--replSet=rs'] })));
+  const hosts = members.map(({ port }) => `localhost:${port}`);
   const hellos = () =>
     Promise.all(members.map((member) => member.command({ hello: 1 }).catch((): Document => ({}))));
 
@@ -92,25 +97,26 @@ export async function startReplicaSet(count = 3) {
     eventually(async () => {
       const index = (await hellos()).findIndex((hello) => hello.isWritablePrimary);
       return members[index] ?? assert.fail('No member is the primary.');
-    }, 60_000);
+    }, ELECTION_LIMIT_MS);
 
   /** Waits until every member has joined, as after one was started again. */
   const untilWhole = () =>
     eventually(async () => {
-      assert((await hellos()).every((hello) => hello.isWritablePrimary || hello.secondary));
-      return primary();
-    }, 60_000);
+      const hasJoined = (hello: Document) => hello.isWritablePrimary || hello.secondary;
+      assert((await hellos()).every(hasJoined), 'A member has not joined.');
+    }, ELECTION_LIMIT_MS);
 
   await members[0]!.command({
     replSetInitiate: {
       _id: 'rs',
       members: hosts.map((host, _id) => ({ _id, host })),
-      settings: { electionTimeoutMillis: 2000, heartbeatIntervalMillis: 500 },
+      settings: QUICK_ELECTIONS,
     },
   });
   await untilWhole();
+  await primary();
   return {
-    url: `mongodb://${hosts.join(',')}/app?replicaSet=rs`,
+    url: `mongodb://${hosts.join()}/app?replicaSet=rs`,
     members,
     primary,
     untilWhole,

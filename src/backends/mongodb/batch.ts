@@ -1,9 +1,16 @@
+import type { Claim } from '../../core/backend.js';
 import type { Call as CallOf } from '../shared/batch-queue.js';
 import { decide, recordOf } from '../shared/record-rules.js';
 import { refuse } from '../shared/waiting-calls.js';
 import { confirmation, prepareChange, type Change, type Request } from './change.js';
-import { claimStatement, finishStatement, MAX_INLINE_BYTES, unchanged } from './documents.js';
-import type { Finish, Found, State } from './documents.js';
+import {
+  claimStatement,
+  finishStatement,
+  isSameRevision,
+  MAX_INLINE_BYTES,
+  unchanged,
+} from './documents.js';
+import type { Finish, State, View } from './documents.js';
 import { isFromServer, wroteNothing } from './errors.js';
 import type { Records } from './records.js';
 
@@ -20,7 +27,7 @@ export interface Call extends CallOf<Request> {
 /** A call, and its record as it was read. */
 interface Seen {
   readonly call: Call;
-  readonly record: Found | undefined;
+  readonly record: View | undefined;
 }
 
 export interface Outlet {
@@ -29,6 +36,12 @@ export interface Outlet {
   /** Hears of every command that has failed. */
   noteFailure(error: unknown): void;
 }
+
+/**
+ * Only an upsert can claim in one round trip by the server's clock, but it takes the server several
+ * times as long as an insert. So more claims than this read the clock first, and then insert.
+ */
+const MAX_UPSERTS = 16;
 
 const LOST_PARTS =
   "A record's label or result has lost parts. Its two collections must be dropped or restored together.";
@@ -43,13 +56,15 @@ const answerOf = ({ operation }: Call, counted: boolean): boolean | undefined =>
   operation.action === 'claim' || operation.action === 'read' ? undefined : counted;
 
 /**
- * Calls that go to the server together. Fresh claims take one command, and plain finishes another.
+ * Calls that go to the server together. A few claims take one command, and plain finishes another.
  * The rest read their records, decide, and write if the record is unchanged, or else start again.
  */
 export class Batch {
+  private readonly insertions: (Seen & Change)[] = [];
   private readonly changes: (Seen & Change)[] = [];
   private readonly deletions: Seen[] = [];
-  private readonly confirmations: (Seen & { counted: boolean })[] = [];
+  private readonly repeats: Seen[] = [];
+  private readonly refusals: Seen[] = [];
   /** The records that this batch changes. A second change of one would be sure to miss. */
   private readonly changedIds = new Set<string>();
 
@@ -60,9 +75,10 @@ export class Batch {
 
   /** Settles each call or has it retried. */
   async send(calls: Call[]): Promise<void> {
-    const claims = calls.filter((call) => isPlain(call, 'claim'));
+    const fresh = calls.filter((call) => isPlain(call, 'claim'));
+    const claims = fresh.length <= MAX_UPSERTS ? fresh : [];
     const finishes = calls.filter((call) => isPlain(call, 'finish'));
-    const others = calls.filter((call) => !isPlain(call, 'claim') && !isPlain(call, 'finish'));
+    const others = calls.filter((call) => !claims.includes(call) && !isPlain(call, 'finish'));
     await Promise.all([
       this.attempt(claims, () => this.claim(claims)),
       this.attempt(finishes, () => this.finish(finishes)),
@@ -98,7 +114,7 @@ export class Batch {
   }
 
   private async claim(calls: Call[]): Promise<void> {
-    const statements = calls.map(({ operation }) => claimStatement(operation as never));
+    const statements = calls.map(({ operation }) => claimStatement(operation as Claim));
     const { upserted = [] } = await this.update(calls, statements).catch((error: unknown) => {
       if (!isFromServer(error)) throw error;
       for (const call of calls) call.writeError = error;
@@ -129,19 +145,28 @@ export class Batch {
   }
 
   private async readAndWrite(calls: Call[]): Promise<void> {
-    const found = await this.records.read(calls.map(({ operation }) => operation.id));
-    const plan = (call: Call): Promise<void> =>
-      this.attempt([call], () => this.plan({ call, record: found.get(call.operation.id) }));
+    const { records } = this;
+    const [found, now] = await Promise.all([
+      records.read(calls.map(({ operation }) => operation.id)),
+      // A record comes with the time. Only a claim that finds none needs it besides.
+      calls.some(({ operation }) => operation.action === 'claim') ? records.commands.now() : 0,
+    ]);
+    const plan = (call: Call): Promise<void> => {
+      const record = found.get(call.operation.id);
+      return this.attempt([call], () => this.plan({ call, record }, record?.now ?? now));
+    };
     await Promise.all(calls.map(plan));
 
-    const { changes, deletions, confirmations } = this;
+    const { insertions, changes, deletions, repeats, refusals } = this;
     await Promise.all([
+      this.together(insertions, (group) => this.insert(group)),
       this.together(changes, (group) => this.change(group)),
       this.together(deletions, (group) => this.delete(group)),
+      this.together(repeats, (group) => this.confirmRepeats(group)),
       // Those that should match, and those that should not, are counted apart.
       ...[true, false].map((exists) => {
-        const alike = confirmations.filter(({ record }) => Boolean(record) === exists);
-        return this.together(alike, (group) => this.confirm(group, exists));
+        const alike = refusals.filter(({ record }) => Boolean(record) === exists);
+        return this.together(alike, (group) => this.confirmRefusals(group, exists));
       }),
     ]);
   }
@@ -150,33 +175,31 @@ export class Batch {
     return this.attempt(callsOf(group), () => send(group));
   }
 
-  private async plan(seen: Seen): Promise<void> {
+  private async plan(seen: Seen, now: number): Promise<void> {
     const { call, record } = seen;
     const { operation, writeError } = call;
     const { records } = this;
     if (record?.pending && record.pending.receipt === operation.transaction?.receipt) {
       return call.resolve(record);
     }
-    const state = record && (await records.visible(record));
-    const needsTime = !record && operation.action === 'claim';
-    const now = record?.now ?? (needsTime ? await records.commands.now() : 0);
+    const state = record?.state;
     const decision = decide(operation, state, now);
 
     if (decision.step === 'show') return this.show(call, state!, now);
     if (operation.action === 'read') return call.resolve(undefined);
     // The error may have been another claim's, so each tries once more by itself.
     if (writeError && !call.goesAlone) return this.outlet.retry({ ...call, goesAlone: true }, true);
-    if (record?.pending) return this.settleFirst(call, record);
+    if (record?.isUndecided) return this.settleFirst(call, record);
     if (decision.step === 'refuse' || decision.step === 'repeat') {
-      // What was read may be behind, as just after an election.
-      const counted = decision.step === 'repeat' && !operation.transaction;
-      return void this.confirmations.push({ ...seen, counted });
+      // A transaction must not commit on the strength of an earlier save.
+      const counts = decision.step === 'repeat' && !operation.transaction;
+      return void (counts ? this.repeats : this.refusals).push(seen);
     }
     if (this.changedIds.has(operation.id)) return this.again(call);
     this.changedIds.add(operation.id);
     if (decision.step === 'delete') return void this.deletions.push(seen);
     const change = await prepareChange(records.parts, operation, decision, record, now);
-    this.changes.push({ ...seen, ...change });
+    (record ? this.changes : this.insertions).push({ ...seen, ...change });
   }
 
   private async show(call: Call, state: State, now: number): Promise<void> {
@@ -188,7 +211,7 @@ export class Batch {
   }
 
   /** The batch does not wait for this, and a takeover does not wait for an open transaction. */
-  private settleFirst(call: Call, record: Found): void {
+  private settleFirst(call: Call, record: View): void {
     void this.attempt([call], async () => {
       const isSettled = await this.records.settle(record);
       if (!isSettled && call.operation.action === 'takeOver') call.resolve(false);
@@ -196,14 +219,26 @@ export class Batch {
     });
   }
 
+  private async insert(group: (Seen & Change)[]): Promise<void> {
+    const { commands, collection } = this.records;
+    const documents = group.map(({ after }) => after);
+    const taken = await this.writing(callsOf(group), commands.insert(collection, documents));
+    for (const [index, { call }] of group.entries()) {
+      if (taken.has(index)) this.again(call);
+      else call.resolve(undefined);
+    }
+  }
+
   private async change(group: (Seen & Change)[]): Promise<void> {
-    const statements = group.map(({ statement }) => statement);
-    const { n, upserted = [] } = await this.update(callsOf(group), statements);
-    const inserted = new Set(upserted.map(({ index }) => index));
-    const answer = async (change: Seen & Change, index: number): Promise<void> => {
+    const statements = group.map(({ filter, after }) => ({ q: filter, u: after }));
+    const { n } = await this.update(callsOf(group), statements);
+    const landed = await this.whichMatched(group, n, ({ after }, now) =>
+      isSameRevision(now, after),
+    );
+    const answer = async (change: Seen & Change): Promise<void> => {
       const { call, record, after } = change;
-      if (record ? n < group.length : !inserted.has(index)) return this.again(call);
-      if (record) await this.records.parts.discard(record, after);
+      if (!landed.has(change)) return this.again(call);
+      await this.records.parts.discard(record!.state, after);
       call.resolve(after.pending ? after : answerOf(call, true));
     };
     await Promise.all(group.map(answer));
@@ -212,27 +247,47 @@ export class Batch {
   private async delete(group: Seen[]): Promise<void> {
     const { commands, collection, parts } = this.records;
     const filters = group.map(({ record }) => unchanged(record!));
-    const deleted = await this.writing(callsOf(group), commands.delete(collection, filters));
-    // A deletion leaves nothing by which a second try would know that the first has counted.
-    const isMixed = deleted > 0 && deleted < group.length;
-    const left = isMixed ? await this.records.read(group.map(({ record }) => record!._id)) : null;
-    const answer = async ({ call, record }: Seen): Promise<void> => {
-      const isLeft = left?.get(record!._id)?.claimedAt === record!.claimedAt;
-      if (deleted === 0 || isLeft) return this.again(call);
-      await parts.discard(record!);
-      call.resolve(true);
+    const count = await this.writing(callsOf(group), commands.delete(collection, filters));
+    const isGone = ({ record }: Seen, now?: View): boolean => now?.claimedAt !== record!.claimedAt;
+    const deleted = await this.whichMatched(group, count, isGone);
+    const answer = async (seen: Seen): Promise<void> => {
+      if (!deleted.has(seen)) return this.again(seen.call);
+      await parts.discard(seen.record!.state);
+      seen.call.resolve(true);
     };
     await Promise.all(group.map(answer));
   }
 
-  private async confirm(group: (Seen & { counted: boolean })[], exists: boolean): Promise<void> {
+  /** A standalone server shows a write before it is in the journal. Any durable write waits for that. */
+  private async confirmRepeats(group: Seen[]): Promise<void> {
+    const { commands, collection } = this.records;
+    await commands.update(collection, [confirmation(group[0]!.record!._id, undefined)]);
+    for (const { call } of group) call.resolve(answerOf(call, true));
+  }
+
+  /** What was read may be behind, as just after an election. A write meets the latest state. */
+  private async confirmRefusals(group: Seen[], exists: boolean): Promise<void> {
     const { commands, collection } = this.records;
     const statements = group.map(({ call, record }) => confirmation(call.operation.id, record));
     const { n } = await commands.update(collection, statements);
-    for (const { call, counted } of group) {
-      if (n === (exists ? group.length : 0)) call.resolve(answerOf(call, counted));
-      else this.again(call);
+    const isAsRead = ({ record }: Seen, now?: View): boolean => isSameRevision(now, record);
+    const confirmed = await this.whichMatched(group, exists ? n : group.length - n, isAsRead);
+    for (const seen of group) {
+      if (confirmed.has(seen)) seen.call.resolve(answerOf(seen.call, false));
+      else this.again(seen.call);
     }
+  }
+
+  /** The server tells how many statements have matched. Only the records tell which. */
+  private async whichMatched<T extends Seen>(
+    group: T[],
+    count: number,
+    hasMatched: (seen: T, now: View | undefined) => boolean,
+  ): Promise<Set<T>> {
+    if (count === 0) return new Set();
+    if (count === group.length) return new Set(group);
+    const found = await this.records.read(group.map(({ call }) => call.operation.id));
+    return new Set(group.filter((seen) => hasMatched(seen, found.get(seen.call.operation.id))));
   }
 }
 

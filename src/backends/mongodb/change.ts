@@ -3,7 +3,7 @@ import type { RecordOperation } from '../shared/operations.js';
 import type { Decision } from '../shared/record-rules.js';
 import { NOW } from './commands.js';
 import { stateOf, unchanged } from './documents.js';
-import type { Found, Pending, RecordDocument, State } from './documents.js';
+import type { Pending, RecordDocument, State, View } from './documents.js';
 import { LINK_WITHIN_MS, NO_CONTENT, type Parts } from './parts.js';
 
 /** With `transaction`, a finish or an append is only noted on the record, as its pending save. */
@@ -14,7 +14,8 @@ export type Request = RecordOperation & {
 export type Writing = Extract<Decision, { head: unknown }>;
 
 export interface Change {
-  readonly statement: Document;
+  /** Matches the record that `after` replaces. Absent for a new one. */
+  readonly filter?: Document;
   readonly after: RecordDocument;
 }
 
@@ -23,40 +24,37 @@ function addedBy(decision: Writing): Buffer {
   return Buffer.from(decision.step === 'create' ? decision.label : decision.text);
 }
 
-/** Writes the parts that a decision needs, and gives the statement that carries it out. */
+/** Writes the parts that a decision needs, and gives the record as it is to be. */
 export async function prepareChange(
   parts: Parts,
   { id, transaction }: Request,
   decision: Writing,
-  before: Found | undefined,
+  before: View | undefined,
   now: number,
 ): Promise<Change> {
-  const kept = decision.step === 'update' ? before! : NO_CONTENT;
+  const kept = decision.step === 'update' ? before!.state : NO_CONTENT;
   const content = await parts.extend(id, kept, addedBy(decision), now);
   const next = stateOf({ ...decision.head, ...content });
   const after = { _id: id, ...(transaction ? withPending(before!, next, transaction) : next) };
-  if (!before) {
-    // Changes nothing, and counts as a match, if somebody has made the record meanwhile.
-    return { statement: { q: { _id: id }, u: { $setOnInsert: next }, upsert: true }, after };
-  }
-  const q = unchanged(before);
+  if (!before) return { after };
+  const filter = unchanged(before);
   // A write that is held up for longer could name parts which the clean-up has deleted.
-  if (content.lastPart !== kept.lastPart) q.$expr = { $lt: [NOW, now + LINK_WITHIN_MS] };
-  return { statement: { q, u: after }, after };
+  if (content.lastPart !== kept.lastPart) filter.$expr = { $lt: [NOW, now + LINK_WITHIN_MS] };
+  return { filter, after };
 }
 
 /** A transaction's save leaves the lease as it is. */
 function withPending(
-  before: Found,
+  { state, now }: View,
   next: State,
   transaction: NonNullable<Request['transaction']>,
 ): Omit<RecordDocument, '_id'> {
-  const { leaseEndsAt, now } = before;
+  const { leaseEndsAt } = state;
   const pending = { ...transaction, savedAt: now, next: { ...next, leaseEndsAt } };
-  return { ...stateOf(before), pending };
+  return { ...stateOf(state), pending };
 }
 
 /** Matches if the record, or its absence, is still as it was read. It changes nothing. */
-export function confirmation(id: string, record: Found | undefined): Document {
+export function confirmation(id: string, record: View | undefined): Document {
   return { q: record ? unchanged(record) : { _id: id }, u: { $set: { _id: id } } };
 }

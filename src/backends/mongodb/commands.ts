@@ -1,5 +1,6 @@
 import type { ClientSession, Db, Document } from 'mongodb';
 import { Timeout, within } from '../../core/clock.js';
+import { DUPLICATE_KEY } from './errors.js';
 
 export const SERVER = 'MongoDB';
 export const DURABLE = { w: 'majority', j: true } as const;
@@ -16,8 +17,14 @@ export interface Updated {
   readonly upserted?: readonly { readonly index: number }[];
 }
 
+interface WriteError {
+  readonly index: number;
+  readonly code: number;
+  readonly errmsg: string;
+}
+
 interface Reply extends Document {
-  readonly writeErrors?: readonly { readonly code: number; readonly errmsg: string }[];
+  readonly writeErrors?: readonly WriteError[];
 }
 
 /**
@@ -31,15 +38,18 @@ export class Commands {
     readonly limitMs: () => number,
   ) {}
 
-  /** Rejects for an error of any one statement too. The others may have been carried out. */
-  async run(command: Document, session?: ClientSession): Promise<Document> {
+  /**
+   * Rejects for an error of any one statement too, when the others may have been carried out.
+   * A duplicate key is no error: its statement has lost a race, and changes nothing.
+   */
+  async run(command: Document, session?: ClientSession): Promise<Reply> {
     const abort = new AbortController();
     const { signal } = abort;
     const options = { readPreference: 'primary', promoteBuffers: true, signal } as const;
     const sent = this.db().command(command, session ? { ...options, session } : options);
     try {
       const reply: Reply = await within(this.limitMs() + GRACE_MS, SERVER, sent);
-      const [failure] = reply.writeErrors ?? [];
+      const failure = reply.writeErrors?.find(({ code }) => code !== DUPLICATE_KEY);
       if (failure) throw Object.assign(new Error(failure.errmsg), { code: failure.code });
       return reply;
     } catch (error) {
@@ -53,8 +63,14 @@ export class Commands {
    * Resolves once no election or crash can undo the write. If it changes nothing, the same holds
    * for the documents that it has matched.
    */
-  write(command: Document): Promise<Document> {
+  write(command: Document): Promise<Reply> {
     return this.run({ ...command, writeConcern: DURABLE, maxTimeMS: this.limitMs() });
+  }
+
+  /** Resolves to the places of those documents whose id was taken. */
+  async insert(collection: string, documents: Document[]): Promise<Set<number>> {
+    const { writeErrors } = await this.write({ insert: collection, documents, ordered: false });
+    return new Set(writeErrors?.map(({ index }) => index));
   }
 
   update(collection: string, updates: Document[]): Promise<Updated> {

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { Document } from 'mongodb';
 import type { Claim } from '../../core/backend.js';
 import type { RecordOperation } from '../shared/operations.js';
@@ -35,6 +36,14 @@ export interface Found extends RecordDocument {
   readonly now: number;
 }
 
+/** A record as it was read, with its pending save accounted for. */
+export interface View extends Found {
+  /** A transaction's save shows from the moment of its commit. */
+  readonly state: State;
+  /** Set while the transaction of the pending save may still commit. */
+  readonly isUndecided: boolean;
+}
+
 export type Finish = Extract<RecordOperation, { action: 'finish' }>;
 
 const STATE_FIELDS = [
@@ -68,6 +77,13 @@ export function unchanged(record: RecordDocument): Document {
   const { _id, owner, finished, claimedAt, expiresAt, leaseEndsAt, pending } = record;
   const receipt = pending?.receipt ?? null;
   return { _id, owner, finished, claimedAt, expiresAt, leaseEndsAt, 'pending.receipt': receipt };
+}
+
+export function isSameRevision(
+  one: RecordDocument | undefined,
+  other: RecordDocument | undefined,
+): boolean {
+  return isDeepStrictEqual(one && unchanged(one), other && unchanged(other));
 }
 
 /** Inserts the claim's record, and leaves any record that is there as it is. */

@@ -17,11 +17,11 @@ export async function listLapsed(
     leaseEndsAt: { $lte: now },
     $nor: [{ expiresAt: after.expiresAt, _id: { $lte: after.id } }],
   };
-  const found = await store.find({ filter, sort: { expiresAt: 1, _id: 1 }, limit });
+  const found = await store.view({ filter, sort: { expiresAt: 1, _id: 1 }, limit });
   const records: UnfinishedRecord[] = [];
   let bytes = 0;
   for (const [index, record] of found.entries()) {
-    const state = await store.visible(record);
+    const { state } = record;
     const label = state.finished ? undefined : await store.parts.load(state);
     if (label) records.push(recordOf(state, label, record.now) as UnfinishedRecord);
     // Counts all that the reply held, so that a reply which the server has cut short gets a cursor.

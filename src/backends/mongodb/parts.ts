@@ -57,7 +57,7 @@ export class Parts {
         previous: lastPart,
         bytes: tail.subarray(start, start + PART_BYTES),
       };
-      await this.commands.write({ insert: this.collection, documents: [part] });
+      await this.commands.insert(this.collection, [part]);
       lastPart = part._id;
     }
     return { ...NO_CONTENT, lastPart };

@@ -1,13 +1,18 @@
 import type { ClientSession, Document } from 'mongodb';
 import { NOW, type Commands } from './commands.js';
 import type { Pending } from './documents.js';
-import { codeOf, DUPLICATE_KEY, TIME_LIMIT_PASSED } from './errors.js';
+import { codeOf, TIME_LIMIT_PASSED } from './errors.js';
 import { CHECK_AFTER_MS } from './parts.js';
 
 /** How long a write waits for an open transaction before it goes back to the queue. */
 const SHORT_WAIT_MS = 50;
 /** Long enough that only an open transaction, and no busy server, makes a write wait it out. */
 const SURE_WAIT_MS = 1000;
+
+interface Receipt {
+  readonly _id: string;
+  readonly committed: boolean;
+}
 
 /**
  * Tells whether a transaction has committed. Each inserts a receipt as its first write, so that the
@@ -24,19 +29,20 @@ export class Receipts {
     await this.commands.run(this.insertion(receipt, true), session);
   }
 
-  /** Whether the transaction has committed, or `undefined` if that is not known. Never waits. */
-  async read(receipt: string): Promise<boolean | undefined> {
-    const query = { filter: { _id: receipt } };
-    const [found] = await this.commands.find<{ committed: boolean }>(this.collection, query);
-    return found?.committed;
+  /** Whether each transaction has committed, for those of which that is known. Never waits. */
+  async read(receipts: string[]): Promise<Map<string, boolean>> {
+    if (receipts.length === 0) return new Map();
+    const query = { filter: { _id: { $in: receipts } } };
+    const found = await this.commands.find<Receipt>(this.collection, query);
+    return new Map(found.map(({ _id, committed }) => [_id, committed]));
   }
 
   /** Like `read`, but finds out about a rollback too. A transaction that has stalled is ended. */
   async establish(pending: Pending, now: number): Promise<boolean | undefined> {
     const { receipt, savedAt } = pending;
-    const known = await this.read(receipt);
-    if (known !== undefined) return known;
-    if (await this.hasEnded(receipt, SHORT_WAIT_MS)) return this.read(receipt);
+    if (await this.hasEnded(receipt, SHORT_WAIT_MS)) {
+      return (await this.read([receipt])).get(receipt);
+    }
     if (now - savedAt > this.commands.limitMs()) void this.endStalled(pending).catch(() => null);
     return undefined;
   }
@@ -56,11 +62,11 @@ export class Receipts {
     try {
       const command = this.insertion(receipt, false);
       await this.commands.run({ ...command, writeConcern: { w: 1 }, maxTimeMS });
+      return true;
     } catch (error) {
       if (codeOf(error) === TIME_LIMIT_PASSED) return false;
-      if (codeOf(error) !== DUPLICATE_KEY) throw error;
+      throw error;
     }
-    return true;
   }
 
   private insertion(receipt: string, committed: boolean): Document {

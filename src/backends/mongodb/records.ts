@@ -1,7 +1,7 @@
 import type { Document } from 'mongodb';
 import type { Commands } from './commands.js';
 import { AS_FOUND, stateOf, unchanged } from './documents.js';
-import type { Found, RecordDocument, State } from './documents.js';
+import type { Found, RecordDocument, View } from './documents.js';
 import { Parts } from './parts.js';
 import { Receipts } from './receipts.js';
 
@@ -26,15 +26,22 @@ export class Records {
     return this.commands.find(this.collection, { projection: AS_FOUND, ...query });
   }
 
-  async read(ids: string[], query?: Document): Promise<Map<string, Found>> {
-    const found = await this.find({ filter: { _id: { $in: ids } }, ...query });
-    return new Map(found.map((record) => [record._id, record]));
+  async view(query: Document): Promise<View[]> {
+    const found = await this.find(query);
+    const outcomes = await this.receipts.read(
+      found.flatMap(({ pending }) => pending?.receipt ?? []),
+    );
+    return found.map((record) => {
+      const { pending } = record;
+      const committed = pending && outcomes.get(pending.receipt);
+      const isUndecided = pending !== undefined && committed === undefined;
+      return { ...record, state: committed ? pending.next : record, isUndecided };
+    });
   }
 
-  /** The state that readers see: a transaction's save shows from the moment of its commit. */
-  async visible(record: RecordDocument): Promise<State> {
-    const { pending } = record;
-    return pending && (await this.receipts.read(pending.receipt)) ? pending.next : record;
+  async read(ids: string[]): Promise<Map<string, View>> {
+    const views = await this.view({ filter: { _id: { $in: ids } } });
+    return new Map(views.map((view) => [view._id, view]));
   }
 
   /** Applies or drops the record's pending save. False while its transaction is open. */
@@ -42,7 +49,7 @@ export class Records {
     const pending = record.pending!;
     const settle = async (): Promise<boolean> => {
       const committed = await this.receipts.establish(pending, record.now);
-      if (committed !== undefined) await this.conclude(record, committed);
+      if (committed !== undefined) await this.conclude([record], committed);
       return committed !== undefined;
     };
     if (!this.settling.has(pending.receipt)) {
@@ -53,11 +60,16 @@ export class Records {
   }
 
   /** Like `settle`, for whoever knows the outcome. */
-  async conclude(record: RecordDocument, committed: boolean): Promise<void> {
-    const { next } = record.pending!;
-    const [kept, dropped] = committed ? [next, record] : [record, next];
-    const statement = { q: unchanged(record), u: stateOf(kept) };
-    const { n } = await this.commands.update(this.collection, [statement]);
-    if (n > 0) await this.parts.discard(dropped, kept);
+  async conclude(records: RecordDocument[], committed: boolean): Promise<void> {
+    const endings = records.map((record) => {
+      const { next } = record.pending!;
+      const [kept, dropped] = committed ? [next, record] : [record, next];
+      return { kept, dropped, statement: { q: unchanged(record), u: stateOf(kept) } };
+    });
+    const statements = endings.map(({ statement }) => statement);
+    const { n } = await this.commands.update(this.collection, statements);
+    // Without knowing which records have changed meanwhile, the parts are left to the clean-up.
+    if (n < records.length) return;
+    await Promise.all(endings.map(({ dropped, kept }) => this.parts.discard(dropped, kept)));
   }
 }

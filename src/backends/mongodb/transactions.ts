@@ -3,6 +3,7 @@ import type { ClientSession, MongoClient } from 'mongodb';
 import { TransactionEscaped } from '../../core/backend.js';
 import type { OpenTransaction, TransactionLimit, Transactions } from '../../core/backend.js';
 import { clock, sleep, within } from '../../core/clock.js';
+import { oncePerTurn } from '../../core/end-of-turn.js';
 import type { RecordOperation } from '../shared/operations.js';
 import type { Request } from './change.js';
 import { Commands, DURABLE, SERVER } from './commands.js';
@@ -13,6 +14,8 @@ import { joining, type MongooseInstance } from './mongoose.js';
 import type { Records } from './records.js';
 
 const COMMIT_PAUSE_MS = 50;
+/** Keeps a command far below the limit of 16 MB. */
+const CONCLUDED_AT_ONCE = 100;
 const NO_TRANSACTIONS =
   'This MongoDB is a standalone server, which has none. Start it with --replSet and run rs.initiate(): a replica set of one member will do.';
 
@@ -31,6 +34,15 @@ export class MongoTransactions implements Transactions {
   private isStandalone = false;
   private isNeeded = false;
   private readonly admin: Commands;
+  /** Records whose finish has committed, and is still stored as pending. */
+  private readonly finished: RecordDocument[] = [];
+  private readonly concludeSoon = oncePerTurn(() => {
+    while (this.finished.length > 0) {
+      this.records
+        .conclude(this.finished.splice(0, CONCLUDED_AT_ONCE), true)
+        .catch(() => undefined);
+    }
+  });
 
   constructor(
     private readonly client: MongoClient,
@@ -95,8 +107,11 @@ export class MongoTransactions implements Transactions {
       await joining(this.mongoose, lent.tx, () => body(open));
       await this.commit(session, limit?.signal);
       lent.noteCommit();
-      // Readers see the save already, and the next writer would apply it too.
-      if (saved) this.records.conclude(saved, true).catch(() => undefined);
+      // Readers see the save already, and the next write applies it. None follows a finish.
+      if (saved?.pending?.next.finished) {
+        this.finished.push(saved);
+        this.concludeSoon();
+      }
     } catch (cause) {
       lent.takeBack();
       await killed;

@@ -12,7 +12,7 @@ const KEYS_EACH = 10;
 
 describeWith(MONGOD, INSTALL_MONGODB)('MongoBackend on three members', () => {
   test('an election with writes in flight loses no reply and runs no key twice', async () => {
-    const set = await startReplicaSet(3);
+    const set = await startReplicaSet();
     // The client's own default would lose writes.
     const client = new MongoClient(set.url, { w: 1 });
     try {
