@@ -14,6 +14,8 @@ const BATCH_BYTES = 256 * 1024;
 const PEAK_DECAY = 0.9;
 const CLOSED =
   'The Redis client is closed. Connect it before the app starts, and close it no earlier than in onApplicationShutdown.';
+const IN_MULTI =
+  'Redis has only queued the command, because the app has sent MULTI on the same client. Send a transaction in one piece, as multi() with exec() does, or on a client of its own.';
 
 /**
  * Turns the script's answer, and the server's time when it gave it, into the caller's. `write` comes
@@ -102,6 +104,7 @@ export class CommandQueue {
         if (!failedWith(error, 'NOSCRIPT')) throw error;
         return this.connection.run('eval', SCRIPT, keys, input);
       })) as unknown[];
+      if (!Array.isArray(answers)) throw new Error(IN_MULTI);
     } catch (error) {
       // A plain client may talk to a sharded server, which says so before it runs anything.
       const mixed = commands.some(({ index }) => index !== group);

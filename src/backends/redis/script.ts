@@ -138,6 +138,8 @@ local function claim(at)
   if found ~= 0 then return 0 end
   addToIndex(keepUntil)
   lastWasFresh = create(head, leaseMs, ttlMs, keepUntil, label)
+  -- GETRANGE cannot tell a missing key from one that holds an empty string.
+  if not lastWasFresh then error('The key holds no idempotency record.') end
   return 0
 end
 

@@ -150,6 +150,25 @@ describeWith(REDIS_SERVER, INSTALL_REDIS)('RedisBackend', () => {
     expect(await backend.read(id)).toMatchObject({ owner: 'c', label: long + label });
   });
 
+  test('grants no claim on a key that holds an empty string', async () => {
+    const { server, backend, keyOf, finished } = await open();
+    const { id } = await finished();
+    await server.command('SET', await keyOf({ id }), '');
+    await expect(backend.claim(newClaim({ id }))).rejects.toThrow('holds no idempotency record');
+  });
+
+  test.each(['ioredis 6', 'node-redis 6'])(
+    'grants no claim while the app has a MULTI open on the client, with %s',
+    async (driver) => {
+      const { client, backend, finished } = await open(undefined, driver);
+      const { id } = await finished();
+      await (client.call ? client.multi({ pipeline: false }) : client.sendCommand(['MULTI']));
+      const error = await backend.claim(newClaim({ id })).catch((reason) => reason);
+      expect(error?.message).toContain('MULTI');
+      expect(error).not.toBeInstanceOf(NothingWritten);
+    },
+  );
+
   test('fails only the call whose key holds something else', async () => {
     const { server, backend, keyOf, finished } = await open();
     const [list, text, sound] = await many(3, () => finished());
