@@ -7,6 +7,7 @@ import { OwnPool } from '../sql/own-pool.js';
 import { TRANSACTION_CHECKS } from '../sql/transaction-adapter.js';
 import type { TransactionAdapter, TransactionOptions } from '../sql/transaction-adapter.js';
 import { MysqlCarrier } from './carrier.js';
+import { checkDriver } from './driver-check.js';
 import { poolOf, type AnyPool } from './pool.js';
 import { prepareSchema } from './schema.js';
 import { checkServer } from './server-check.js';
@@ -62,11 +63,12 @@ export class MysqlBackend extends DatabaseBackend {
     if (this.carrier.pool instanceof OwnPool) this.carrier.pool.closeIdle();
   }
 
-  protected prepare(migrate: boolean, context: BackendContext): Promise<void> {
+  protected async prepare(migrate: boolean, context: BackendContext): Promise<void> {
     const { carrier } = this;
     carrier.stopped = false;
     this.transactions.warn = context.warn;
-    return withSession(carrier.pool, START_TIMEOUT_MS, async (session) => {
+    await checkDriver(carrier.pool, START_TIMEOUT_MS);
+    await withSession(carrier.pool, START_TIMEOUT_MS, async (session) => {
       this.transactions.variables = await checkServer(session, context);
       await prepareSchema(session, carrier.tables, migrate);
     });

@@ -37,7 +37,8 @@ const REQUESTS = new WeakMap<Pool, ConnectionRequests<Connection>>();
 export function poolOf(given: unknown): Pool | undefined {
   const { pool = given } = Object(given) as { pool?: unknown };
   if (pool instanceof OwnPool) return pool as unknown as Pool;
-  const isPool = hasMethods(pool, 'getConnection', 'promise') && '_freeConnections' in Object(pool);
+  const { config } = Object(pool) as Partial<Pool>;
+  const isPool = hasMethods(pool, 'getConnection', 'promise') && config?.connectionConfig;
   return isPool ? (pool as Pool) : undefined;
 }
 

@@ -5,6 +5,10 @@ import { startApp } from '../../support/app.js';
 import { recipe } from '../../support/recipe.js';
 import { finished, RESULT, type Site } from './servers.js';
 
+/** The connection as a driver would have it whose queries bypass `addCommand`. */
+const hiding = (connection) =>
+  Object.create(connection, { addCommand: { value: connection.addCommand.bind(connection) } });
+
 export function startUpChecks(site: Site) {
   const query = (sql: string) => site.server.query(sql);
 
@@ -65,6 +69,18 @@ export function startUpChecks(site: Site) {
   test('a small max_allowed_packet is refused', async () => {
     await site.setGlobal('max_allowed_packet', 1024 * 1024);
     await expect(site.backend()).rejects.toThrow('Set it to 4194304 or more');
+  });
+
+  test.each([
+    ['pool._closed', (pool) => delete pool._closed],
+    [
+      'connection.addCommand',
+      (pool) => pool.on('connection', (each) => (each.query = each.query.bind(hiding(each)))),
+    ],
+  ])('a driver without %s is refused', async (field, change) => {
+    const pool = site.pool();
+    change(pool.pool);
+    await expect(site.backend({ pool })).rejects.toThrow(`needs ${field}, which`);
   });
 
   test('a pool without a database is refused', async () => {
