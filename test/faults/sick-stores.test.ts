@@ -42,8 +42,8 @@ for (const driver of ['node-redis', ...SERVER_DRIVERS] as const) {
       await server.stop();
     });
 
-    // ioredis sends a claim again when its connection breaks, so that call succeeds.
-    if (driver !== 'ioredis') {
+    // These send a claim again when its connection breaks, so that call succeeds.
+    if (!['ioredis', 'mysql', 'mariadb'].includes(driver)) {
       test('a claim that lands 40 s after its 503 is given back', async () => {
         const { backend, close } = await openStore(store);
         const storeTimeoutMs = 60_000;
