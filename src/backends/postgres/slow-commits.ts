@@ -1,5 +1,6 @@
 import type { Pool, PoolClient } from 'pg';
-import { sleep, Timeout, within } from '../../core/clock.js';
+import { Timeout, within } from '../../core/clock.js';
+import { OverdueAnswers } from '../shared/overdue-answers.js';
 import { connect, queryOn } from './connection.js';
 import { codeOf } from './errors.js';
 import { sidePool } from './side-pool.js';
@@ -11,8 +12,6 @@ import { sidePool } from './side-pool.js';
 /** No healthy commit takes this long. */
 const STUCK_MS = 2000;
 const LOOK_TIMEOUT_MS = 5000;
-const LOOK_PAUSE_MS = 1000;
-const POLL_MS = 100;
 const TOO_MANY_CONNECTIONS = '53300';
 
 /**
@@ -23,9 +22,6 @@ const STUCK_COMMIT = `SET LOCAL ROLE NONE;
 SELECT 'yes' FROM pg_stat_activity
 WHERE datname = current_database() AND state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'
   AND query ~* '^(COMMIT|CALL .*_(batch|single)")' AND query_start < clock_timestamp() - interval '${STUCK_MS} ms' LIMIT 1`;
-
-/** All connections of a pool that are overdue share one look at the server. */
-const LOOKS = new WeakMap<Pool, Promise<boolean>>();
 
 /** False if the server is out of reach, or says that no commit is stuck. */
 async function mayBeCommitting(pool: Pool): Promise<boolean> {
@@ -47,38 +43,15 @@ async function mayBeCommitting(pool: Pool): Promise<boolean> {
   }
 }
 
-async function lookAndPause(pool: Pool): Promise<boolean> {
-  const isCommitting = await mayBeCommitting(pool);
-  if (isCommitting) await sleep(LOOK_PAUSE_MS);
-  LOOKS.delete(pool);
-  return isCommitting;
-}
+const OVERDUE = new OverdueAnswers(mayBeCommitting);
 
-function look(pool: Pool): Promise<boolean> {
-  if (!LOOKS.has(pool)) LOOKS.set(pool, lookAndPause(pool));
-  return LOOKS.get(pool)!;
-}
-
-/**
- * Waits for an overdue answer while the server may still be working on it. Resolves when its
- * connection can be closed: it has answered, it is dead, or the app is shutting down.
- */
-export async function outwait(
+/** Resolves when the connection can be closed: it has answered, it is dead, or the app shuts down. */
+export function outwait(
   pool: Pool,
   answer: Promise<unknown>,
   isStopped: () => boolean,
 ): Promise<void> {
-  let isOver = false;
-  const goesOn = (): boolean => !isOver && !pool.ending && !isStopped();
-  const untilDead = async (): Promise<void> => {
-    while (goesOn()) if (!(await look(pool))) return;
-  };
-  // A pool has no event for its `end()`, which waits for this connection.
-  const untilShutdown = async (): Promise<void> => {
-    while (goesOn()) await sleep(POLL_MS);
-  };
-  await Promise.race([answer.catch(() => undefined), untilDead(), untilShutdown()]);
-  isOver = true;
+  return OVERDUE.outwait(pool, answer, Boolean, () => pool.ending || isStopped());
 }
 
 /** Like `outwait`, for a commit that may be too young to count as stuck. Tells whether it has ended. */
