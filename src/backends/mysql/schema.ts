@@ -1,5 +1,6 @@
 import { messageOf } from '../../core/events.js';
 import { checkOptions } from '../../core/option-checks.js';
+import { checkSchemaVersion } from '../shared/start-up-checks.js';
 import type { Session } from './session.js';
 import { text } from './sql.js';
 import { LOCATION_CHECKS, Tables, type Location } from './tables.js';
@@ -66,11 +67,7 @@ async function exists(session: Session, { database }: Tables, name: string): Pro
     );
   }
   const version = Number.parseInt(comment.slice(MARK.length), 10);
-  if (version > SCHEMA_VERSION) {
-    throw new Error(
-      `The table ${name} has schema version ${version}, and this release knows up to ${SCHEMA_VERSION}. Upgrade nestjs-idempotency-keys.`,
-    );
-  }
+  checkSchemaVersion(`The table ${name}`, version, SCHEMA_VERSION);
   if (engine === 'InnoDB') return true;
   throw new Error(
     `The table ${name} uses ${engine}, which can lose records in a crash. Run: ALTER TABLE ${name} ENGINE = InnoDB`,

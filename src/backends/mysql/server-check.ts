@@ -1,4 +1,5 @@
 import type { BackendContext } from '../../core/backend.js';
+import { objectTo } from '../shared/start-up-checks.js';
 import type { Session } from './session.js';
 import { MIN_PACKET_BYTES } from './sql.js';
 
@@ -51,10 +52,7 @@ function unsafeSettings(variables: Variables): string[] {
 }
 
 /** Throws if the backend cannot work on the server, or could lose records in production. */
-export async function checkServer(
-  session: Session,
-  { production, warn }: BackendContext,
-): Promise<Variables> {
+export async function checkServer(session: Session, context: BackendContext): Promise<Variables> {
   const variables = await readVariables(session);
   checkVersion(variables);
   checkPacketSize(variables);
@@ -63,7 +61,6 @@ export async function checkServer(
   const found = unsafe.map((name) => `${name} = ${variables[name]}`).join(' and ');
   const remedy = unsafe.map((name) => `${name} = 1`).join(' and ');
   const message = `With ${found}, a crash of the database can lose the last claims, and their work would run again. Set ${remedy} on the server.`;
-  if (production) throw new Error(message);
-  warn(message);
+  objectTo(message, context);
   return variables;
 }

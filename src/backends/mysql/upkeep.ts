@@ -1,7 +1,7 @@
 import type { LapsedPage, UnfinishedRecord } from '../../core/backend.js';
 import { cursorAfter } from '../shared/cursor.js';
 import type { ListPlace, Swept } from '../shared/operations.js';
-import { FULL_PAGE_BYTES } from '../shared/page-size.js';
+import { FULL_PAGE_BYTES, PageBuilder } from '../shared/page-size.js';
 import { recordOf } from '../shared/record-rules.js';
 import { deleteParts, MAX_TAIL_BYTES, readContent } from './parts.js';
 import { readRows } from './rows.js';
@@ -22,8 +22,8 @@ export async function listLapsed(
   after: ListPlace,
   limit: number,
 ): Promise<LapsedPage> {
-  const records: UnfinishedRecord[] = [];
-  let bytes = 0;
+  const page = new PageBuilder(limit);
+  const { records } = page;
   for (let place = after; ;) {
     const wanted = Math.min(limit - records.length, ROWS_AT_ONCE);
     const rows = await readRows(
@@ -35,12 +35,9 @@ export async function listLapsed(
     );
     for (const row of rows) {
       const label = await readContent(session, tables, row);
-      if (label) records.push(recordOf(row.head, label, row.now) as UnfinishedRecord);
-      bytes += label?.length ?? 0;
+      if (label) page.add(recordOf(row.head, label, row.now) as UnfinishedRecord);
       place = { expiresAt: row.head.expiresAt, id: row.id };
-      if (records.length >= limit || bytes >= FULL_PAGE_BYTES) {
-        return { records, cursor: cursorAfter(place) };
-      }
+      if (page.isFull) return { records, cursor: cursorAfter(place) };
     }
     if (rows.length < wanted || wanted === 0) return { records };
   }

@@ -1,7 +1,7 @@
 import type { Claim, LapsedPage, StoredRecord, UnfinishedRecord } from '../../core/backend.js';
 import { endOfTurn } from '../../core/end-of-turn.js';
 import type { Answer, Operation } from '../shared/operations.js';
-import { FULL_PAGE_BYTES } from '../shared/page-size.js';
+import { PageBuilder } from '../shared/page-size.js';
 
 type ByOwner = 'renew' | 'append' | 'finish' | 'finish_anew' | 'release';
 type ByAnyone = 'claim' | 'try_claim' | 'read' | 'take' | 'resolve' | 'replace';
@@ -76,10 +76,10 @@ export function answerTo(item: Item, answer: string): Answer | string {
 
 function decodePage(answer: string, limit: number): LapsedPage {
   const rows = answer === '' ? [] : answer.split('|').map((row) => row.split(' '));
-  const records = rows.map(([, record]) => decodeRecord(record!) as UnfinishedRecord);
-  const labelBytes = records.reduce((sum, { label }) => sum + Buffer.byteLength(label), 0);
-  const isFull = rows.length === limit || labelBytes >= FULL_PAGE_BYTES;
-  return isFull ? { records, cursor: rows.at(-1)![0] } : { records };
+  const page = new PageBuilder(limit);
+  for (const [, record] of rows) page.add(decodeRecord(record!) as UnfinishedRecord);
+  const { records } = page;
+  return page.isFull ? { records, cursor: rows.at(-1)![0] } : { records };
 }
 
 const URGENT = new Set<Item['action']>([

@@ -1,6 +1,7 @@
 import type { Pool } from 'pg';
 import { messageOf } from '../../core/events.js';
 import { checkOptions } from '../../core/option-checks.js';
+import { checkSchemaVersion } from '../shared/start-up-checks.js';
 import { withConnection, type Query } from './connection.js';
 import { codeOf, explained } from './errors.js';
 import { exposureWarning, missingRights, revokeUnwanted, unwantedGrants } from './grants.js';
@@ -58,11 +59,7 @@ const holds = async (query: Query, condition: string): Promise<boolean> =>
 async function oldestServed(query: Query, names: Names): Promise<string | undefined> {
   if (!(await holds(query, hasRelation(names, `${names.table}_version`)))) return undefined;
   const version = await query(`SELECT version::text FROM ${names.of('version')}`);
-  if (Number(version) > REVISION) {
-    throw new Error(
-      `${names.records} has schema version ${version}, and this release knows up to ${REVISION}. Upgrade nestjs-idempotency-keys.`,
-    );
-  }
+  checkSchemaVersion(names.records, Number(version), REVISION);
   return version;
 }
 

@@ -12,7 +12,8 @@ import {
 import { within } from '../../core/clock.js';
 import { A_BOOLEAN, checkOptions, type OptionChecks } from '../../core/option-checks.js';
 import { parseCursor } from '../shared/cursor.js';
-import { FULL_PAGE_BYTES } from '../shared/page-size.js';
+import { PageBuilder } from '../shared/page-size.js';
+import { objectTo } from '../shared/start-up-checks.js';
 import type { Argument, Command } from './command.js';
 import { CommandQueue, type Reader } from './command-queue.js';
 import { connectionOver, isRedisClient, type Connection, type RedisClient } from './connection.js';
@@ -121,7 +122,7 @@ export class RedisBackend implements IdempotencyBackend {
     // In a Cluster, any bucket may be on a master of its own.
     const prefixes = connection.isCluster ? all : all.slice(0, 1);
     const risk = await checkServer(connection, prefixes, storeTimeoutMs);
-    if (risk && !this.options.acceptDataLoss) this.objectTo(risk, context);
+    if (risk && !this.options.acceptDataLoss) this.objectOnce(risk, context);
 
     this.lossWatch?.stop();
     const intervalMs = Math.min(storeTimeoutMs, MAX_WATCH_INTERVAL_MS);
@@ -196,26 +197,26 @@ export class RedisBackend implements IdempotencyBackend {
     const entries = await this.queue.run(list, (answer) => splitEntries(answer as Buffer));
     const found = await Promise.all(entries.map((entry) => this.lapsedAt(entry, 'peek')));
 
-    const records: UnfinishedRecord[] = [];
-    let labelBytes = 0;
+    const page = new PageBuilder(limit);
+    const { records } = page;
     for (const [at, peeked] of found.entries()) {
       // Long records come one at a time, so that none is fetched that the page has no room for.
       const record = peeked === 'cut' ? await this.lapsedAt(entries[at]!, 'read') : peeked;
-      if (typeof record === 'object') {
-        records.push(record);
-        labelBytes += Buffer.byteLength(record.label);
-      }
-      if (records.length === limit || labelBytes >= FULL_PAGE_BYTES || at === count - 1) {
+      if (typeof record === 'object') page.add(record);
+      if (page.isFull || at === count - 1) {
         return { records, cursor: bucket + entries[at]!.toString('hex') };
       }
     }
     return { records, cursor: BUCKETS[BUCKETS.indexOf(bucket) + 1] };
   }
 
-  private objectTo(risk: string, { production, warn }: BackendContext): void {
-    const message = `RedisBackend: ${risk} A lost record lets the work run twice. To take that risk, pass acceptDataLoss: true.`;
-    if (production) throw new Error(message);
-    if (!this.warned) warn(`${message} In production, this stops the start-up.`);
+  /** Apps that share this backend each start it, and one warning is enough. */
+  private objectOnce(risk: string, context: BackendContext): void {
+    if (this.warned && !context.production) return;
+    objectTo(
+      `RedisBackend: ${risk} A lost record lets the work run twice. To take that risk, pass acceptDataLoss: true.`,
+      context,
+    );
     this.warned = true;
   }
 
