@@ -1,6 +1,6 @@
 import { describe } from '@jest/globals';
 import type { IdempotencyBackend } from 'nestjs-idempotency-keys';
-import { PLATFORMS } from '../support/app.js';
+import { PLATFORMS, type Platform } from '../support/app.js';
 import { startShop, type OpenShop } from '../support/shop.js';
 import { callerCases } from './callers.js';
 import { claimOrderCases } from './claim-order.js';
@@ -20,8 +20,11 @@ import { timeoutCases } from './timeouts.js';
 import { uploadCases } from './uploads.js';
 
 /** The one suite that every backend passes. Each call of `newBackend` gives an empty one. */
-export function everyCase(newBackend: () => IdempotencyBackend) {
-  describe.each(PLATFORMS)('on %s', (platform) => {
+export function everyCase(
+  newBackend: () => IdempotencyBackend,
+  platforms: readonly Platform[] = PLATFORMS,
+) {
+  describe.each(platforms)('on %s', (platform) => {
     const open: OpenShop = (setup = {}) =>
       startShop({ ...setup, platform, options: { backend: newBackend(), ...setup.options } });
     const newApp = () => ({ platform, options: { backend: newBackend() } });

@@ -1,3 +1,3 @@
 import { everyCaseOn } from './on-database.js';
 
-everyCaseOn('mariadb');
+everyCaseOn('mariadb', 'fastify');

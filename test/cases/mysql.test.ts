@@ -1,3 +1,3 @@
 import { everyCaseOn } from './on-database.js';
 
-everyCaseOn('mysql');
+everyCaseOn('mysql', 'express');

@@ -2,10 +2,11 @@ import { afterAll, afterEach, beforeAll } from '@jest/globals';
 import type { IdempotencyBackend } from 'nestjs-idempotency-keys';
 import { SERVERS } from '../faults/servers.js';
 import { newSpace, openClient, type Client, type Driver } from '../faults/stores.js';
+import type { Platform } from '../support/app.js';
 import { everyCase } from './every-case.js';
 
-/** Runs every case on a database of its own, each in a new table. */
-export function everyCaseOn(driver: Driver) {
+/** Runs every case, each in a new table. No backend knows the platform, so one is enough. */
+export function everyCaseOn(driver: Driver, platform: Platform) {
   const { name, own, describeOwn } = SERVERS[driver];
   describeOwn(`every case on ${name}`, () => {
     const backends: IdempotencyBackend[] = [];
@@ -21,6 +22,6 @@ export function everyCaseOn(driver: Driver) {
       await server.stop();
     });
 
-    everyCase(() => backends[backends.push(client.backendFor(newSpace())) - 1]!);
+    everyCase(() => backends[backends.push(client.backendFor(newSpace())) - 1]!, [platform]);
   });
 }

@@ -41,6 +41,11 @@ function keepPaying(app: Payments) {
   };
 }
 
+const OTHER_SERVERS: [string, Partial<ProcessSetup>][] = [
+  ['on Fastify', { platform: 'fastify' }],
+  ['with forceCloseConnections', { forceCloseConnections: true }],
+];
+
 for (const driver of DURABLE_DRIVERS) {
   const { name, own, describeOwn } = SERVERS[driver];
 
@@ -86,8 +91,7 @@ for (const driver of DURABLE_DRIVERS) {
 
     test.each<[string, Partial<ProcessSetup>]>([
       ['with shutdown hooks', {}],
-      ['on Fastify', { platform: 'fastify' }],
-      ['with forceCloseConnections', { forceCloseConnections: true }],
+      ...(driver === 'ioredis' ? OTHER_SERVERS : []),
       ['with the client closed in onModuleDestroy', { closesIn: 'onModuleDestroy' }],
       ['with it closed in beforeApplicationShutdown', { closesIn: 'beforeApplicationShutdown' }],
       ['without shutdown hooks', { listener: 'none' }],
