@@ -4,14 +4,15 @@ import { sizeOf, type RecordOperation } from '../shared/operations.js';
 import { decide, recordOf } from '../shared/record-rules.js';
 import { refuse } from '../shared/waiting-calls.js';
 import { isDuplicate, isLockError, isRefusal, wasUndone } from './errors.js';
+import { listLapsed } from './listing.js';
 import { deleteParts, insertParts, MAX_TAIL_BYTES, readContent } from './parts.js';
 import { readRows, type Row } from './rows.js';
 import type { Session } from './session.js';
 import { idIn, inStatements, type Identified } from './sql.js';
 import { changeOf, finishAlone, finishRecords, insertClaims } from './statements.js';
 import { insertIfAbsent, updateRecords, type Change, type Finish } from './statements.js';
+import { sweep } from './sweep.js';
 import type { Tables } from './tables.js';
-import { listLapsed, sweep } from './upkeep.js';
 
 /** What one statement needs to know of a call. */
 type Job<Given> = Given & Identified & { readonly call: Call };
@@ -54,16 +55,19 @@ export class Batch {
   async send(): Promise<void> {
     await this.finishAtOnce();
     await this.claimAtOnce();
-    const upkeep = [...this.open].filter(({ operation }) => !('id' in operation));
-    for (let calls; (calls = [...this.open].filter((call) => !upkeep.includes(call))).length > 0;) {
+    for (let calls = this.openOnRecords(); calls.length > 0; calls = this.openOnRecords()) {
       await this.carryOut(await this.plan(calls));
     }
-    for (const call of upkeep) await this.keepUp(call);
+    for (const call of this.open) await this.listOrSweep(call);
   }
 
   /** Removes the calls that have no answer yet, or those of them that `picks` wants. */
   takeOpen(picks: (call: Call) => boolean = () => true): Call[] {
     return [...this.open].filter((call) => picks(call) && this.open.delete(call));
+  }
+
+  private openOnRecords(): Call[] {
+    return [...this.open].filter(({ operation }) => 'id' in operation);
   }
 
   private async finishAtOnce(): Promise<void> {
@@ -122,6 +126,7 @@ export class Batch {
   private async carryOut({ inserts, updates, longReads }: Plan): Promise<void> {
     const short = updates.filter((job) => !hasParts(job));
     await this.writeAll(short, updateRecords, ({ content }) => content?.tail.length ?? 0);
+    // A character of a label takes up to three bytes.
     await this.writeAll(inserts, insertClaims, ({ call }) => 3 * sizeOf(call.operation));
     for (const job of updates.filter(hasParts)) await this.writeWithParts(job);
     for (const [row, calls] of longReads) await this.readLong(row, calls);
@@ -175,7 +180,7 @@ export class Batch {
     if (counts) this.succeed(call);
   }
 
-  /** What is left behind goes with the clean-up. */
+  /** Deletes parts that no record needs. Any that this misses go with the clean-up. */
   private async tidy(sql: string): Promise<void> {
     await this.session.write(sql).catch((error: unknown) => {
       if (!wasUndone(error)) throw error;
@@ -197,7 +202,7 @@ export class Batch {
     calls.forEach((call) => this.fail(call, lost));
   }
 
-  private async keepUp(call: Call): Promise<void> {
+  private async listOrSweep(call: Call): Promise<void> {
     const { session, tables } = this;
     const { operation } = call;
     if (operation.action === 'list') {

@@ -13,7 +13,10 @@ interface Target {
   readonly ended: Promise<void>;
 }
 
-/** Found by its lock, since after a restart or a failover its old id may be somebody else's. */
+/**
+ * The id of the transaction's session, or 0. It is found by its lock, since after a restart or a
+ * failover its old id may be somebody else's.
+ */
 async function sessionOf(side: Session, xa: XaTransaction): Promise<number> {
   return Number(await side.readText(`SELECT IFNULL(IS_USED_LOCK(${xa.name}), 0) LIMIT 1`));
 }

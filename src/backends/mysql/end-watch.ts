@@ -13,7 +13,7 @@ export type Commanded = Connection & { addCommand: (command: Command) => Command
 export const CANNOT_END =
   'The work must not end the transaction of attempt.tx, as COMMIT, ROLLBACK, BEGIN and DDL would. Nest with a savepoint.';
 
-/** The state's name is the same in every language of the server's. */
+/** The error names the XA state, ACTIVE, in English whatever the server's language. */
 const wouldHaveEnded = (error: unknown): error is Error =>
   error instanceof Object &&
   codeOf(error) === 'ER_XAER_RMFAIL' &&

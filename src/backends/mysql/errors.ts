@@ -26,20 +26,20 @@ const REFUSALS: Record<string, string> = {
 const LOCK_ERRORS = /^ER_(LOCK_NOWAIT|LOCK_WAIT_TIMEOUT|LOCK_DEADLOCK|CHECKREAD)$/;
 /** Bad data, a broken constraint, or a trigger's own error. */
 const ITEM_STATES = /^(22|23|45)/;
-/** MySQL gives this one no state of its own. */
+/** A failed CHECK constraint, for which MySQL gives only the general SQLSTATE. */
 const FAILED_CHECK = 3819;
 
 export const isRefusal = (error: unknown): boolean => codeOf(error) in REFUSALS;
 export const isLockError = (error: unknown): boolean => LOCK_ERRORS.test(codeOf(error));
 export const isDuplicate = (error: unknown): boolean => codeOf(error) === 'ER_DUP_ENTRY';
 
-/** The last words of a server that closes a connection: at `wait_timeout`, after KILL, or at shutdown. */
-const FAREWELLS = new Set([4031, 1927, 1053]);
+/** What a server sends before it closes a connection: at `wait_timeout`, after KILL, or at shutdown. */
+const CLOSING_ERRORS = new Set([4031, 1927, 1053]);
 
 /** Whether the connection is gone. */
 export function isBroken(error: unknown): boolean {
   const { fatal, errno = 0 } = error as { fatal?: boolean; errno?: number };
-  return fatal === true || FAREWELLS.has(errno);
+  return fatal === true || CLOSING_ERRORS.has(errno);
 }
 
 /** Whether the server has certainly undone the whole statement. */

@@ -17,10 +17,10 @@ export interface Row extends Content {
   readonly now: number;
 }
 
-/** One column of text, which no library converts. */
+/** A row's head and the server's time as one column of text, which no library converts. */
 export const HEAD = `CONCAT_WS(',', id, fingerprint, owner, version, finished, claimed_at, ttl_ms, expires_at, lease_ends_at, chain, last_part, ${NOW})`;
 
-/** Each server runs one of the two comments. */
+/** The session's isolation level. MySQL runs only the first comment, and MariaDB only the second. */
 const ISOLATION = '/*!80000 @@transaction_isolation */ /*M! @@tx_isolation */';
 
 export function rowOf(headText: string, tail: Buffer): Row {

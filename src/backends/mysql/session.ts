@@ -7,7 +7,7 @@ import { connect, cut, SERVER, type Connection, type Pool } from './pool.js';
 const IN_TRANSACTION = 1;
 const AUTOCOMMIT = 2;
 
-/** The last words undo a `completion_type` of the app's. */
+/** With the app's `completion_type`, a plain ROLLBACK could begin a new transaction or disconnect. */
 export const ROLLBACK = 'ROLLBACK AND NO CHAIN NO RELEASE';
 
 const typeCast: TypeCast = (field) => field.buffer();
@@ -52,7 +52,8 @@ export class Session {
   }
 
   async read(sql: string): Promise<Buffer[][]> {
-    // A transaction that was left open would show its old snapshot. Rows come without a status.
+    // A transaction that was left open would show its old snapshot. The driver reports the
+    // session's status only for a statement without rows, so one of those goes first.
     if (!this.isKnownToAutocommit) await this.write('DO 0');
     return (await this.send(sql)) as Buffer[][];
   }

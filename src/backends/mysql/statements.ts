@@ -18,7 +18,7 @@ export interface Change extends Identified {
   readonly ignoresLease?: boolean;
 }
 
-/** No token is this short. */
+/** The owner of a deleted record's row. No attempt's token is this short. */
 const NOBODY = '-';
 
 export function changeOf(row: Row, decision: Decision): Change {
@@ -62,8 +62,9 @@ export const insertClaims = (tables: Tables, claims: readonly Claim[]): string =
   `INSERT ${into(tables)} VALUES (${claims.map(valuesOf).join('), (')})`;
 
 /**
- * Needs no read first, and waits for no lock. Each server runs its own comments. MySQL's lock the
- * gap for the id, so many such claims in one statement would deadlock.
+ * Inserts one claim without a read first, and waits for no lock. Only MariaDB runs the comments that
+ * begin with `M!`, and only MySQL the other. MySQL's locks the gap for the id, so many such claims
+ * in one statement would deadlock.
  */
 export const insertIfAbsent = (tables: Tables, claim: Claim): string =>
   `/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */
@@ -110,7 +111,7 @@ const COLUMNS = Object.entries<(change: Change) => string | number | boolean | u
 });
 
 /**
- * Every row changes, by its count of writes. So a repeat waits for a durable commit of its own,
+ * The column `writes` makes every row change. So a repeat waits for a durable commit of its own,
  * and the number of rows is the same with and without the flag FOUND_ROWS.
  */
 function assignments(changes: readonly Change[]): string {

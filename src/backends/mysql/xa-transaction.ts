@@ -21,7 +21,7 @@ export interface XaSettings {
   readonly commitMs: number;
 }
 
-/** Statements that the server has refused count too. */
+/** How often the session has sent BEGIN, COMMIT and ROLLBACK, even if the server refused them. */
 const ENDS_SO_FAR = `SHOW SESSION STATUS WHERE variable_name IN ('Com_begin', 'Com_commit', 'Com_rollback')`;
 const BEFORE_SAVE = 'idempotency_save';
 /** The warning that a rollback has left changes in a table without transactions. */
@@ -144,7 +144,7 @@ export class XaTransaction {
     this.isOver = true;
     checkTokens(operation);
     if (this.settings.isInLibrary) await this.run(`SAVEPOINT ${BEFORE_SAVE}`);
-    // With it, MariaDB fails a transaction whose record has been renewed since its first read.
+    // With snapshot isolation, MariaDB fails a transaction whose record has been renewed since its first read.
     const snapshots = variables[SNAPSHOT_ISOLATION] ? [`${SNAPSHOT_ISOLATION} = OFF`] : [];
     await this.set([endWhenIdle(commitMs), ...snapshots]);
     const [found] = textsOf(

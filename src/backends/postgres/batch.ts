@@ -2,15 +2,16 @@ import type { PoolClient, QueryResult } from 'pg';
 import type { StoredRecord } from '../../core/backend.js';
 import type { Call as CallOf } from '../shared/batch-queue.js';
 import { refuse } from '../shared/waiting-calls.js';
+import { answerTo, headOf } from './answers.js';
 import { ownStatement } from './connection.js';
 import { codeOf, explained } from './errors.js';
-import { answerTo, encodeBatch, encodeItem, headOf, isClaim, isCommonWrite } from './items.js';
-import { isRead, rankOf, type Item } from './items.js';
+import { encodeBatch, encodeItem, isClaim, isCommonWrite, isRead, rankOf } from './items.js';
+import type { Item } from './items.js';
 import { ANSWER_ROOM_BYTES } from './routines.js';
 import { confirmed } from './slow-commits.js';
 
 export interface Call extends CallOf<Item> {
-  /** Set once its record may be locked. Only the procedure for batches never waits for that. */
+  /** Set once it has been sent. Its record may be locked, and only the batch procedure never waits. */
   readonly isRetry?: boolean;
 }
 

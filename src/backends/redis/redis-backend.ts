@@ -210,7 +210,7 @@ export class RedisBackend implements IdempotencyBackend {
     return { records, cursor: BUCKETS[BUCKETS.indexOf(bucket) + 1] };
   }
 
-  /** Apps that share this backend each start it, and one warning is enough. */
+  /** `start` may be called again, and one warning is enough. */
   private objectOnce(risk: string, context: BackendContext): void {
     if (this.warned && !context.production) return;
     objectTo(

@@ -92,8 +92,8 @@ export class BatchQueue<Given, Connection> {
     const isIdle = this.connecting + this.sending === 0;
     // A full batch that goes now keeps the server busy while this process reads the next answer.
     const isReady = isIdle || this.waiting.size === MAX_BATCH_CALLS;
-    // On a single connection it would hold up the turn's other calls. If that one answers without
-    // input, as a file does, the event loop would never get a turn either.
+    // With a single connection, a call that went at once would hold up the turn's other calls. And
+    // SQLite answers without I/O, so a loop of calls would never let the event loop turn.
     if (isReady && this.maxConnections > 1) this.flush();
     else this.flushSoon();
   }

@@ -1,6 +1,6 @@
 import { clock, type Timer } from '../../core/clock.js';
 
-/** Each one that waits holds a request in memory and renews a lease. */
+/** Each transaction that waits holds a request in memory and renews a lease. */
 const MAX_WAITING = 1000;
 
 interface Waiter {

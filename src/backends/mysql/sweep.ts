@@ -1,47 +1,13 @@
-import type { LapsedPage, UnfinishedRecord } from '../../core/backend.js';
-import { cursorAfter } from '../shared/cursor.js';
-import type { ListPlace, Swept } from '../shared/operations.js';
-import { FULL_PAGE_BYTES, PageBuilder } from '../shared/page-size.js';
-import { recordOf } from '../shared/record-rules.js';
-import { deleteParts, MAX_TAIL_BYTES, readContent } from './parts.js';
-import { readRows } from './rows.js';
+import type { Swept } from '../shared/operations.js';
+import { deleteParts } from './parts.js';
 import type { Session } from './session.js';
-import { deleteByKey, idIn, NOW, token } from './sql.js';
+import { deleteByKey, idIn, NOW } from './sql.js';
 import type { Tables } from './tables.js';
 
-/** Their tails fill a page at most. */
-const ROWS_AT_ONCE = FULL_PAGE_BYTES / MAX_TAIL_BYTES;
-/** Each may have megabytes, and takes a statement. */
+/** Few, because each chain of parts may hold megabytes, and takes a statement of its own. */
 const CHAINS_AT_ONCE = 20;
 
 const EXPIRED = `expires_at <= ${NOW} AND (finished = 1 OR lease_ends_at <= ${NOW})`;
-
-export async function listLapsed(
-  session: Session,
-  tables: Tables,
-  after: ListPlace,
-  limit: number,
-): Promise<LapsedPage> {
-  const page = new PageBuilder(limit);
-  const { records } = page;
-  for (let place = after; ;) {
-    const wanted = Math.min(limit - records.length, ROWS_AT_ONCE);
-    const rows = await readRows(
-      session,
-      `${tables.records} FORCE INDEX (by_expiry)
-      WHERE finished = 0 AND expires_at > ${NOW} AND lease_ends_at <= ${NOW}
-        AND expires_at >= ${place.expiresAt} AND (expires_at > ${place.expiresAt} OR id > ${token(place.id)})
-      ORDER BY expires_at, id LIMIT ${wanted}`,
-    );
-    for (const row of rows) {
-      const label = await readContent(session, tables, row);
-      if (label) page.add(recordOf(row.head, label, row.now) as UnfinishedRecord);
-      place = { expiresAt: row.head.expiresAt, id: row.id };
-      if (page.isFull) return { records, cursor: cursorAfter(place) };
-    }
-    if (rows.length < wanted || wanted === 0) return { records };
-  }
-}
 
 /** Finds rows without a lock, and deletes them by key: a range would lock gaps against new claims. */
 async function sweepRecords(
