@@ -1,28 +1,8 @@
-import type { Claim } from '../../core/backend.js';
-import type { Call as CallOf } from '../shared/batch-queue.js';
 import { decide, recordOf } from '../shared/record-rules.js';
-import { refuse } from '../shared/waiting-calls.js';
-import { confirmation, prepareChange, type Change, type Request } from './change.js';
-import {
-  claimStatement,
-  finishStatement,
-  isSameRevision,
-  MAX_INLINE_BYTES,
-  unchanged,
-} from './documents.js';
-import type { Finish, State, View } from './documents.js';
-import { isFromServer, wroteNothing } from './errors.js';
+import { confirmation, prepareChange, type Change } from './change.js';
+import { isSameRevision, unchanged, type State, type View } from './documents.js';
 import type { Records } from './records.js';
-
-export interface Call extends CallOf<Request> {
-  mayHaveWritten?: boolean;
-  /** Set once the statement for the plain case has been tried. */
-  isUnusual?: boolean;
-  /** Why a claim could not be written. It can still find another attempt's record. */
-  writeError?: unknown;
-  /** The last part of a content that could not be loaded. */
-  missedPart?: string | null;
-}
+import type { Call, Sender } from './sender.js';
 
 /** A call, and its record as it was read. */
 interface Seen {
@@ -30,36 +10,16 @@ interface Seen {
   readonly record: View | undefined;
 }
 
-export interface Outlet {
-  /** Takes a call that must be sent again, at once or after a pause. */
-  retry(call: Call, afterPause: boolean): void;
-  /** Hears of every command that has failed. */
-  noteFailure(error: unknown): void;
-}
-
-/**
- * Only an upsert can claim in one round trip by the server's clock, but it takes the server several
- * times as long as an insert. So more claims than this read the clock first, and then insert.
- */
-const MAX_UPSERTS = 16;
-
 const LOST_PARTS =
   "A record's label or result has lost parts. Its two collections must be dropped or restored together.";
-
-function isPlain({ operation, bytes, isUnusual }: Call, action: 'claim' | 'finish'): boolean {
-  if (operation.action !== action || isUnusual || operation.transaction) return false;
-  return bytes <= MAX_INLINE_BYTES && !(operation as Finish).restartTtl;
-}
 
 /** What a method resolves to if it has counted, or not. */
 const answerOf = ({ operation }: Call, counted: boolean): boolean | undefined =>
   operation.action === 'claim' || operation.action === 'read' ? undefined : counted;
 
-/**
- * Calls that go to the server together. A few claims take one command, and plain finishes another.
- * The rest read their records, decide, and write if the record is unchanged, or else start again.
- */
+/** Calls that read their records together, decide, and write if the record is unchanged, or else start again. */
 export class Batch {
+  private readonly records: Records;
   private readonly insertions: (Seen & Change)[] = [];
   private readonly changes: (Seen & Change)[] = [];
   private readonly deletions: Seen[] = [];
@@ -68,83 +28,11 @@ export class Batch {
   /** The records that this batch changes. A second change of one would be sure to miss. */
   private readonly changedIds = new Set<string>();
 
-  constructor(
-    private readonly records: Records,
-    private readonly outlet: Outlet,
-  ) {}
+  constructor(private readonly sender: Sender) {
+    this.records = sender.records;
+  }
 
-  /** Settles each call or has it retried. */
   async send(calls: Call[]): Promise<void> {
-    const fresh = calls.filter((call) => isPlain(call, 'claim'));
-    const claims = fresh.length <= MAX_UPSERTS ? fresh : [];
-    const finishes = calls.filter((call) => isPlain(call, 'finish'));
-    const others = calls.filter((call) => !claims.includes(call) && !isPlain(call, 'finish'));
-    await Promise.all([
-      this.attempt(claims, () => this.claim(claims)),
-      this.attempt(finishes, () => this.finish(finishes)),
-      this.attempt(others, () => this.readAndWrite(others)),
-    ]);
-  }
-
-  private async attempt(calls: Call[], task: () => Promise<void>): Promise<void> {
-    try {
-      if (calls.length > 0) await task();
-    } catch (error) {
-      this.outlet.noteFailure(error);
-      for (const call of calls) refuse(call, error);
-    }
-  }
-
-  /** Sends a write. Unless its error rules that out, the calls may have written from then on. */
-  private async writing<T>(calls: Call[], sent: Promise<T>): Promise<T> {
-    let mayHaveWritten = true;
-    try {
-      return await sent;
-    } catch (error) {
-      mayHaveWritten = !wroteNothing(error);
-      throw error;
-    } finally {
-      for (const call of calls) call.mayHaveWritten ||= mayHaveWritten;
-    }
-  }
-
-  private update(calls: Call[], statements: object[]): ReturnType<Records['commands']['update']> {
-    const { commands, collection } = this.records;
-    return this.writing(calls, commands.update(collection, statements));
-  }
-
-  private async claim(calls: Call[]): Promise<void> {
-    const statements = calls.map(({ operation }) => claimStatement(operation as Claim));
-    const { upserted = [] } = await this.update(calls, statements).catch((error: unknown) => {
-      if (!isFromServer(error)) throw error;
-      for (const call of calls) call.writeError = error;
-      return { upserted: [] };
-    });
-    const granted = new Set(upserted.map(({ index }) => index));
-    for (const [index, call] of calls.entries()) {
-      if (granted.has(index)) call.resolve(undefined);
-      else this.again(call, false);
-    }
-  }
-
-  private async finish(calls: Call[]): Promise<void> {
-    const statement = finishStatement(calls.map(({ operation }) => operation as Finish));
-    const updated = await this.update(calls, [statement]).catch((error: unknown) => {
-      if (!isFromServer(error)) throw error;
-    });
-    for (const call of calls) {
-      // The server does not say which have counted. A second look finds those to be repeats.
-      if (updated?.nModified === calls.length) call.resolve(true);
-      else this.again(call, false);
-    }
-  }
-
-  private again(call: Call, afterPause = true): void {
-    call.isUnusual = true;
-    this.outlet.retry(call, afterPause);
-  }
-
-  private async readAndWrite(calls: Call[]): Promise<void> {
     const { records } = this;
     const [found, now] = await Promise.all([
       records.read(calls.map(({ operation }) => operation.id)),
@@ -153,7 +41,7 @@ export class Batch {
     ]);
     const plan = (call: Call): Promise<void> => {
       const record = found.get(call.operation.id);
-      return this.attempt([call], () => this.plan({ call, record }, record?.now ?? now));
+      return this.sender.attempt([call], () => this.plan({ call, record }, record?.now ?? now));
     };
     await Promise.all(calls.map(plan));
 
@@ -172,7 +60,7 @@ export class Batch {
   }
 
   private together<T extends Seen>(group: T[], send: (group: T[]) => Promise<void>): Promise<void> {
-    return this.attempt(callsOf(group), () => send(group));
+    return this.sender.attempt(callsOf(group), () => send(group));
   }
 
   private async plan(seen: Seen, now: number): Promise<void> {
@@ -188,14 +76,14 @@ export class Batch {
     if (decision.step === 'show') return this.show(call, state!, now);
     if (operation.action === 'read') return call.resolve(undefined);
     // The error may have been another claim's, so each tries once more by itself.
-    if (writeError && !call.goesAlone) return this.outlet.retry({ ...call, goesAlone: true }, true);
+    if (writeError && !call.goesAlone) return this.sender.againAlone(call);
     if (record?.isUndecided) return this.settleFirst(call, record);
     if (decision.step === 'refuse' || decision.step === 'repeat') {
       // A transaction must not commit on the strength of an earlier save.
       const counts = decision.step === 'repeat' && !operation.transaction;
       return void (counts ? this.repeats : this.refusals).push(seen);
     }
-    if (this.changedIds.has(operation.id)) return this.again(call);
+    if (this.changedIds.has(operation.id)) return this.sender.again(call);
     this.changedIds.add(operation.id);
     if (decision.step === 'delete') return void this.deletions.push(seen);
     const change = await prepareChange(records.parts, operation, decision, record, now);
@@ -207,37 +95,37 @@ export class Batch {
     if (content) return call.resolve(recordOf(state, content, now));
     if (call.missedPart === state.lastPart) throw new Error(LOST_PARTS);
     call.missedPart = state.lastPart;
-    this.again(call);
+    this.sender.again(call);
   }
 
   /** The batch does not wait for this, and a takeover does not wait for an open transaction. */
   private settleFirst(call: Call, record: View): void {
-    void this.attempt([call], async () => {
+    void this.sender.attempt([call], async () => {
       const isSettled = await this.records.settle(record);
       if (!isSettled && call.operation.action === 'takeOver') call.resolve(false);
-      else this.again(call, !isSettled);
+      else this.sender.again(call, !isSettled);
     });
   }
 
   private async insert(group: (Seen & Change)[]): Promise<void> {
     const { commands, collection } = this.records;
     const documents = group.map(({ after }) => after);
-    const taken = await this.writing(callsOf(group), commands.insert(collection, documents));
+    const taken = await this.sender.writing(callsOf(group), commands.insert(collection, documents));
     for (const [index, { call }] of group.entries()) {
-      if (taken.has(index)) this.again(call);
+      if (taken.has(index)) this.sender.again(call);
       else call.resolve(undefined);
     }
   }
 
   private async change(group: (Seen & Change)[]): Promise<void> {
     const statements = group.map(({ filter, after }) => ({ q: filter, u: after }));
-    const { n } = await this.update(callsOf(group), statements);
+    const { n } = await this.sender.update(callsOf(group), statements);
     const landed = await this.whichMatched(group, n, ({ after }, now) =>
       isSameRevision(now, after),
     );
     const answer = async (change: Seen & Change): Promise<void> => {
       const { call, record, after } = change;
-      if (!landed.has(change)) return this.again(call);
+      if (!landed.has(change)) return this.sender.again(call);
       await this.records.parts.discard(record!.state, after);
       call.resolve(after.pending ? after : answerOf(call, true));
     };
@@ -247,11 +135,11 @@ export class Batch {
   private async delete(group: Seen[]): Promise<void> {
     const { commands, collection, parts } = this.records;
     const filters = group.map(({ record }) => unchanged(record!));
-    const count = await this.writing(callsOf(group), commands.delete(collection, filters));
+    const count = await this.sender.writing(callsOf(group), commands.delete(collection, filters));
     const isGone = ({ record }: Seen, now?: View): boolean => now?.claimedAt !== record!.claimedAt;
     const deleted = await this.whichMatched(group, count, isGone);
     const answer = async (seen: Seen): Promise<void> => {
-      if (!deleted.has(seen)) return this.again(seen.call);
+      if (!deleted.has(seen)) return this.sender.again(seen.call);
       await parts.discard(seen.record!.state);
       seen.call.resolve(true);
     };
@@ -274,7 +162,7 @@ export class Batch {
     const confirmed = await this.whichMatched(group, exists ? n : group.length - n, isAsRead);
     for (const seen of group) {
       if (confirmed.has(seen)) seen.call.resolve(answerOf(seen.call, false));
-      else this.again(seen.call);
+      else this.sender.again(seen.call);
     }
   }
 

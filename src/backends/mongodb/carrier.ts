@@ -1,11 +1,13 @@
 import { BatchQueue, type Carrier } from '../shared/batch-queue.js';
-import { Batch, type Call, type Outlet } from './batch.js';
+import { Batch } from './batch.js';
 import type { Request } from './change.js';
 import { SERVER } from './commands.js';
 import { isFromServer } from './errors.js';
+import { claimPlainly, finishPlainly, sortCalls } from './plain-calls.js';
 import type { Records } from './records.js';
+import { Sender, type Call, type Outlet } from './sender.js';
 
-/** The driver lends no connection: it picks one for each command. So a batch is given the collections. */
+/** The driver picks a connection for each command by itself, so `Records` stands in for one here. */
 export class MongoCarrier implements Carrier<Request, Records>, Outlet {
   readonly server = SERVER;
   readonly poolSize = Infinity;
@@ -24,8 +26,14 @@ export class MongoCarrier implements Carrier<Request, Records>, Outlet {
     return this.records;
   }
 
-  send(records: Records, calls: Call[]): Promise<void> {
-    return new Batch(records, this).send(calls);
+  async send(records: Records, calls: Call[]): Promise<void> {
+    const sender = new Sender(records, this);
+    const { claims, finishes, others } = sortCalls(calls);
+    await Promise.all([
+      sender.attempt(claims, () => claimPlainly(sender, claims)),
+      sender.attempt(finishes, () => finishPlainly(sender, finishes)),
+      sender.attempt(others, () => new Batch(sender).send(others)),
+    ]);
   }
 
   release(): void {}

@@ -7,7 +7,7 @@ export const DURABLE = { w: 'majority', j: true } as const;
 /** The server's clock in milliseconds, as an expression. */
 export const NOW = { $toDouble: '$$NOW' };
 
-/** Lets the server's own time limit come first, which leaves the connection open. */
+/** Added to our own time limit, so that the server's ends a command first: ours closes the connection. */
 const GRACE_MS = 500;
 
 export interface Updated {
@@ -37,6 +37,10 @@ export class Commands {
     private readonly db: () => Db,
     readonly limitMs: () => number,
   ) {}
+
+  withLimit(limitMs: number): Commands {
+    return new Commands(this.db, () => limitMs);
+  }
 
   /**
    * Rejects for an error of any one statement too, when the others may have been carried out.

@@ -14,6 +14,8 @@ export const A_COLLECTION: OptionCheck = {
 /** It is kept in the names of the indexes, where it outlives a test that deletes every document. */
 const SCHEMA_VERSION = 1;
 const VERSIONED_NAME = /^idempotency_v(\d+)_/;
+/** An index is built on every member, from all the records that there are. */
+const BUILD_LIMIT_MS = 10 * 60_000;
 
 interface Index extends Document {
   readonly name: string;
@@ -81,6 +83,6 @@ export async function prepareSchema(
         `The collection ${command.createIndexes} or one of its indexes is missing, and migrate is false. Run: npx idempotency-keys migrate --url URL --collection ${collection}`,
       );
     }
-    await commands.write(command);
+    await commands.withLimit(BUILD_LIMIT_MS).write(command);
   }
 }

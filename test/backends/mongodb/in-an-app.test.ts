@@ -1,8 +1,10 @@
 import { AsyncResource } from 'node:async_hooks';
 import { randomBytes, randomUUID } from 'node:crypto';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { Controller, Post } from '@nestjs/common';
 import { MongoClient, ObjectId, type ClientSession, type Db } from 'mongodb';
 import mongoose from 'mongoose';
+import { CurrentAttempt, Idempotent, IdempotentMethod } from 'nestjs-idempotency-keys';
 import { MongoBackend } from 'nestjs-idempotency-keys/mongodb';
 import { startApp } from '../../support/app.js';
 import { describeWith } from '../../support/describe-with.js';
@@ -200,6 +202,65 @@ describeWith(MONGOD, INSTALL_MONGODB)('an app on MongoDB', () => {
     const run = (name, work) => service.run({ scope: 'ship', key: name, payload: { name } }, work);
     expect(await run(id, () => ({ id }))).toEqual({ id: String(id) });
     expect(await run(String(id), () => 'again')).toEqual({ id: String(id) });
+  });
+
+  test('an ObjectId names a route and a method, and a document is what they or a step give', async () => {
+    const Item = mongoose.model('Item', new mongoose.Schema({ lines: [{ cents: Number }] }));
+    const made: unknown[] = [];
+    const make = () => {
+      const item = new Item({ lines: [{ cents: 5 }] });
+      made.push(JSON.parse(JSON.stringify(item)));
+      return item;
+    };
+    const key = (context) => new ObjectId(String(context.switchToHttp().getRequest().body.id));
+
+    @Controller()
+    class Items {
+      @Post('plain')
+      @Idempotent({ key })
+      plain() {
+        return make();
+      }
+
+      @Post('steps')
+      @Idempotent({ key, steps: true })
+      steps(@CurrentAttempt() attempt: any) {
+        return attempt.step('make', make);
+      }
+
+      @IdempotentMethod({ scope: 'items', key: (id) => id })
+      async method(_id: ObjectId) {
+        return make();
+      }
+    }
+
+    const options = { backend: new MongoBackend({ db }) };
+    const { app, url } = await startApp({ options, controllers: [Items] });
+    const headers = { 'content-type': 'application/json' };
+    const post = (path) => async (id) =>
+      (await fetch(url + path, { method: 'POST', headers, body: JSON.stringify({ id }) })).json();
+    const call = (id) => app.get(Items).method(new ObjectId(String(id)));
+    for (const ask of [post('/plain'), post('/steps'), call]) {
+      const [id, other] = [new ObjectId(), new ObjectId()];
+      const answers = [await ask(id), await ask(id), await ask(other)];
+      const [first, second, ...more] = made.splice(0);
+      expect([answers, more]).toEqual([[first, first, second], []]);
+    }
+  });
+
+  test('of two backends that claim the same hundreds of keys at once, one gets each', async () => {
+    const backends = [(await shop()).backend, (await shop()).backend];
+    const ids = Array.from({ length: 300 }, () => randomUUID());
+    const times = { leaseMs: 600_000, ttlMs: 600_000, keepMs: 600_000 };
+    const race = async (id) => {
+      const claim = { id, version: 2, fingerprint: 'f', label: '', ...times };
+      const found = await Promise.all(
+        backends.map((it, at) => it.claim({ ...claim, owner: `${at}` })),
+      );
+      return found.map((record) => record?.owner ?? 'granted').join();
+    };
+    const outcomes = await Promise.all(ids.map(race));
+    expect(outcomes.filter((it) => it !== 'granted,0' && it !== '1,granted')).toEqual([]);
   });
 
   test("Mongoose's models join the transaction unasked, and a document is a result", async () => {
