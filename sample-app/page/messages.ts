@@ -34,11 +34,14 @@ export function messageFor(
     return ['waiting', trouble ? `${warningOf(trouble)} Please do not order again.` : 'Paying…'];
   }
   if (outcome.state === 'refused') {
+    // An operator can decline a step that comes after the charge.
+    if (charges.length > 0) return ['bad', `We charged ${totalOf(charges)}, but cannot deliver. Please ask for a refund.`];
     return outcome.status === 402
       ? ['bad', 'Your card was declined. Pick another card and tap Pay.']
       : ['bad', `Your order was refused (${outcome.status}).`];
   }
   const order = outcome.body;
-  if (!order) return ['good', 'Your order was processed.'];
+  // A reply that was not kept, or that an operator typed, holds no order.
+  if (!order?.amountCents) return ['good', 'Your order was processed.'];
   return ['good', `Paid ${dollars(order.amountCents)}. Order ${order.id} is on its way.`];
 }

@@ -20,7 +20,8 @@ export class Network {
     try {
       const response = await fetch(url, { ...init, body });
       if (isLost) throw new TypeError('Failed to fetch');
-      const { code } = (await response.clone().json()) as { code?: string };
+      // An operator's reply, or a proxy's, need not be JSON.
+      const [code] = /IDEMPOTENCY_\w+/.exec(await response.clone().text()) ?? [];
       row.answered(response, code);
       this.lastStatus = response.status;
       return response;
@@ -30,7 +31,7 @@ export class Network {
     }
   }
 
-  /** Shows it if the tap got its answer from another tap or tab, and not from the server. */
+  /** Adds a row if the tap got its answer from another tap or tab, and not from the server. */
   end(outcome: Outcome<unknown> | undefined): void {
     if (!outcome || outcome.state === 'pending' || outcome.status === this.lastStatus) return;
     this.nextRow(outcome.key).notNeeded();

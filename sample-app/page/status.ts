@@ -36,7 +36,7 @@ export class Status {
     return !!this.outcome?.request.url.endsWith('/unprotected/orders');
   }
 
-  /** `news` is what a call has just learnt. Returns whether the order or its state is another. */
+  /** `news` is a call's latest outcome. Returns whether the order's key or state has changed. */
   show(stored: Outcome<Order> | undefined, news: Outcome<Order> | undefined): boolean {
     const before = this.outcome;
     // A receipt that the page waited for is shown even if the storage was cleared meanwhile.

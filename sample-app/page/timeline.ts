@@ -25,8 +25,8 @@ export class TimelineRow {
     byId('timeline').append(row(title, ['key ', element('code', {}, shortKey(key))], this.outcome));
   }
 
-  answered({ status, statusText, headers }: Response, code: string | undefined): void {
-    const [tone, label] = LABELS[code ?? status] ?? ['bad', statusText];
+  answered({ ok, status, statusText, headers }: Response, code: string | undefined): void {
+    const [tone, label] = LABELS[code ?? status] ?? [ok ? 'good' : 'bad', statusText];
     this.outcome.replaceChildren(badge(tone, `${status} ${label}`));
     if (headers.has('Idempotent-Replayed')) this.outcome.append(badge('replay', 'Replay'));
     const seconds = headers.get('Retry-After');

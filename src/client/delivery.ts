@@ -19,9 +19,12 @@ async function sendOnce(progress: Progress, settings: Settings): Promise<Pending
   const headers = new Headers(given);
   headers.set('Idempotency-Key', key);
   if (request.body && !headers.has('Content-Type')) headers.set('Content-Type', 'application/json');
-  // After the credentials are read, so that they cannot be a later user's.
-  if ((await currentUser(settings)) !== progress.user) return { reason: 'other-user' };
   if (!(await progress.countSend())) return { reason: 'cleared' };
+  // Checked last, because the browser adds the cookies of whoever is signed in when fetch is called.
+  if ((await currentUser(settings)) !== progress.user) {
+    await progress.discountSend();
+    return { reason: 'other-user' };
+  }
 
   const { url, method, body } = request;
   const { verdict, answer, details } = await withTimeout(timeoutMs, signal, async (signal) =>

@@ -12,7 +12,7 @@ export class Progress {
     private readonly update: (change: Change) => Promise<void>,
   ) {}
 
-  /** Makes up for a storage that was wiped under a pending intent, or had no room for its answer. */
+  /** The stored record, or ours if the storage has lost it while pending or could not save its answer. */
   correct(stored: IntentRecord | undefined): IntentRecord | undefined {
     const { key, answer } = this.record;
     if (stored) return stored.key === key && answer ? this.record : stored;
@@ -22,15 +22,15 @@ export class Progress {
   /** Counts a send before it leaves. Resolves to false if it must not leave. */
   async countSend(): Promise<boolean> {
     const isStored = await this.amend(({ unanswered }) => ({ unanswered: unanswered + 1 }));
-    // Another tab may have seen the intent refused, and paid under a new key. That cannot be
-    // while a send of ours is unanswered, and then asking again is how we learn the answer.
+    // If the record has left the storage, another tab may have seen it refused and paid under a
+    // new key. But no tab refuses it while a send of ours is unanswered, so then we may ask again.
     if (this.record.answer || (!isStored && this.unanswered <= 0)) return false;
     this.unanswered++;
     return true;
   }
 
-  /** Takes back a send that had no effect. With the last one, the intent is refused. */
-  async discountSend(refusal: FinalAnswer): Promise<void> {
+  /** Takes back a send that had no effect. If no other is unanswered, `refusal` is final. */
+  async discountSend(refusal?: FinalAnswer): Promise<void> {
     this.unanswered--;
     await this.amend(({ unanswered }) => ({
       unanswered: unanswered - 1,
@@ -44,7 +44,7 @@ export class Progress {
     this.record = { ...this.record, answer };
   }
 
-  /** After this, nothing more is sent once the record has left the storage. */
+  /** Called when the intent is cleared, so that a call that is still retrying sends no more. */
   abandon(): void {
     this.unanswered = 0;
   }

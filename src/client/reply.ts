@@ -15,6 +15,7 @@ export interface Reading {
 
 /** Work in steps may have had an effect before any of these. */
 const TRY_AGAIN = [408, 409, 425, 429];
+const TRY_AGAIN_CODE = /_(IN_PROGRESS|OUTCOME_UNKNOWN|STORE_UNAVAILABLE|RECORD_UNREADABLE)$/;
 
 function retryAfterMsOf(headers: Headers): number | undefined {
   const value = headers.get('Retry-After')?.trim() ?? '';
@@ -24,14 +25,17 @@ function retryAfterMsOf(headers: Headers): number | undefined {
   return ms > 0 ? ms : undefined;
 }
 
-function verdictOf(response: Response, code: string | undefined): Reading['verdict'] {
+function verdictOf(response: Response, code = ''): Reading['verdict'] {
   const { ok, status, redirected, headers } = response;
   // A sign-in page at the end of a redirect answers 200 too.
   if (redirected) return 'unclear';
-  if (ok || headers.has('Idempotent-Replayed')) return 'final';
-  if (status >= 500 || TRY_AGAIN.includes(status)) return 'later';
+  if (headers.has('Idempotent-Replayed')) return 'final';
+  // The code counts before the status, which an app's filter may have changed, even to 200.
+  if (TRY_AGAIN_CODE.test(code) || status >= 500 || TRY_AGAIN.includes(status)) return 'later';
+  if (code.endsWith('_MISMATCH')) return 'unclear';
+  if (ok) return 'final';
   // A filter may have dropped the code from a 410 that stands for work that was done.
-  return status < 400 || status === 410 || code?.endsWith('_MISMATCH') ? 'unclear' : 'rejected';
+  return status < 400 || status === 410 ? 'unclear' : 'rejected';
 }
 
 export async function readReply(response: Response): Promise<Reading> {

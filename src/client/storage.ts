@@ -25,7 +25,7 @@ export function memoryStorage(): IntentStorage {
   };
 }
 
-/** By entry and not by storage, because two objects may stand for one storage. */
+/** The last update of each entry. Shared by all storages, since two objects may wrap the same one. */
 const queues = new Map<string, Promise<unknown>>();
 
 function updateInTurn(storage: IntentStorage): Update {

@@ -131,6 +131,37 @@ describe('an intent', () => {
     expect(await intent.resume()).toMatchObject({ state: 'done', body: { id: 7 } });
   });
 
+  it.each([200, 400])('goes by the code when a filter gives each error a %i', async (status) => {
+    const filter = {
+      catch: (error, host) =>
+        host.switchToHttp().getResponse().status(status).json({ error: error.response }),
+    };
+    const shop = await startShop({ configure: (app) => app.useGlobalFilters(filter) });
+    const work = pausedWork();
+    shop.work = work.run;
+    let first: Promise<unknown> | undefined;
+    const intent = device().open({
+      // Plays a proxy that repeats a slow request by itself.
+      async fetch(url, init) {
+        first ??= fetch(url, { ...init, signal: null });
+        await work.started;
+        return fetch(url, init);
+      },
+    });
+    const outcome = await intent.send(shop.url, RAMEN, ONCE);
+    work.end();
+    await first;
+    expect(outcome).toMatchObject({ reason: 'waiting', code: 'IDEMPOTENCY_IN_PROGRESS' });
+    expect(await intent.resume()).toMatchObject(PAID);
+  });
+
+  it("is done with a reply in which the user's text looks like a refusal", async () => {
+    const shop = await startShop();
+    const order = { dish: 'IDEMPOTENCY_IN_PROGRESS' };
+    const outcome = await device().open().send(shop.url, order);
+    expect(outcome).toMatchObject({ state: 'done', status: 201, body: { run: 1, ...order } });
+  });
+
   it('is done, with no body, when the reply was not kept', async () => {
     const shop = await startShop({ options: { maxResponseBytes: 1024 } });
     shop.mishaps.push(loseReply);
@@ -277,6 +308,21 @@ describe('users', () => {
 
     user = 'ann';
     expect(await intent.resume()).toMatchObject(PAID);
+  });
+
+  it("never send under the cookie of one who signs in while the storage is written", async () => {
+    const shop = await startShop();
+    let user = 'ann';
+    const storage = memoryStorage();
+    const { setItem } = storage;
+    let writes = 0;
+    storage.setItem = (id, text) => (++writes === 2 && (user = 'bob'), setItem(id, text));
+    const intent = new Intent('checkout', { user: () => user, storage });
+    expect(await intent.send(shop.url, {})).toMatchObject({ reason: 'other-user' });
+    expect(shop.requests).toEqual([]);
+
+    user = 'ann';
+    expect(await intent.resume()).toMatchObject({ state: 'refused', status: 400 });
   });
 
   it('get a retry when their credentials cannot be read at first', async () => {

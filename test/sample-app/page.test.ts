@@ -1,6 +1,7 @@
 import { afterAll, afterEach, beforeAll, expect, it } from '@jest/globals';
 import axe from 'axe-core';
 import type { Browser, BrowserContext, Page } from 'playwright-core';
+import { call } from '../console/console-app.js';
 import { send } from '../support/client.js';
 import { describeWith } from '../support/describe-with.js';
 import { eventually } from '../support/eventually.js';
@@ -332,6 +333,21 @@ describeWith(CHROMIUM, 'apt-get install chromium')("the sample app's page", () =
     await button('Mark as done').click();
     await shows('message', 'Paid $14.00');
     await page.locator('#operator').waitFor({ state: 'hidden' });
+    await expectCharges(1400);
+  });
+
+  it.each([
+    [{ status: 204 }, 'Your order was processed.'],
+    [{ status: 201, body: { id: 7 } }, 'Your order was processed.'],
+    [{ step: 'courier', status: 402 }, 'We charged $14.00, but cannot deliver.'],
+  ])("ends with a true message after an operator's %j", async (change, message) => {
+    await open();
+    await silenceCourier();
+    const [{ key }] = await app.get('/operator/checkouts');
+    const targets = (await call(`${app.url}/console`, 'search', { text: key })).json.answer;
+    await call(`${app.url}/console`, 'apply', { targets, change });
+    await button('Pay $14.00').click();
+    await shows('message', message);
     await expectCharges(1400);
   });
 
