@@ -1,14 +1,14 @@
 import { nameFrom } from '../core/format/identity.js';
+import { QUOTED_KEY, unescapeKey } from '../core/format/quoted-key.js';
 import { IdempotencyKeyInvalidException } from './exceptions.js';
 
 export const MAX_KEY_LENGTH = 255;
 
-const QUOTED = String.raw`"((?:[^"\\]|\\["\\])*)"`;
 /** A structured field's parameter, such as `;v=1`. It says nothing of the key. */
 const PARAMETER = String.raw`;\s*[\w*.-]+(?:=(?:"(?:[^"\\]|\\.)*"|[^\s",;]+))?\s*`;
 /** One item of a header's list: a quoted string with `\"` and `\\` escapes, or bare text. */
 const LIST_ITEM = new RegExp(
-  String.raw`\s*(?:${QUOTED}\s*(?:${PARAMETER})*|([^",][^,]*))(?:,|$)`,
+  String.raw`\s*(?:${QUOTED_KEY}\s*(?:${PARAMETER})*|([^",][^,]*))(?:,|$)`,
   'y',
 );
 
@@ -39,7 +39,7 @@ export function keyFromHeader(header: string | readonly string[] | undefined): s
   const keys = new Set<string>();
   for (LIST_ITEM.lastIndex = 0; LIST_ITEM.lastIndex < text.length;) {
     const [, quoted, bare] = LIST_ITEM.exec(text) ?? [];
-    const key = quoted?.replaceAll(/\\(.)/g, '$1') ?? bare?.trim();
+    const key = quoted === undefined ? bare?.trim() : unescapeKey(quoted);
     if (key === undefined || bare?.trimStart().startsWith('"'))
       throw invalid('is wrongly quoted or has an empty part');
     keys.add(key);

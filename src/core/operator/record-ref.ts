@@ -1,5 +1,6 @@
 import { idOf, isRecordId, nameFrom } from '../format/identity.js';
 import type { CallerKind, Identity } from '../format/identity.js';
+import { QUOTED_KEY, unescapeKey } from '../format/quoted-key.js';
 import { checkOptions, oneOf, type OptionCheck } from '../option-checks.js';
 import type { Runtime } from '../runtime.js';
 import { Found } from './found.js';
@@ -40,12 +41,13 @@ const ID: OptionCheck = { expected: "a record's id of 43 characters", accepts: i
 const REF_CHECKS = { kind: KIND, operation: TEXT, scope: SCOPE, key: NAME };
 
 /** As a header may have it: in quotes, with escapes, and with parameters after them. */
-const QUOTED_KEY = /^"((?:[^"\\]|\\["\\])*)"\s*(?:;.*)?$/;
+const KEY_IN_HEADER = new RegExp(String.raw`^${QUOTED_KEY}\s*(?:;.*)?$`);
 
 /** A key copied from a header or a log may have its quotes, or spaces around it. */
 export function bareKey(typed: string): string {
   const key = typed.trim();
-  return QUOTED_KEY.exec(key)?.[1]!.replaceAll(/\\(.)/g, '$1') ?? key;
+  const quoted = KEY_IN_HEADER.exec(key)?.[1];
+  return quoted === undefined ? key : unescapeKey(quoted);
 }
 
 export function identityOf(where: string, ref: RecordRef | undefined): Identity {
