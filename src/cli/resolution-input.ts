@@ -1,19 +1,16 @@
 import { readFile } from 'node:fs/promises';
-import { validateHeaderName, validateHeaderValue } from 'node:http';
 import { buffer } from 'node:stream/consumers';
 import { messageOf } from '../core/events.js';
 import { UNSTORED_HEADERS } from '../core/format/result.js';
 import { isPassing } from '../core/framework.js';
 import type { Resolution } from '../core/operator/operator.js';
+import { hasJsonType, JSON_TYPE, oversizedNumberIn } from '../core/operator/typed-input.js';
+import { parseHeaders, type TypedHeaders } from '../core/operator/typed-input.js';
 import type { Arguments } from './arguments.js';
 import { badUsage, quote } from './failure.js';
 import type { OptionName } from './options.js';
 
 type Content = 'body' | 'value';
-type Headers = Record<string, string | string[]>;
-
-const JSON_TYPE = 'application/json; charset=utf-8';
-const STRING_OR_NUMBER = /"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*/g;
 
 async function bytesOf(args: Arguments, name: Content): Promise<Buffer> {
   const text = args.text(name)!;
@@ -49,34 +46,19 @@ async function jsonOf(args: Arguments, name: Content): Promise<string> {
 
 async function valueOf(args: Arguments, name: Content): Promise<unknown> {
   const text = await jsonOf(args, name);
-  for (const [token] of text.matchAll(STRING_OR_NUMBER)) {
-    const isRounded = /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token));
-    if (isRounded || Math.abs(Number(token)) === Infinity) {
-      badUsage(
-        `--${name} holds ${token}, which a JavaScript number cannot hold. Put it in quotes.`,
-      );
-    }
-  }
-  return JSON.parse(text);
+  const number = oversizedNumberIn(text);
+  if (!number) return JSON.parse(text);
+  return badUsage(
+    `--${name} holds ${number}, which a JavaScript number cannot hold. Put it in quotes.`,
+  );
 }
 
-function headersOf(args: Arguments): Headers {
-  const headers = new Map<string, string | string[]>();
-  for (const line of args.texts('header')) {
-    const [, typedName = '', typedValue = ''] = /^([^:]*):(.*)$/s.exec(line) ?? [];
-    const [name, value] = [typedName.trim().toLowerCase(), typedValue.trim()];
-    try {
-      validateHeaderName(name);
-      validateHeaderValue(name, value);
-    } catch {
-      badUsage(`--header takes 'Name: value' on one line, but got ${quote(line)}.`);
-    }
-    if (UNSTORED_HEADERS.has(name))
-      badUsage(`A saved reply has no ${name}. Leave that header out.`);
-    const earlier = headers.get(name);
-    headers.set(name, earlier === undefined ? value : [earlier, value].flat());
-  }
-  return Object.fromEntries(headers);
+function headersOf(args: Arguments): TypedHeaders {
+  const headers = parseHeaders(args.texts('header'), (line) =>
+    badUsage(`--header takes 'Name: value' on one line, but got ${quote(line)}.`),
+  );
+  const unstored = Object.keys(headers).find((name) => UNSTORED_HEADERS.has(name));
+  return unstored ? badUsage(`A saved reply has no ${unstored}. Leave that header out.`) : headers;
 }
 
 /** The body stays as it was typed: parsing and printing it would round long numbers. */
@@ -84,9 +66,10 @@ async function replyOf(args: Arguments, status: number): Promise<Resolution> {
   const headers = headersOf(args);
   if (!args.has('body')) return { status, headers };
   if (status === 204 || status === 304) badUsage(`A ${status} has no body. Leave --body out.`);
-  const type = String((headers['content-type'] ??= JSON_TYPE));
-  const isJson = /[/+]json\s*(;|$)/i.test(type);
-  const body = isJson ? Buffer.from(await jsonOf(args, 'body')) : await bytesOf(args, 'body');
+  headers['content-type'] ??= JSON_TYPE;
+  const body = hasJsonType(headers)
+    ? Buffer.from(await jsonOf(args, 'body'))
+    : await bytesOf(args, 'body');
   return { status, headers, body };
 }
 

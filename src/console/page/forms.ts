@@ -1,5 +1,7 @@
 // What an operator types for each kind of resolution.
 import type { Resolution } from '../../core/operator/operator.js';
+import { hasJsonType, JSON_TYPE, oversizedNumberIn } from '../../core/operator/typed-input.js';
+import { parseHeaders, type TypedHeaders } from '../../core/operator/typed-input.js';
 import { field, h, json } from './dom.js';
 import { messageOf } from './words.js';
 
@@ -12,12 +14,11 @@ export interface Form {
 
 export interface SavedReply {
   status: number;
-  headers: Record<string, string | string[]>;
+  headers: TypedHeaders;
   body: unknown;
 }
 
-const JSON_TYPE = 'application/json; charset=utf-8';
-/** They describe the old body, and would be wrong for a new one. */
+/** These headers describe the old body, and would be wrong for a new one. */
 const OF_THE_BODY = new Set(['etag', 'content-length', 'content-encoding', 'content-digest']);
 
 function textArea(text: string, rows: number): HTMLTextAreaElement {
@@ -29,28 +30,26 @@ function statusInput(value: number, min: number, max: number): HTMLInputElement 
   return h('input', { type: 'number', required: true, ...range });
 }
 
-function keepDigits(_name: string, value: unknown): unknown {
-  if (typeof value !== 'number' || Math.abs(value) <= Number.MAX_SAFE_INTEGER) return value;
-  throw new Error('A number this large would lose digits. Put it in quotes.');
-}
-
-function parse(what: string, text: string, check?: typeof keepDigits): unknown {
+function parse(what: string, text: string): unknown {
   try {
-    return JSON.parse(text, check);
+    return JSON.parse(text);
   } catch (error) {
     throw new Error(`The ${what} must be JSON, such as {"id":7}. ${messageOf(error)}`);
   }
 }
 
-function headersFrom(text: string): SavedReply['headers'] {
-  const headers = new Map<string, string | string[]>();
-  for (const line of text.split('\n').filter((each) => each.trim() !== '')) {
-    const [, name, value = ''] = /^([\w-]+):\s*(.*)$/.exec(line.trim()) ?? [];
-    if (!name) throw new Error(`A header must look like "name: value", but one is "${line}".`);
-    const earlier = headers.get(name.toLowerCase());
-    headers.set(name.toLowerCase(), earlier === undefined ? value : [earlier, value].flat());
-  }
-  return Object.fromEntries(headers);
+function parseExactly(what: string, text: string): unknown {
+  const value = parse(what, text);
+  const number = oversizedNumberIn(text);
+  if (number) throw new Error(`The number ${number} would lose digits. Put it in quotes.`);
+  return value;
+}
+
+function headersFrom(text: string): TypedHeaders {
+  const lines = text.split('\n').filter((line) => line.trim() !== '');
+  return parseHeaders(lines, (line) => {
+    throw new Error(`A header must look like "name: value", but one is "${line}".`);
+  });
 }
 
 export function replyForm(saved?: SavedReply): Form {
@@ -70,7 +69,7 @@ export function replyForm(saved?: SavedReply): Form {
     read() {
       const given = headersFrom(headers.value);
       if (body.value === '') delete given['content-type'];
-      else if (/[/+]json\s*(;|$)/.test(String(given['content-type']))) parse('body', body.value);
+      else if (hasJsonType(given)) parse('body', body.value);
       return { status: status.valueAsNumber, headers: given, body: body.value };
     },
   };
@@ -81,7 +80,7 @@ export function valueForm(saved?: unknown): Form {
   return {
     label: 'Give a value, for a call that is not HTTP',
     fields: [field('Value', value, 'As JSON: what the work would have returned, or null')],
-    read: () => ({ value: parse('value', value.value, keepDigits) }),
+    read: () => ({ value: parseExactly('value', value.value) }),
   };
 }
 
@@ -92,7 +91,7 @@ function declineForm(): Omit<Form, 'label'> {
     fields: [field('Status', status), field('Body', body, "As JSON, or empty: the error's body")],
     read: () => ({
       status: status.valueAsNumber,
-      body: body.value === '' ? '' : parse('body', body.value, keepDigits),
+      body: body.value === '' ? '' : parseExactly('body', body.value),
     }),
   };
 }
