@@ -1,20 +1,23 @@
 import type { Card, Dish, OrderRequest } from '../src/resources.js';
-import { byId, dollars, element, row } from './dom.js';
+import { byId, element, row } from './dom.js';
+import { dollars } from './format.js';
 
 const MAX_QUANTITY = 9;
 const STORED = 'cart';
 
+type Line = { dish: Dish; quantity: HTMLOutputElement };
+
 /** The dishes, their quantities and the card. A reload and every tab show the same. */
 export class Cart {
   private readonly card = byId<HTMLSelectElement>('card');
-  private readonly lines: { dish: Dish; quantity: HTMLOutputElement }[];
+  private readonly lines: Line[];
 
   constructor(menu: Dish[]) {
     this.lines = menu.map((dish) => ({
       dish,
       quantity: element('output', { ariaLabel: `Quantity of ${dish.name}` }),
     }));
-    byId('menu').append(...this.lines.map((_, index) => this.item(index)));
+    byId('menu').append(...this.lines.map((line) => this.item(line)));
     this.card.onchange = () => this.save();
     addEventListener('storage', () => this.load());
     addEventListener('pageshow', () => this.load());
@@ -37,8 +40,7 @@ export class Cart {
     this.save();
   }
 
-  private add(index: number, count: number): void {
-    const { quantity } = this.lines[index]!;
+  private add(quantity: HTMLOutputElement, count: number): void {
     quantity.value = String(Math.min(Math.max(Number(quantity.value) + count, 0), MAX_QUANTITY));
     this.save();
   }
@@ -75,12 +77,11 @@ export class Cart {
     byId<HTMLButtonElement>('pay').disabled = this.isEmpty;
   }
 
-  private item(index: number): HTMLElement {
-    const { dish, quantity } = this.lines[index]!;
+  private item({ dish, quantity }: Line): HTMLElement {
     const step = (sign: string, verb: string, count: number): HTMLElement =>
       element(
         'button',
-        { ariaLabel: `${verb} ${dish.name}`, onclick: () => this.add(index, count) },
+        { ariaLabel: `${verb} ${dish.name}`, onclick: () => this.add(quantity, count) },
         sign,
       );
     const stepper = element(

@@ -21,8 +21,8 @@ export function row(title: string, details: (Node | string)[], end: Node): HTMLE
 
 export type Tone = 'good' | 'bad' | 'waiting' | 'replay' | 'plain';
 
-export function badge(tone: Tone, text: string): HTMLElement {
-  return element('span', { className: `badge ${tone}` }, text);
+export function badge(tone: Tone, text: string, tag: 'span' | 'li' = 'span'): HTMLElement {
+  return element(tag, { className: `badge ${tone}` }, text);
 }
 
 export function announce(id: string, tone: Tone, text: string): void {
@@ -30,17 +30,4 @@ export function announce(id: string, tone: Tone, text: string): void {
   target.className = `notice ${tone}`;
   // A screen reader would read equal text out again.
   if (target.textContent !== text) target.textContent = text;
-}
-
-/** The start of a key that the client made, which is easier to compare by eye. */
-export function shortKey(key: string): string {
-  return key.replace(/^([\da-f]{8})[\da-f]{24}$/, '$1');
-}
-
-export function dollars(cents: number): string {
-  return (cents / 100).toLocaleString('en-US', { style: 'currency', currency: 'USD' });
-}
-
-export function totalOf(charges: { amountCents: number }[]): string {
-  return dollars(charges.reduce((sum, { amountCents }) => sum + amountCents, 0));
 }

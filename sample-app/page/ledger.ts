@@ -1,10 +1,21 @@
 import type { Booking, Charge, Order } from '../src/resources.js';
 import { read } from './api.js';
-import { announce, badge, byId, dollars, element, row, shortKey, totalOf } from './dom.js';
+import { announce, badge, byId, element, row } from './dom.js';
+import { dollars, shortKey, totalOf } from './format.js';
 import type { Operator } from './operator.js';
 
 const SHOWN_EARLIER = 4;
 const POLL_MS = 1000;
+
+type Books = [Charge[], Order[], Booking[]];
+
+function readBooks(): Promise<Books> {
+  return Promise.all([
+    read<Charge[]>('charges'),
+    read<Order[]>('orders'),
+    read<Booking[]>('bookings'),
+  ]);
+}
 
 function chargeRow(charge: Charge, _: number, charges: Charge[]): HTMLElement {
   const { id, description, amountCents, reference } = charge;
@@ -28,7 +39,7 @@ export class Ledger {
   /** Whether the last step of the order is done. */
   isBooked = false;
   private reference: string | undefined;
-  private books: [Charge[], Order[], Booking[]] = [[], [], []];
+  private books: Books = [[], [], []];
   private refreshes = 0;
   private nextPoll: number | undefined;
   private isPending = false;
@@ -50,13 +61,10 @@ export class Ledger {
   async refresh(): Promise<void> {
     const refresh = ++this.refreshes;
     clearTimeout(this.nextPoll);
-    const listed = this.operator.refresh();
-    const books = await Promise.all([
-      read<Charge[]>('charges'),
-      read<Order[]>('orders'),
-      read<Booking[]>('bookings'),
-    ]).catch(() => undefined);
-    await listed;
+    const [books] = await Promise.all([
+      readBooks().catch(() => undefined),
+      this.operator.refresh(),
+    ]);
     if (refresh !== this.refreshes) return;
     if (this.isPending || !books) this.nextPoll = setTimeout(() => void this.refresh(), POLL_MS);
     if (!books) return announce('sum', 'bad', 'The ledger cannot be read. Is the app running?');
@@ -92,12 +100,10 @@ export class Ledger {
     this.isBooked = bookings.some(({ orderId }) => orderId === order?.id);
     const inDoubt = this.operator.stepInDoubt(this.reference);
     const steps = { charge: charges.length > 0, order: !!order, courier: this.isBooked };
-    byId('steps').replaceChildren(
-      ...Object.entries(steps).map(([name, isDone]) => {
-        const [tone, mark] =
-          name === inDoubt ? ['waiting', '? '] : isDone ? ['good', '✓ '] : ['plain', ''];
-        return element('li', { className: `badge ${tone}` }, mark + name);
-      }),
-    );
+    const badges = Object.entries(steps).map(([name, isDone]) => {
+      if (name === inDoubt) return badge('waiting', `? ${name}`, 'li');
+      return isDone ? badge('good', `✓ ${name}`, 'li') : badge('plain', name, 'li');
+    });
+    byId('steps').replaceChildren(...badges);
   }
 }

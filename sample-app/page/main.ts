@@ -5,7 +5,7 @@ import { Checkout } from './checkout.js';
 import { announce, byId, element } from './dom.js';
 import { Ledger } from './ledger.js';
 import { Operator } from './operator.js';
-import { SCENARIOS, type Scenario } from './scenarios.js';
+import { FIRST_LESSON, SCENARIOS, type Scenario } from './scenarios.js';
 import { Status } from './status.js';
 
 const [menu, setup] = await Promise.all([read<Dish[]>('menu'), read<Setup>('setup')]).catch(
@@ -14,7 +14,6 @@ const [menu, setup] = await Promise.all([read<Dish[]>('menu'), read<Setup>('setu
     throw error;
   },
 );
-const protection = byId<HTMLInputElement>('protection');
 const cart = new Cart(menu);
 const operator = new Operator((key) => {
   if (key === status.outcome?.key) void checkout.askAgain();
@@ -22,17 +21,10 @@ const operator = new Operator((key) => {
 const status = new Status(new Ledger(operator));
 const checkout = new Checkout(status);
 
-function lessonOf(scenario: Scenario | undefined): string {
-  if (!scenario) {
-    return protection.checked
-      ? 'Each mishap pays for your cart, with the card that it needs. Then turn protection off and try it again.'
-      : 'The same work now runs without @Idempotent(). Pick a mishap and watch the ledger.';
-  }
-  return protection.checked ? scenario.lesson.on : scenario.lesson.off;
-}
-
 function explain(scenario?: Scenario): void {
-  byId('lesson').textContent = lessonOf(scenario);
+  byId('lesson').textContent = (scenario?.lesson ?? FIRST_LESSON)[
+    status.isProtected ? 'on' : 'off'
+  ];
   for (const button of byId('scenarios').children) {
     button.ariaCurrent = String(button.textContent === scenario?.title);
   }
@@ -65,7 +57,7 @@ byId('scenarios').append(
 byId('backend').textContent = `Records are kept in ${setup.backend}.`;
 byId('pay').onclick = () => void checkout.pay(cart.order);
 byId('new-order').onclick = () => void startOrder();
-protection.onchange = () => void startOrder();
+byId('protection').onchange = () => void startOrder();
 addEventListener('mousedown', ignoreSecondClick, { capture: true });
 addEventListener('click', ignoreSecondClick, { capture: true });
 await checkout.catchUp();

@@ -1,6 +1,7 @@
 import type { Outcome, Pending } from 'nestjs-idempotency-keys/client';
 import type { Charge, Order } from '../src/resources.js';
-import { dollars, totalOf, type Tone } from './dom.js';
+import type { Tone } from './dom.js';
+import { dollars, totalOf } from './format.js';
 
 export type Message = [Tone, string];
 
@@ -35,7 +36,11 @@ export function messageFor(
   }
   if (outcome.state === 'refused') {
     // An operator can decline a step that comes after the charge.
-    if (charges.length > 0) return ['bad', `We charged ${totalOf(charges)}, but cannot deliver. Please ask for a refund.`];
+    if (charges.length > 0)
+      return [
+        'bad',
+        `We charged ${totalOf(charges)}, but cannot deliver. Please ask for a refund.`,
+      ];
     return outcome.status === 402
       ? ['bad', 'Your card was declined. Pick another card and tap Pay.']
       : ['bad', `Your order was refused (${outcome.status}).`];

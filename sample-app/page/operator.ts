@@ -1,6 +1,7 @@
 import type { StuckCheckout } from '../src/resources.js';
 import { read, request } from './api.js';
-import { announce, byId, element, row, shortKey } from './dom.js';
+import { announce, byId, element, row } from './dom.js';
+import { shortKey } from './format.js';
 
 /** The checkouts that wait for a person. */
 export class Operator {
@@ -17,11 +18,10 @@ export class Operator {
   async refresh(): Promise<void> {
     const refresh = ++this.refreshes;
     const checkouts = await read<StuckCheckout[]>('operator/checkouts').catch(() => null);
-    // Drawing the same list again would take the keyboard's focus from its button.
-    const isSame = JSON.stringify(checkouts) === JSON.stringify(this.checkouts);
     if (refresh < this.lastAnswered) return;
     this.lastAnswered = refresh;
-    if (isSame) return;
+    // Drawing the same list again would take the keyboard's focus from its button.
+    if (JSON.stringify(checkouts) === JSON.stringify(this.checkouts)) return;
     this.checkouts = checkouts;
     byId('operator').hidden = checkouts?.length === 0;
     announce(

@@ -15,6 +15,12 @@ const LONGEST_ABSENCE_MS = 15_000;
 
 const sleep = (ms: number): Promise<void> => new Promise((resolve) => setTimeout(resolve, ms));
 
+/** Shown until a scenario is played. */
+export const FIRST_LESSON: Scenario['lesson'] = {
+  on: 'Each mishap pays for your cart, with the card that it needs. Then turn protection off and try it again.',
+  off: 'The same work now runs without @Idempotent(). Pick a mishap and watch the ledger.',
+};
+
 export const SCENARIOS: Scenario[] = [
   {
     title: 'Double-tap Pay',

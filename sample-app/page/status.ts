@@ -1,6 +1,7 @@
 import type { Outcome, Pending } from 'nestjs-idempotency-keys/client';
 import type { Order } from '../src/resources.js';
-import { announce, byId, shortKey } from './dom.js';
+import { announce, byId } from './dom.js';
+import { shortKey } from './format.js';
 import type { Ledger } from './ledger.js';
 import { messageFor, NO_STORAGE } from './messages.js';
 import { clearTimeline } from './timeline.js';

@@ -1,4 +1,5 @@
-import { badge, byId, element, row, shortKey, type Tone } from './dom.js';
+import { badge, byId, element, row, type Tone } from './dom.js';
+import { shortKey } from './format.js';
 
 const LABELS: Record<string, [Tone, string]> = {
   201: ['good', 'Paid'],

@@ -310,7 +310,7 @@ describe('users', () => {
     expect(await intent.resume()).toMatchObject(PAID);
   });
 
-  it("never send under the cookie of one who signs in while the storage is written", async () => {
+  it('never send under the cookie of one who signs in while the storage is written', async () => {
     const shop = await startShop();
     let user = 'ann';
     const storage = memoryStorage();
