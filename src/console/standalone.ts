@@ -13,7 +13,7 @@ export interface StandaloneOptions {
   log?: (line: string) => void;
 }
 
-/** Any port, because a tunnel may use another. A site whose name leads here sends that name. */
+/** Stops DNS rebinding, which comes with another Host. Any port passes, for a tunnel's sake. */
 const LOOPBACK_HOST = /^(127\.0\.0\.1|localhost|\[::1\])(:\d+)?$/;
 
 function hasToken(url: string, token: string): boolean {

@@ -78,7 +78,7 @@ class Trial {
     }
   }
 
-  /** By the background where it would, and else by the client's retries. */
+  /** Finishes the work as an app would: by background recovery where it applies, else by retries. */
   private async resume(
     runtime: Runtime,
     retry: () => Promise<unknown>,

@@ -17,7 +17,7 @@ test.each([
   ['list --url app:hunter2@localhost', 'The URL is malformed'],
   ['list --url postgres://app:12/hunter2@localhost', '%2F'],
   ["list --url 'postgres://app:12?hunter2@localhost'", '%3F'],
-  ['list --url ftp://app:hunter2@localhost', 'must begin with one of redis://'],
+  ['list --url ftp://app:hunter2@localhost', 'must begin with one of redis:'],
   ['list --ulr=redis://:hunter2@localhost', "no option '--ulr'"],
   ['list redis://:hunter2@localhost', 'Put --url before the URL'],
   ['redis://:hunter2@localhost list', 'Begin with a subcommand'],

@@ -61,13 +61,13 @@ export function select(options: [value: string, label: string][], chosen = ''): 
   return h('select', {}, ...items);
 }
 
-/** On one line if that is short. */
+/** A short value on one line, and a long one indented. */
 export function json(value: unknown): string {
   const line = JSON.stringify(value) ?? '';
   return line.length <= 60 ? line : JSON.stringify(value, null, 2);
 }
 
-/** It may scroll, so the keyboard must reach it. */
+/** A block of code. It may scroll, so the keyboard must reach it. */
 export function code(value: unknown): HTMLElement {
   return h('pre', { tabindex: '0' }, typeof value === 'string' ? value : json(value));
 }

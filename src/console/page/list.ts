@@ -72,7 +72,7 @@ function handlerChoice(
   if (chosen) choice.add(new Option(chosen, chosen, true, true));
   void stats.then((counts) => {
     for (const { handler, unknown } of counts?.handlers ?? []) {
-      // Neither is the name of a handler, so no filter would find their records.
+      // These two stand for records with no handler, or past the limit on handlers. No filter finds them.
       if (handler === '' || handler === '(other)') continue;
       const label = `${handler} (${number(unknown)})`;
       if (handler === chosen) choice.options[1]!.text = label;

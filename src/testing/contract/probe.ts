@@ -78,7 +78,7 @@ export class Probe {
     return { ...claim, state: 'absent', claimed: [performance.now(), Infinity] };
   }
 
-  /** Keeps the kit's own fields from the backend. */
+  /** Passes on only the fields of a claim, and not the rest of the sample. */
   claim(sample: Sample): Promise<StoredRecord | undefined> {
     const { id, version, fingerprint, owner, label, leaseMs, ttlMs, keepMs } = sample;
     return this.backend.claim({ id, version, fingerprint, owner, label, leaseMs, ttlMs, keepMs });

@@ -3,7 +3,7 @@ import { assertMatches, BRIEF, newOwner, SLACK_MS } from './probe.js';
 import type { Checks, Probe, Sample } from './probe.js';
 import { RULES, WRITES, type State } from './writes.js';
 
-/** Has a case to change. */
+/** Begins with a letter, so that one stranger can differ from it only in letter case. */
 const owner = `a${newOwner()}`;
 const STRANGERS = [newOwner(), owner.slice(0, -1), `${owner}0`, `A${owner.slice(1)}`];
 

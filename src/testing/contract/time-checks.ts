@@ -9,7 +9,7 @@ export const SHORT_MS = 300;
 export const TTL_MS = 2 * SHORT_MS;
 const KEPT_SHORTLY = { leaseMs: 1, ttlMs: 1, keepMs: SHORT_MS };
 
-/** The claim, unless the machine was so slow that the TTL may have started anew. */
+/** Counts the TTL from the claim, or up to the save if that came so late that it restarted the TTL. */
 function fromClaim(saved: Sample): Sample {
   const [from] = saved.claimed;
   const [, to] = saved.written!;
