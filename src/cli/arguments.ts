@@ -5,7 +5,7 @@ import { OPTIONS, type OptionName } from './options.js';
 const SHORT: Readonly<Record<string, string>> = { '-h': '--help', '-y': '--yes' };
 const UNIT_MS = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 
-/** What was typed after the subcommand. `parseArgs` would take one id in 64 for an option. */
+/** What was typed after the subcommand. Not by `parseArgs`, because a record's id may begin with -. */
 export class Arguments {
   readonly positionals: string[] = [];
   private readonly given = new Map<OptionName, string[]>();

@@ -1,5 +1,6 @@
 import type { Command } from './command.js';
-import { COMMON, KEYS_VARIABLE, OPTIONS, type OptionName } from './options.js';
+import { KEYS_VARIABLE } from './encryption-keys.js';
+import { COMMON, OPTIONS, type OptionName } from './options.js';
 
 const PROGRAM = 'idempotency-keys';
 

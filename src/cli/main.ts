@@ -16,7 +16,7 @@ Finds and settles the records in an app's store.
   resolve  give a record or one step its outcome, or erase a record
   free     let a record's work or one step run again
   stats    count the unknown records
-  migrate  create or upgrade the tables
+  migrate  create or upgrade the tables or collections
   console  serve all this as a web page, on this machine
 
 Examples:

@@ -51,9 +51,9 @@ async function run([name = '', ...typed]: string[], usage: string): Promise<void
 
 /** Runs one of the operator's subcommands, and sets the exit code. */
 export async function operate(args: string[], usage: string): Promise<void> {
-  // A reader that has gone must not end a change halfway.
+  // A closed pipe on standard error must not end a change halfway.
   process.stderr.on('error', () => undefined);
-  // Stays if the process ends for want of anything to wait for.
+  // If a driver drops a promise, Node exits before `run` settles. That must not look like success.
   process.exitCode = EXIT.failed;
   try {
     await run(args, usage);

@@ -3,7 +3,7 @@ export interface Option {
   readonly value?: string;
   readonly help: string;
   readonly repeats?: true;
-  /** Other values must not be empty, which is what an unset shell variable gives. */
+  /** Without this, an empty value is refused, since it usually comes from an unset shell variable. */
   readonly mayBeEmpty?: true;
   /** The environment variable that stands in for it. */
   readonly variable?: string;
@@ -21,11 +21,15 @@ const TABLE = {
     variable: 'IDEMPOTENCY_PREFIX',
     mayBeEmpty: true,
   },
-  schema: { value: 'NAME', help: 'default public', variable: 'IDEMPOTENCY_SCHEMA' },
-  table: { value: 'NAME', help: 'default idempotency_keys', variable: 'IDEMPOTENCY_TABLE' },
+  schema: { value: 'NAME', help: 'on PostgreSQL; default public', variable: 'IDEMPOTENCY_SCHEMA' },
+  table: {
+    value: 'NAME',
+    help: 'on PostgreSQL, MySQL and SQLite; default idempotency_keys',
+    variable: 'IDEMPOTENCY_TABLE',
+  },
   collection: {
     value: 'NAME',
-    help: 'on MongoDB; default idempotency_keys',
+    help: 'on MongoDB; default idempotency_records',
     variable: 'IDEMPOTENCY_COLLECTION',
   },
   timeout: { value: 'TIME', help: 'the longest wait for the store; default 5s' },
@@ -69,16 +73,8 @@ const TABLE = {
 export type OptionName = keyof typeof TABLE;
 export const OPTIONS: Readonly<Record<OptionName, Option>> = TABLE;
 
+/** The options that say where in a server the records are. */
+export const LOCATION_OPTIONS = ['prefix', 'schema', 'table', 'collection'] as const;
+export type LocationOption = (typeof LOCATION_OPTIONS)[number];
 /** Every subcommand takes these. */
-export const COMMON = [
-  'url',
-  'prefix',
-  'schema',
-  'table',
-  'collection',
-  'timeout',
-  'json',
-  'help',
-] as const;
-/** Holds the app's `encryptionKeys`. As an option, they would show in the list of processes. */
-export const KEYS_VARIABLE = 'IDEMPOTENCY_KEYS';
+export const COMMON = ['url', ...LOCATION_OPTIONS, 'timeout', 'json', 'help'] as const;

@@ -80,7 +80,7 @@ export class Plan {
     }
     const verdict = await this.operator.preview({ id, kind, revision }, resolution);
     if ('obstacle' in verdict) return { obstacle: inCommandWords(verdict.obstacle) };
-    // A person who is asked sees the record as it is now, and so has a script that pins it.
+    // With --yes nobody reads the preview, and only --revision shows that the caller saw this state.
     const isBlind = args.has('yes') && pinned === undefined && !args.has('replace');
     const settled = isBlind && whatIsSettled(report, resolution);
     if (!settled) return verdict;

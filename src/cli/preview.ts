@@ -1,10 +1,9 @@
 import { isUtf8 } from 'node:buffer';
 import type { Resolution } from '../core/operator/operator.js';
 import { plainReport } from '../core/operator/plain-report.js';
-import { KEYS_VARIABLE } from './options.js';
+import { encryptionKeys, KEYS_VARIABLE } from './encryption-keys.js';
 import type { Plan } from './plan.js';
 import { detailsOf, HEADING, rowOf } from './record-view.js';
-import { encryptionKeys } from './session.js';
 import { Table } from './table.js';
 import { records, shorten } from './text.js';
 

@@ -1,6 +1,6 @@
 import type { PlainReport } from '../core/operator/plain-report.js';
 import type { RecordReport, StepReport } from '../core/operator/report.js';
-import { KEYS_VARIABLE } from './options.js';
+import { KEY_REMEDY, lacksKey } from './encryption-keys.js';
 import { Table } from './table.js';
 import { age, printable, shorten } from './text.js';
 
@@ -8,12 +8,6 @@ type Report = RecordReport | PlainReport;
 
 export const HEADING = ['ID', 'STATE', 'AGE', 'WAITS FOR', 'HANDLER', 'SCOPE', 'KEY', 'WHY'];
 const MAX_CELL = 48;
-
-export const KEY_REMEDY = `Set ${KEYS_VARIABLE} to the app's encryptionKeys, with commas between them.`;
-
-export function lacksKey({ unreadable }: Report): boolean {
-  return unreadable?.includes('not in encryptionKeys') ?? false;
-}
 
 export function whyUnreadable(report: Report): string | undefined {
   return lacksKey(report)

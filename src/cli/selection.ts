@@ -3,9 +3,7 @@ import type { Operator } from '../core/operator/operator.js';
 import type { RecordRef } from '../core/operator/record-ref.js';
 import type { Arguments } from './arguments.js';
 import { badUsage } from './failure.js';
-import { KEY_REMEDY, lacksKey } from './record-view.js';
 import type { Session } from './session.js';
-import { warn } from './terminal.js';
 import { records } from './text.js';
 
 export const FILTERS = ['handler', 'older-than', 'waits-for'] as const;
@@ -43,13 +41,4 @@ export async function explainNoMatch(operator: Operator, session: Session): Prom
   }
   const names = handlers.slice(0, 10).map(({ handler }) => `'${handler}'`);
   return `No record matches. Without a filter, list gives ${records(unknown)}, of ${names.join(', ')}.`;
-}
-
-/** A record that does not open counts as waiting for an operator, whatever it really waits for. */
-export async function warnOfMissingKey(operator: Operator): Promise<void> {
-  const sample = await operator.listUnknown({ waitsFor: 'operator' });
-  if (!sample.records.some(lacksKey)) return;
-  await warn(
-    `Records that are sealed with a missing key count as waiting for an operator. ${KEY_REMEDY}`,
-  );
 }

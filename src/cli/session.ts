@@ -1,26 +1,17 @@
 import { messageOf } from '../core/events.js';
-import { isEncryptionKey } from '../core/format/keyring.js';
 import type { Operator } from '../core/operator/operator.js';
 import { standaloneOperator } from '../core/operator/standalone.js';
 import type { Arguments } from './arguments.js';
+import { encryptionKeys } from './encryption-keys.js';
 import { badUsage, Failure } from './failure.js';
-import { KEYS_VARIABLE, OPTIONS } from './options.js';
+import { LOCATION_OPTIONS, OPTIONS } from './options.js';
 import { explainStoreError } from './stores/errors.js';
-import { LOCATION_OPTIONS, type Store, type StoreKind } from './stores/store.js';
+import type { Store, StoreKind } from './stores/store.js';
 import { kindOf } from './stores/stores.js';
 import { StoreUrl } from './stores/url.js';
 import { tell, warn } from './terminal.js';
 
 const DEFAULT_TIMEOUT_MS = 5000;
-
-export function encryptionKeys(): string[] {
-  const keys = (process.env[KEYS_VARIABLE] ?? '').split(/[\s,]+/).filter(Boolean);
-  const wrongAt = keys.findIndex((key) => !isEncryptionKey(key));
-  if (wrongAt === -1) return keys;
-  return badUsage(
-    `Key ${wrongAt + 1} of ${KEYS_VARIABLE} is not 32 bytes of base64. Give the app's encryptionKeys, with commas between them.`,
-  );
-}
 
 /** One run's connection to the store. */
 export class Session {
@@ -67,7 +58,7 @@ export class Session {
     return standaloneOperator(store.backend, { warn: log, error: log }, limits);
   }
 
-  /** For when nothing was found, which must not pass for "all is well" in the wrong place. */
+  /** Called when nothing was found: in the wrong store, an empty result would look like good news. */
   async checkEmptiness(): Promise<void> {
     const doubt = await this.store!.checkEmptiness?.();
     if (doubt) await warn(doubt);

@@ -5,11 +5,14 @@ import { createServer, type AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, expect, test } from '@jest/globals';
 import { Cluster } from 'ioredis';
+import { MongoClient } from 'mongodb';
 import { migrationSql } from 'nestjs-idempotency-keys/postgres';
 import { RedisBackend } from 'nestjs-idempotency-keys/redis';
 import { openStore, type Store } from '../faults/stores.js';
 import { crash } from '../operator/support.js';
 import { describeWith } from '../support/describe-with.js';
+import { INSTALL_MONGODB, MONGOD, startMongod } from '../support/mongodb-server.js';
+import { FLAVOURS, startMysql } from '../support/mysql-server.js';
 import {
   INSTALL_POSTGRES,
   POSTGRES,
@@ -234,4 +237,54 @@ describeWith(POSTGRES, INSTALL_POSTGRES)('on PostgreSQL', () => {
       /Check the database/,
     );
   });
+});
+
+describeWith(FLAVOURS.mysql.program, FLAVOURS.mysql.install)('on MySQL', () => {
+  test('a wrong login, database or table is named with its remedy', async () => {
+    const server = await started(startMysql('mysql'));
+    await server.query(`CREATE USER app IDENTIFIED BY '${PASSWORD}/@'`);
+    await server.query('GRANT ALL ON app.* TO app');
+    await server.query('CREATE TABLE orders (id int)');
+    const run = (args: string, path: string, login = `app:${PASSWORD}%2F%40`) =>
+      shellIn('mysql').run(`${args} --url 'mysql://${login}@127.0.0.1:${server.port}/${path}'`);
+
+    expectFailure(await run('list', 'app'), 1, /add \?ssl=true .*allowPublicKeyRetrieval/);
+    const app = 'app?connection_limit=1&allowPublicKeyRetrieval=true';
+    expect((await run('migrate --table keys --yes', app)).stdout).toBe('Migrated.\n');
+    expectFailure(await run('list', app), 1, /^idempotency-keys: .* try --table 'keys'/);
+    expectFailure(await run('list --table orders', app), 1, /was not made by .* --table/);
+    expectFailure(await run('list', app, `app:${PASSWORD}`), 1, /Check the user and the password/);
+    expectFailure(await run('list', 'shop?sslmode=required'), 1, /Check the database .* rights/);
+    expectFailure(await run('list', 'shop', 'root'), 1, /Unknown database.*Check the database/);
+  }, 120_000);
+});
+
+describeWith(MONGOD, INSTALL_MONGODB)('on MongoDB', () => {
+  test('a wrong login, database or collection is named with its remedy', async () => {
+    const server = await started(startMongod({ config: ['--auth'] }));
+    await server.command({ createUser: 'root', pwd: PASSWORD, roles: ['root'] });
+    const root = `root:${PASSWORD}@`;
+    const urlOf = (path: string, login = root) =>
+      `mongodb://${login}127.0.0.1:${server.port}/${path}`;
+    const client = new MongoClient(urlOf('admin'));
+    stops.push(() => client.close());
+    await client.db('app').command({ createUser: 'eye', pwd: PASSWORD, roles: ['read'] });
+    const run = (args: string, ...to: [string, string?]) =>
+      shellIn('mongodb').run(`${args} --url '${urlOf(...to)}'`);
+    const eye = `eye:${PASSWORD}@`;
+
+    expectFailure(await run('list', 'app'), 1, /Authentication failed.*authSource=admin/);
+    expectFailure(await run('list', 'app', ''), 1, /Check the user and the password/);
+    expectFailure(await run('list', 'app?unheard=1'), 1, /Check the URL's form and its query/);
+    expectFailure(await run('migrate --yes', 'app', eye), 1, /not authorized on app\. .* rights/);
+    expect((await run('migrate --collection keys --yes', 'app?authSource=admin')).code).toBe(0);
+    expectFailure(await run('list', 'app', eye), 1, /try --collection 'keys'/);
+    await client.db('app').collection('keys').dropIndexes();
+    expectFailure(await run('list --collection keys', 'app', eye), 1, /migrate first/);
+  }, 120_000);
+});
+
+test('a SQLite file that cannot be opened is named with its remedy', async () => {
+  const result = await shellIn('sqlite').run('migrate --url sqlite:missing/app.db --yes');
+  expectFailure(result, 1, /missing.app\.db: .*a folder that exists/);
 });

@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { messageOf } from '../../core/events.js';
 import type { Command } from '../command.js';
+import { warnOfMissingKey } from '../encryption-keys.js';
 import { Failure } from '../failure.js';
-import { warnOfMissingKey } from '../selection.js';
 import { print, printJson, tell } from '../terminal.js';
 
 export const webConsole: Command = {

@@ -1,9 +1,10 @@
 import { plainReport } from '../../core/operator/plain-report.js';
 import type { RecordReport } from '../../core/operator/report.js';
 import type { Command } from '../command.js';
+import { KEY_REMEDY, lacksKey, warnOfMissingKey } from '../encryption-keys.js';
 import { inBatches } from '../in-batches.js';
-import { HEADING, KEY_REMEDY, lacksKey, rowOf } from '../record-view.js';
-import { explainNoMatch, FILTERS, filterFrom, warnOfMissingKey } from '../selection.js';
+import { HEADING, rowOf } from '../record-view.js';
+import { explainNoMatch, FILTERS, filterFrom } from '../selection.js';
 import { Table } from '../table.js';
 import { hasReader, print, printJson, tell, warn } from '../terminal.js';
 import { records } from '../text.js';

@@ -1,6 +1,6 @@
 import type { Stats } from '../../core/operator/stats.js';
 import type { Command } from '../command.js';
-import { warnOfMissingKey } from '../selection.js';
+import { warnOfMissingKey } from '../encryption-keys.js';
 import { Table } from '../table.js';
 import { print, printJson } from '../terminal.js';
 import { age } from '../text.js';

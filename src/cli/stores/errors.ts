@@ -5,16 +5,42 @@ import type { StoreUrl } from './url.js';
 const REMEDIES: readonly [RegExp, string][] = [
   [/ECONNREFUSED/, 'Nothing listens there. Check the host and the port, and that the store is up.'],
   [/ENOTFOUND|EAI_AGAIN/, "Check the host's name, and that this machine is in its network."],
-  [/WRONGPASS|NOAUTH|^28|password/i, 'Check the user and the password in the URL.'],
+  [/connect ENOENT/, "Check the socket's path in the URL, and that the store is up."],
   [
-    /NOPERM|user executing the script|ACL failure|^42501/,
+    /^PUBLIC_KEY_RETRIEVAL/,
+    'Check the password. If it is right, add ?ssl=true to the URL or, on a network that you trust, ?allowPublicKeyRetrieval=true.',
+  ],
+  [
+    /^18 /,
+    'Check the user and the password in the URL. For a user of another database, add ?authSource=admin or its name.',
+  ],
+  [
+    /WRONGPASS|NOAUTH|^28|password|requires authentication/i,
+    'Check the user and the password in the URL.',
+  ],
+  [
+    /^(ER_DBACCESS|13 )/,
+    "Check the database at the end of the URL's path, and the user's rights on it.",
+  ],
+  [
+    /NOPERM|user executing the script|ACL failure|^42501|^ER_\w+ACCESS_DENIED/,
     "Use the app's user, or one with the same rights.",
   ],
   [/READONLY|^25006/, 'Use the URL of the primary server.'],
-  [/^3D000|DB index/, "Check the database at the end of the URL's path."],
+  [/^3D000|^ER_BAD_DB|DB index/, "Check the database at the end of the URL's path."],
   [
     /CERT|certificate/,
     'Use the host name that the certificate has. For a private CA, set NODE_EXTRA_CA_CERTS to its file.',
+  ],
+  [/option table/, 'Here that is --table.'],
+  [/another collection/, 'Here that is --collection.'],
+  [
+    /connection string|URI |SSL profile|option \S+ (is|are) not supported/i,
+    "Check the URL's form and its query. In a password, write / ? # @ : % as %2F %3F %23 %40 %3A %25.",
+  ],
+  [
+    /Server selection timed out/,
+    'Check the hosts and replicaSet in the URL, and that the set has a primary. Through a tunnel, add ?directConnection=true.',
   ],
   [
     /did not answer|time(d )?out|was busy/i,

@@ -1,17 +1,17 @@
 import type * as Driver from 'mongodb';
 import { Commands } from '../../backends/mongodb/commands.js';
 import { MongoBackend } from '../../backends/mongodb/mongo-backend.js';
+import { partsCollectionOf } from '../../backends/mongodb/records.js';
 import { A_COLLECTION, DEFAULT_COLLECTION } from '../../backends/mongodb/schema.js';
 import { missingSchema, prepareSchema } from '../../backends/mongodb/schema.js';
 import type { Arguments } from '../arguments.js';
-import { badUsage, Failure } from '../failure.js';
+import { DatabaseStore, nameFrom, type SchemaState } from './database-store.js';
 import { loadDriver } from './driver.js';
 import type { Store } from './store.js';
 import type { StoreUrl } from './url.js';
 
-class MongoStore implements Store {
+class MongoStore extends DatabaseStore {
   readonly backend: MongoBackend;
-  readonly location: string;
   private readonly commands: Commands;
 
   constructor(
@@ -20,37 +20,13 @@ class MongoStore implements Store {
     timeoutMs: number,
   ) {
     const db = client.db();
+    super('collection', `${db.databaseName}.${collection}`);
     this.backend = new MongoBackend({ db, collection });
     this.backend.useTimeout(timeoutMs);
     this.commands = new Commands(
       () => db,
       () => timeoutMs,
     );
-    this.location = `collection ${db.databaseName}.${collection}`;
-  }
-
-  async check(): Promise<void> {
-    if (await this.isSetUp()) return;
-    throw new Failure(
-      'failed',
-      `The ${this.location} is missing, or is not set up for records. Check the database in the URL, and --collection. If the app has never run on it, the subcommand migrate makes the collection.`,
-    );
-  }
-
-  async checkEmptiness(): Promise<string | undefined> {
-    const query = { projection: { _id: 1 }, limit: 1 };
-    if ((await this.commands.find(this.collection, query)).length > 0) return undefined;
-    return `The ${this.location} has no record, not even a finished one. If the app has had calls, check the URL and --collection.`;
-  }
-
-  async planMigration(): ReturnType<NonNullable<Store['planMigration']>> {
-    const effect = (await this.isSetUp())
-      ? 'The collections and indexes are those of this release already. Every record stays.'
-      : 'The collections and indexes that are missing will be created. Every record stays.';
-    const run = async (): Promise<undefined> => {
-      await prepareSchema(this.commands, this.collection, true);
-    };
-    return { effect, run };
   }
 
   close(): void {
@@ -58,14 +34,38 @@ class MongoStore implements Store {
     this.client.close().catch(() => undefined);
   }
 
-  private async isSetUp(): Promise<boolean> {
-    return (await missingSchema(this.commands, this.collection)).length === 0;
+  protected async schemaState(): Promise<SchemaState> {
+    if ((await missingSchema(this.commands, this.collection)).length === 0) return 'ready';
+    return (await this.collectionsOfRecords()).includes(this.collection) ? 'incomplete' : 'missing';
+  }
+
+  protected async hasAnyRecord(): Promise<boolean> {
+    const query = { projection: { _id: 1 }, limit: 1 };
+    return (await this.commands.find(this.collection, query)).length > 0;
+  }
+
+  protected async otherLocations(): Promise<string[]> {
+    const others = (await this.collectionsOfRecords()).filter((it) => it !== this.collection);
+    return others.map((collection) => `--collection '${collection}'`);
+  }
+
+  protected migrate(): Promise<void> {
+    return prepareSchema(this.commands, this.collection, true);
+  }
+
+  /** Each is known by the collection for large values that stands beside it. */
+  private async collectionsOfRecords(): Promise<string[]> {
+    const listing = { listCollections: 1, nameOnly: true, authorizedCollections: true };
+    const { firstBatch } = (await this.commands.run(listing)).cursor as {
+      firstBatch: { name: string }[];
+    };
+    const names = new Set(firstBatch.map(({ name }) => name));
+    return [...names].filter((name) => names.has(partsCollectionOf(name))).sort();
   }
 }
 
 export function connectMongo(url: StoreUrl, args: Arguments, timeoutMs: number): Store {
-  const collection = args.text('collection') ?? DEFAULT_COLLECTION;
-  if (!A_COLLECTION.accepts(collection)) badUsage(`--collection must be ${A_COLLECTION.expected}.`);
+  const collection = nameFrom(args, 'collection', A_COLLECTION) ?? DEFAULT_COLLECTION;
   const { name, driver } = loadDriver('mongodb', 'mongoose');
   // With pnpm, an app on Mongoose cannot load the driver by its own name.
   const { MongoClient } = (

@@ -6,25 +6,25 @@ import { tablesOfRecords } from '../../backends/mysql/schema.js';
 import { withSession, type Session } from '../../backends/mysql/session.js';
 import { LOCATION_CHECKS, Tables, type Location } from '../../backends/mysql/tables.js';
 import type { Arguments } from '../arguments.js';
-import { badUsage, Failure } from '../failure.js';
+import { badUsage } from '../failure.js';
+import { DatabaseStore, nameFrom, type SchemaState } from './database-store.js';
 import { loadDriver } from './driver.js';
 import type { Store } from './store.js';
 import type { StoreUrl } from './url.js';
 
+/** What a login may need of the URL's query. */
+const DRIVER_PARAMETERS = ['ssl', 'allowPublicKeyRetrieval', 'serverPublicKey'];
+
 function locationFrom(args: Arguments): Location {
-  const table = args.text('table');
-  const { accepts, expected } = LOCATION_CHECKS.table;
-  if (table && !accepts(table)) badUsage(`--table must be ${expected}.`);
-  return { table };
+  return { table: nameFrom(args, 'table', LOCATION_CHECKS.table) };
 }
 
 export function sqlFor(args: Arguments): string {
   return migrationSql(locationFrom(args));
 }
 
-class MysqlStore implements Store {
+class MysqlStore extends DatabaseStore {
   readonly backend: MysqlBackend;
-  readonly location: string;
   private readonly tables: Tables;
 
   constructor(
@@ -32,43 +32,11 @@ class MysqlStore implements Store {
     given: Location,
     private readonly timeoutMs: number,
   ) {
+    const tables = new Tables(given.table);
+    super('table', tables.recordsName);
+    this.tables = tables;
     this.backend = new MysqlBackend({ pool, ...given });
     this.backend.useTimeout(timeoutMs);
-    this.tables = new Tables(given.table);
-    this.location = `table ${this.tables.recordsName}`;
-  }
-
-  async check(): Promise<void> {
-    const [missing] = await this.missing();
-    if (!missing) return;
-    if (missing === this.tables.partsName) {
-      throw new Failure(
-        'failed',
-        `The table ${missing} is missing, or the user has no right on it. Run the subcommand migrate first. The app can keep running.`,
-      );
-    }
-    const remedy =
-      (await this.elsewhere()) ??
-      "Check the database in the URL, and the user's rights. If the app has never run on it, the subcommand migrate makes the table.";
-    throw new Failure('failed', `The database has no ${this.location} for records. ${remedy}`);
-  }
-
-  async checkEmptiness(): Promise<string | undefined> {
-    // A record that was deleted keeps a row that has expired at 0, until the clean-up.
-    const anyRecord = `SELECT 1 FROM ${this.tables.records} WHERE expires_at > 0 LIMIT 1`;
-    if ((await this.use((session) => session.read(anyRecord))).length > 0) return undefined;
-    const remedy = (await this.elsewhere()) ?? 'If the app has had calls, check the URL.';
-    return `The ${this.location} has no record, not even a finished one. ${remedy}`;
-  }
-
-  async planMigration(): ReturnType<NonNullable<Store['planMigration']>> {
-    const effect = (await this.missing()).includes(this.tables.recordsName)
-      ? `The tables will be created. ${(await this.elsewhere()) ?? ''}`.trim()
-      : 'The tables will be brought up to this release. Every record stays.';
-    const run = async (): Promise<undefined> => {
-      await this.use((session) => createTables(session, this.tables));
-    };
-    return { effect, run };
   }
 
   close(): void {
@@ -76,18 +44,29 @@ class MysqlStore implements Store {
     this.pool.end(() => undefined);
   }
 
+  protected async schemaState(): Promise<SchemaState> {
+    const missing = await this.use((session) => missingTables(session, this.tables));
+    if (missing.includes(this.tables.recordsName)) return 'missing';
+    return missing.length > 0 ? 'incomplete' : 'ready';
+  }
+
+  protected async hasAnyRecord(): Promise<boolean> {
+    // A deleted record leaves a row with expires_at = 0, until the clean-up.
+    const anyRecord = `SELECT 1 FROM ${this.tables.records} WHERE expires_at > 0 LIMIT 1`;
+    return (await this.use((session) => session.read(anyRecord))).length > 0;
+  }
+
+  protected async otherLocations(): Promise<string[]> {
+    const others = (await this.use(tablesOfRecords)).filter((it) => it !== this.tables.recordsName);
+    return others.map((table) => `--table '${table}'`);
+  }
+
+  protected migrate(): Promise<void> {
+    return this.use((session) => createTables(session, this.tables));
+  }
+
   private use<Result>(work: (session: Session) => Promise<Result>): Promise<Result> {
     return withSession(poolOf(this.pool)!, this.timeoutMs, work);
-  }
-
-  private missing(): Promise<string[]> {
-    return this.use((session) => missingTables(session, this.tables));
-  }
-
-  private async elsewhere(): Promise<string | undefined> {
-    const others = (await this.use(tablesOfRecords)).filter((it) => it !== this.tables.recordsName);
-    const choices = others.map((table) => `--table '${table}'`).join(' or ');
-    return choices ? `There is another table for records: try ${choices}.` : undefined;
   }
 }
 
@@ -114,7 +93,9 @@ export function connectMysql(url: StoreUrl, args: Arguments, timeoutMs: number):
   const socketPath = query.get('socketPath') ?? query.get('socket');
   // The driver warns of each parameter that it does not know, such as Prisma's connection_limit.
   uri.search = '';
-  if (!ssl && query.has('ssl')) uri.searchParams.set('ssl', query.get('ssl')!);
+  for (const name of DRIVER_PARAMETERS) {
+    if (query.has(name)) uri.searchParams.set(name, query.get(name)!);
+  }
   const { createPool } = loadDriver('mysql2').driver as typeof Mysql;
   const pool = createPool({
     uri: uri.href,

@@ -7,7 +7,7 @@ import { REVISION } from '../../backends/postgres/routines.js';
 import { migrateSchema, migrationSql, prepareSchema } from '../../backends/postgres/schema.js';
 import { hasRecords } from '../../backends/postgres/tables.js';
 import type { Arguments } from '../arguments.js';
-import { badUsage, Failure } from '../failure.js';
+import { DatabaseStore, nameFrom, type SchemaState } from './database-store.js';
 import { loadDriver } from './driver.js';
 import type { Store } from './store.js';
 import type { StoreUrl } from './url.js';
@@ -15,28 +15,23 @@ import type { StoreUrl } from './url.js';
 const UNDEFINED_FUNCTION = '42883';
 
 /** The options that name each other table of records in the database. */
-const OTHER_LOCATIONS = `SELECT string_agg(format('--schema %L --table %L', nspname, relname), ' or ' ORDER BY nspname, relname)
+const OTHER_LOCATIONS = `SELECT coalesce(json_agg(format('--schema %L --table %L', nspname, relname) ORDER BY nspname, relname), '[]')::text
 FROM (SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
   WHERE relkind = 'r' AND (nspname, relname) <> ($1, $2) AND (SELECT count(*) = 3 FROM pg_attribute
     WHERE attrelid = c.oid AND attname IN ('claimed_at', 'ttl_ms', 'lease_ends_at'))
   LIMIT 5) found`;
 
 function locationFrom(args: Arguments): Location {
-  const location = { schema: args.text('schema'), table: args.text('table') };
-  for (const name of ['schema', 'table'] as const) {
-    const { accepts, expected } = LOCATION_CHECKS[name];
-    if (location[name] && !accepts(location[name])) badUsage(`--${name} must be ${expected}.`);
-  }
-  return location;
+  const { schema, table } = LOCATION_CHECKS;
+  return { schema: nameFrom(args, 'schema', schema), table: nameFrom(args, 'table', table) };
 }
 
 export function sqlFor(args: Arguments): string {
   return migrationSql(locationFrom(args));
 }
 
-class PostgresStore implements Store {
+class PostgresStore extends DatabaseStore {
   readonly backend: PostgresBackend;
-  readonly location: string;
   private readonly names: Names;
 
   constructor(
@@ -44,45 +39,11 @@ class PostgresStore implements Store {
     given: Location,
     private readonly timeoutMs: number,
   ) {
+    const names = new Names(given.schema, given.table);
+    super('table', `${names.schema}.${names.table}`);
+    this.names = names;
     this.backend = new PostgresBackend({ pool, ...given });
     this.backend.useTimeout(timeoutMs);
-    this.names = new Names(given.schema, given.table);
-    this.location = `table ${this.names.schema}.${this.names.table}`;
-  }
-
-  /** Unlike the backend's own check, this asks for no right to write. */
-  async check(): Promise<void> {
-    if (!(await this.exists())) {
-      const remedy =
-        (await this.elsewhere()) ??
-        'Check the database in the URL. If the app has never run on it, the subcommand migrate makes the table.';
-      throw new Failure('failed', `The database has no ${this.location} for records. ${remedy}`);
-    }
-    const revision = await this.query(`SELECT ${this.names.of('revision')}()`).catch((error) => {
-      if (codeOf(error) !== UNDEFINED_FUNCTION) throw error;
-    });
-    if (Number(revision) >= REVISION) return;
-    throw new Failure(
-      'failed',
-      `The ${this.location} was set up by an earlier release, or has lost its routines. Run the subcommand migrate first. The app can keep running.`,
-    );
-  }
-
-  async checkEmptiness(): Promise<string | undefined> {
-    if (await this.query(`SELECT 'yes' FROM ${this.names.records} LIMIT 1`)) return undefined;
-    const remedy = (await this.elsewhere()) ?? 'If the app has had calls, check the URL.';
-    return `The ${this.location} has no record, not even a finished one. ${remedy}`;
-  }
-
-  async planMigration(): ReturnType<NonNullable<Store['planMigration']>> {
-    const effect = (await this.exists())
-      ? 'The tables and routines will be brought up to this release. Every record stays.'
-      : `The tables and routines will be created. ${(await this.elsewhere()) ?? ''}`.trim();
-    const run = async (): Promise<string | undefined> => {
-      await migrateSchema(this.pool, this.names);
-      return prepareSchema(this.pool, this.names, false);
-    };
-    return { effect, run };
   }
 
   close(): void {
@@ -90,17 +51,30 @@ class PostgresStore implements Store {
     void this.pool.end();
   }
 
+  protected async schemaState(): Promise<SchemaState> {
+    if (!(await this.query(`SELECT 'yes' WHERE ${hasRecords(this.names)}`))) return 'missing';
+    const revision = await this.query(`SELECT ${this.names.of('revision')}()`).catch((error) => {
+      if (codeOf(error) !== UNDEFINED_FUNCTION) throw error;
+    });
+    return Number(revision) >= REVISION ? 'ready' : 'incomplete';
+  }
+
+  protected async hasAnyRecord(): Promise<boolean> {
+    return Boolean(await this.query(`SELECT 'yes' FROM ${this.names.records} LIMIT 1`));
+  }
+
+  protected async otherLocations(): Promise<string[]> {
+    const found = await this.query(OTHER_LOCATIONS, [this.names.schema, this.names.table]);
+    return JSON.parse(found!) as string[];
+  }
+
+  protected async migrate(): Promise<string | undefined> {
+    await migrateSchema(this.pool, this.names);
+    return prepareSchema(this.pool, this.names, false);
+  }
+
   private readonly query: Query = (...statement) =>
     withConnection(this.pool, this.timeoutMs, (query) => query(...statement));
-
-  private async exists(): Promise<boolean> {
-    return Boolean(await this.query(`SELECT 'yes' WHERE ${hasRecords(this.names)}`));
-  }
-
-  private async elsewhere(): Promise<string | undefined> {
-    const choices = await this.query(OTHER_LOCATIONS, [this.names.schema, this.names.table]);
-    return choices && `There is another table for records: try ${choices}.`;
-  }
 }
 
 export function connectPostgres(url: StoreUrl, args: Arguments, timeoutMs: number): Store {

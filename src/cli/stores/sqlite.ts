@@ -7,23 +7,20 @@ import { SqliteBackend } from '../../backends/sqlite/sqlite-backend.js';
 import { messageOf } from '../../core/events.js';
 import type { Arguments } from '../arguments.js';
 import { badUsage, Failure } from '../failure.js';
+import { DatabaseStore, nameFrom, type SchemaState } from './database-store.js';
 import { loadDriver } from './driver.js';
-import type { Store } from './store.js';
+import type { Migration, Store } from './store.js';
 import type { StoreUrl } from './url.js';
 
 function schemaFrom(args: Arguments): Schema {
-  const table = args.text('table');
-  const { accepts, expected } = LOCATION_CHECKS.table;
-  if (table && !accepts(table)) badUsage(`--table must be ${expected}.`);
-  return new Schema(table);
+  return new Schema(nameFrom(args, 'table', LOCATION_CHECKS.table));
 }
 
 export function sqlFor(args: Arguments): string {
   return schemaFrom(args).sql;
 }
 
-class SqliteStore implements Store {
-  readonly location: string;
+class SqliteStore extends DatabaseStore {
   private opened: SqliteDatabase | undefined;
 
   constructor(
@@ -32,7 +29,7 @@ class SqliteStore implements Store {
     private readonly schema: Schema,
     private readonly timeoutMs: number,
   ) {
-    this.location = `table ${schema.table}`;
+    super('table', schema.table);
   }
 
   get backend(): SqliteBackend {
@@ -41,54 +38,52 @@ class SqliteStore implements Store {
     return backend;
   }
 
-  async check(): Promise<void> {
-    if (!existsSync(this.file)) {
-      const remedy = this.prismaFile() ?? 'A relative path starts at the current folder.';
-      throw new Failure('failed', `There is no file ${resolve(this.file)}. ${remedy}`);
-    }
-    if (await this.read((connection) => this.schema.isComplete(connection))) return;
-    if (await this.exists()) {
-      throw new Failure(
-        'failed',
-        `The ${this.location} has lost an index or a companion table. Run the subcommand migrate first. The app can keep running.`,
-      );
-    }
-    const remedy =
-      (await this.elsewhere()) ??
-      'Check the file in the URL. If the app has never run on it, the subcommand migrate makes the table.';
-    throw new Failure('failed', `The database has no ${this.location} for records. ${remedy}`);
+  override async check(): Promise<void> {
+    if (existsSync(this.file)) return super.check();
+    const remedy = this.prismaFile() ?? 'A relative path starts at the current folder.';
+    throw new Failure('failed', `There is no file ${resolve(this.file)}. ${remedy}`);
   }
 
-  async checkEmptiness(): Promise<string | undefined> {
-    const anyRecord = `SELECT 1 FROM ${this.schema.nameOf('')} LIMIT 1`;
-    if (await this.read((connection) => connection.value(anyRecord))) return undefined;
-    const remedy = (await this.elsewhere()) ?? 'If the app has had calls, check the URL.';
-    return `The ${this.location} has no record, not even a finished one. ${remedy}`;
-  }
-
-  async planMigration(): ReturnType<NonNullable<Store['planMigration']>> {
-    const run = async (): Promise<undefined> => {
-      await this.use((connection) => this.schema.migrate(connection, this.timeoutMs));
-    };
-    return { effect: (await this.effectOfMigration()).trim(), run };
+  override async planMigration(): Promise<Migration> {
+    if (existsSync(this.file)) return super.planMigration();
+    const effect = `The file ${resolve(this.file)} and its tables will be created. ${this.prismaFile() ?? ''}`;
+    return { effect: effect.trim(), run: () => this.migrate() };
   }
 
   close(): void {
     this.opened?.close();
   }
 
-  /** Opening makes a missing file, so it is put off until that has been checked or confirmed. */
-  private get database(): SqliteDatabase {
-    return (this.opened ??= new this.Database(resolve(this.file), {}));
+  protected schemaState(): Promise<SchemaState> {
+    return this.read((connection) => {
+      if (this.schema.isComplete(connection)) return 'ready';
+      return this.schema.exists(connection) ? 'incomplete' : 'missing';
+    });
   }
 
-  private async effectOfMigration(): Promise<string> {
-    if (!existsSync(this.file)) {
-      return `The file ${resolve(this.file)} and its tables will be created. ${this.prismaFile() ?? ''}`;
+  protected async hasAnyRecord(): Promise<boolean> {
+    const anyRecord = `SELECT 1 FROM ${this.schema.nameOf('')} LIMIT 1`;
+    return Boolean(await this.read((connection) => connection.value(anyRecord)));
+  }
+
+  protected async otherLocations(): Promise<string[]> {
+    const others = await this.read((connection) => this.schema.others(connection));
+    return others.map((table) => `--table '${table}'`);
+  }
+
+  protected migrate(): Promise<void> {
+    return this.use((connection) => this.schema.migrate(connection, this.timeoutMs));
+  }
+
+  /** Opening makes a missing file, so it is put off until that has been checked or confirmed. */
+  private get database(): SqliteDatabase {
+    try {
+      return (this.opened ??= new this.Database(resolve(this.file), {}));
+    } catch (cause) {
+      const remedy =
+        'The path must name a file, in a folder that exists and that you may write to.';
+      throw new Error(`${messageOf(cause)}. ${remedy}`, { cause });
     }
-    return (await this.exists())
-      ? 'The tables will be brought up to this release. Every record stays.'
-      : `The tables will be created. ${(await this.elsewhere()) ?? ''}`;
   }
 
   private async use<Result>(work: (connection: Connection) => Promise<Result>): Promise<Result> {
@@ -101,16 +96,6 @@ class SqliteStore implements Store {
 
   private read<Result>(work: (connection: Connection) => Result): Promise<Result> {
     return this.use((connection) => connection.waitToRead(this.timeoutMs, () => work(connection)));
-  }
-
-  private exists(): Promise<boolean> {
-    return this.read((connection) => this.schema.exists(connection));
-  }
-
-  private async elsewhere(): Promise<string | undefined> {
-    const others = await this.read((connection) => this.schema.others(connection));
-    const choices = others.map((table) => `--table '${table}'`).join(' or ');
-    return choices ? `There is another table for records: try ${choices}.` : undefined;
   }
 
   /** Prisma 6 starts a relative path at the folder of its schema. */

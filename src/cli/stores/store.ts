@@ -1,15 +1,20 @@
 import type { IdempotencyBackend } from '../../core/backend.js';
 import type { Arguments } from '../arguments.js';
+import type { LocationOption } from '../options.js';
 import type { StoreUrl } from './url.js';
 
-/** The options that say where in a server the records are. */
-export const LOCATION_OPTIONS = ['prefix', 'schema', 'table', 'collection'] as const;
+export interface Migration {
+  /** What it will do, in words. */
+  readonly effect: string;
+  /** Resolves to a warning, if there is one. */
+  run(): Promise<string | void>;
+}
 
 /** A backend that the command can reach by a URL. */
 export interface StoreKind {
   readonly name: string;
   readonly schemes: readonly string[];
-  readonly options: readonly (typeof LOCATION_OPTIONS)[number][];
+  readonly options: readonly LocationOption[];
   /** Loads the project's driver and connects. It writes nothing. */
   readonly connect: (url: StoreUrl, args: Arguments, timeoutMs: number) => Promise<Store>;
   /** Set for a backend without a schema. The stores of all others have `planMigration`. */
@@ -29,7 +34,6 @@ export interface Store {
    * a warning if they may be.
    */
   checkEmptiness?(): Promise<string | undefined>;
-  /** `run` resolves to a warning, if there is one. */
-  planMigration?(): Promise<{ effect: string; run(): Promise<string | undefined> }>;
+  planMigration?(): Promise<Migration>;
   close(): void;
 }

@@ -85,9 +85,9 @@ export class StoreUrl {
       .filter(([name]) => SECRET_PARAMETER.test(name))
       .map(([, value]) => value);
     const spellings = [this.parts.password, this.password, ...inQuery].filter(Boolean);
-    // Redis repeats the start of a command that it does not know, which may be a part of a password.
+    // Redis and MongoDB repeat a command that they refuse, which may hold a password or a result.
     const brief = message
-      .replace(/, with args beginning with.*/s, '')
+      .replace(/(, with args beginning with| to execute command \{).*/s, '')
       .replaceAll(this.text, () => this.shown);
     return spellings.reduce((text, secret) => text.replaceAll(secret, '***'), brief);
   }
