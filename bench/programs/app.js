@@ -1,4 +1,4 @@
-import { load, moduleOf, openBackend, OURS } from './libraries.js';
+import { decorate, load, moduleOf, openBackend, OURS } from './libraries.js';
 import { openPlainSql } from './plain-sql.js';
 import { cpuMicros, serve, setup } from './serve.js';
 
@@ -46,11 +46,8 @@ class Payments {
 const { imports = [], decorator } = await CONTESTANTS[setup.contestant]();
 
 function route(name, parameter, ...decorators) {
-  const { prototype } = Payments;
-  parameter(prototype, name, 0);
-  const all = [Post(name), ...decorators, decorator].filter(Boolean);
-  const descriptor = Object.getOwnPropertyDescriptor(prototype, name);
-  Object.defineProperty(prototype, name, Reflect.decorate(all, prototype, name, descriptor));
+  parameter(Payments.prototype, name, 0);
+  decorate(Payments, name, ...[Post(name), ...decorators, decorator].filter(Boolean));
 }
 
 const { ExpressAdapter, FileInterceptor } = load('@nestjs/platform-express');
