@@ -313,10 +313,10 @@ describe('users', () => {
   it('never send under the cookie of one who signs in while the storage is written', async () => {
     const shop = await startShop();
     let user = 'ann';
-    const storage = memoryStorage();
-    const { setItem } = storage;
+    const memory = memoryStorage();
     let writes = 0;
-    storage.setItem = (id, text) => (++writes === 2 && (user = 'bob'), setItem(id, text));
+    const setItem = (id, text) => (++writes === 2 && (user = 'bob'), memory.setItem(id, text));
+    const storage = { ...memory, setItem };
     const intent = new Intent('checkout', { user: () => user, storage });
     expect(await intent.send(shop.url, {})).toMatchObject({ reason: 'other-user' });
     expect(shop.requests).toEqual([]);
