@@ -29,7 +29,8 @@ export class IdempotencyInterceptor implements NestInterceptor, OnModuleDestroy 
     context: PlacedContext,
     handle: () => Promise<unknown>,
   ): Promise<unknown> | undefined {
-    if (!context[PLACEMENT]?.isComplete) return undefined;
+    // The shortcut would bypass the `intercept` of a subclass or a spy.
+    if (this.intercept !== OWN_INTERCEPT || !context[PLACEMENT]?.isComplete) return undefined;
     const exchange = this.routes.of(context).open(context);
     if (exchange.carrier[GATE]?.passOn()) return handle();
     return new GuardedCall(exchange).interceptAlone(handle);
@@ -50,3 +51,5 @@ export class IdempotencyInterceptor implements NestInterceptor, OnModuleDestroy 
     );
   }
 }
+
+const OWN_INTERCEPT = Reflect.get(IdempotencyInterceptor.prototype, 'intercept');

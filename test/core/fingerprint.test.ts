@@ -115,6 +115,19 @@ test('a long list of rows is hashed as the same rows would be one by one', () =>
   );
 });
 
+test('a row of a long list keeps each value under its key when a getter deletes a field', () => {
+  const rowsWith = (row) => [...Array.from({ length: 16 }, () => 0), row];
+  const row: any = {
+    get amount() {
+      delete row.cents;
+      return 5;
+    },
+    cents: 500,
+    fee: 1,
+  };
+  expect(fingerprint(rowsWith(row))).toBe(fingerprint(rowsWith({ amount: 5, fee: 1 })));
+});
+
 class Money {
   currency = 'EUR';
   readonly #cents = 45;

@@ -286,6 +286,25 @@ test('a test that overrides the interceptor turns the protection off', async () 
   expect(replies.map(({ json }) => json)).toEqual([{ charge: 1 }, { charge: 2 }]);
 });
 
+const passOn = (_context, next) => next.handle();
+
+class PassingSubclass extends IdempotencyInterceptor {
+  override intercept(context, next) {
+    return passOn(context, next);
+  }
+}
+
+test.each([
+  ['a value', (overriding) => overriding.useValue({ intercept: passOn })],
+  ['a subclass', (overriding) => overriding.useClass(PassingSubclass)],
+])('%s in place of the interceptor is called on a route without others', async (_name, use) => {
+  const shop = await startShop({
+    override: (builder) => use(builder.overrideInterceptor(IdempotencyInterceptor)),
+  });
+  const replies = [await shop.pay(), await shop.pay()];
+  expect(replies.map(({ json }) => json)).toEqual([{ charge: 1 }, { charge: 2 }]);
+});
+
 test('on a static method it throws', () => {
   expect(() => {
     class Orders {

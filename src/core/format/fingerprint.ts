@@ -152,6 +152,8 @@ class Encoder {
   /** Writes the same bytes as `fields`. */
   private row(value: object, layout: Layout, depth: number): void {
     const members: unknown[] = Object.values(value);
+    // A getter has deleted a field, so the later values have moved away from their keys.
+    if (members.length < layout.keys.length) return this.fields(value, [...layout.keys], depth);
     this.tag(OBJECT);
     for (const { at, bytes, words } of layout.sortedFields) {
       const member = members[at];
