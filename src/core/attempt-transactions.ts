@@ -1,5 +1,5 @@
 import { TransactionEscaped, type OpenTransaction } from './backend.js';
-import type { Answer } from './ending.js';
+import { isAcceptance, type Answer } from './ending.js';
 import type { Result } from './format/result.js';
 import type { Grant } from './grant.js';
 import { HeldTransaction } from './held-transaction.js';
@@ -39,8 +39,8 @@ export class AttemptTransactions {
     return !this.wasAccepted && this.isFirstWaiting();
   }
 
-  noteAnswer({ kind }: Answer): void {
-    this.wasAccepted = kind === 'success' || kind === 'redirect';
+  noteAnswer(answer: Answer): void {
+    this.wasAccepted = isAcceptance(answer);
     this.whole?.withdraw(new TooLate());
   }
 

@@ -18,6 +18,11 @@ export class Call {
     ({ id: this.id, label: this.label } = nameRecord(subject));
   }
 
+  /** The same call, as if it arrived now. */
+  again(policy = this.policy): Call {
+    return new Call(this.subject, policy, this.fingerprint, this.format1Fingerprint);
+  }
+
   /** The same call under an id that only this caller has, for an alias within one scope. */
   asOwnRecord(): Call {
     const operation = `${this.subject.operation} ${this.fingerprint}`;

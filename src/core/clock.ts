@@ -1,5 +1,8 @@
 import { AsyncResource } from 'node:async_hooks';
 
+/** Node fires a longer timer at once. */
+export const MAX_TIMER_MS = 2 ** 31 - 1;
+
 /** A task that is due later. `unref` lets the process end before that. */
 export type Timer = { unref(): Timer };
 

@@ -44,6 +44,15 @@ export interface Answer {
 export const FAILURE: Answer = { kind: 'failure', result: NOT_KEPT };
 export const NO_ANSWER: Answer = { kind: 'none', result: NOT_KEPT, byWork: true };
 
+/** A 2xx or a redirect, after which the caller counts on the work. */
+export function isAcceptance({ kind }: Answer): boolean {
+  return kind === 'success' || kind === 'redirect';
+}
+
+function isError({ kind }: Answer): boolean {
+  return kind === 'rejection' || kind === 'failure';
+}
+
 /**
  * What becomes of the record. `method` finishes it with the result of its `@Resumable()` method,
  * and `keep` leaves it so. With a `Residue` it stays unfinished.
@@ -56,14 +65,12 @@ export function endingOf(facts: Readonly<Facts>, answer: Answer): Ending {
   if (facts.steps) return endingInSteps(facts, facts.steps, answer);
   const { work, inTransaction, doubt, retryAllowed, preempted, failedAfterwards } = facts;
   const isOwn = (work === 'returned' || work === 'running') && !preempted && !failedAfterwards;
-  const isError = answer.kind === 'rejection' || answer.kind === 'failure';
   const saidNothingHappened =
-    retryAllowed && (work === 'declined' || work === 'failed' || (isError && !!answer.byWork));
+    retryAllowed &&
+    (work === 'declined' || work === 'failed' || (isError(answer) && !!answer.byWork));
   const isResult =
     isOwn &&
-    (answer.kind === 'success' ||
-      answer.kind === 'redirect' ||
-      (answer.kind === 'rejection' && !doubt && !saidNothingHappened));
+    (isAcceptance(answer) || (answer.kind === 'rejection' && !doubt && !saidNothingHappened));
 
   // Work that has sent its result may go on after it, but a commit has to wait for its end.
   if (work === 'running') return isResult && !inTransaction ? 'save' : 'undecided';
@@ -101,20 +108,19 @@ function isFinalInSteps(facts: Readonly<Facts>, { progress }: StepFacts, answer:
   const { work, preempted, failedAfterwards } = facts;
   if (work === 'not-started' || preempted || failedAfterwards || progress === 'open') return false;
   if (answer.kind === 'rejection') return progress !== 'partial' && !isPassing(answer.status);
-  if (answer.kind !== 'success' && answer.kind !== 'redirect') return false;
+  if (!isAcceptance(answer)) return false;
   // An envelope or a filter may have turned the work's 4xx into this.
   return work === 'declined' ? progress !== 'partial' : work !== 'failed';
 }
 
 function objectionInSteps(facts: Readonly<Facts>, steps: StepFacts, answer: Answer): Objection {
-  const isError = answer.kind === 'rejection' || answer.kind === 'failure';
-  if (steps.onlyAnswers && !steps.methodEnded) return isError ? 'not-kept' : undefined;
+  if (steps.onlyAnswers && !steps.methodEnded) return isError(answer) ? 'not-kept' : undefined;
   if (steps.progress === 'none') return undefined;
   if (isFinalInSteps(facts, steps, answer)) return undefined;
   if (answer.kind === 'rejection') return isPassing(answer.status) ? undefined : 'unknown';
   // The work has caught the error of a step, and tells of a success that is none.
   const isOwn = (facts.work === 'returned' || facts.work === 'running') && !facts.failedAfterwards;
-  return isOwn && !isError && steps.progress === 'open' ? 'unknown' : undefined;
+  return isOwn && !isError(answer) && steps.progress === 'open' ? 'unknown' : undefined;
 }
 
 /** The work never started, was rolled back or said that nothing happened. */

@@ -1,13 +1,10 @@
 import type { OpenTransaction } from './backend.js';
-import { clock, Timeout, type Timer } from './clock.js';
+import { clock, MAX_TIMER_MS, Timeout, type Timer } from './clock.js';
 import type { Grant } from './grant.js';
 import { isolationOf, type Policy } from './policy.js';
 
 /** A transaction's one write on its record. False if the record is no longer the attempt's. */
 export type Save = (open: OpenTransaction) => Promise<boolean>;
-
-/** Node fires a longer timer at once. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /**
  * A backend's transaction ends with its callback. This holds it open past the work, until the

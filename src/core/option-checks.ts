@@ -1,4 +1,5 @@
 import { inspect } from 'node:util';
+import { MAX_TIMER_MS } from './clock.js';
 
 export interface OptionCheck {
   /** Continues "must be …". */
@@ -30,9 +31,12 @@ export function wholeNumber(unit: string, min: number, max = Number.MAX_SAFE_INT
   };
 }
 
-/** For a time that a timer waits. Node's fire at once past 2^31 - 1 ms. */
+/** About 300 years. Added to any clock it stays an exact number and a valid timestamp. */
+export const LIFETIME_MS = wholeNumber('milliseconds', 1, 10 ** 13);
+
+/** For a time that a timer waits. */
 export function timerMs(min: 0 | 1): OptionCheck {
-  return wholeNumber('milliseconds', min, 2 ** 31 - 1);
+  return wholeNumber('milliseconds', min, MAX_TIMER_MS);
 }
 
 export function oneOf(...choices: readonly string[]): OptionCheck {

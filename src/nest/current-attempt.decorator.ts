@@ -1,4 +1,4 @@
-import { ATTEMPT_POSITIONS, attemptPositionsOf } from './guarded-handler.js';
+import { ATTEMPT_POSITIONS, attemptPositionsOf } from './decorating.js';
 
 /** Passes the `Attempt` to a method under `@Idempotent()` or `@IdempotentMethod()`. */
 export function CurrentAttempt(): ParameterDecorator {

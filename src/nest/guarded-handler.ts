@@ -1,9 +1,8 @@
 import { MetadataScanner } from '@nestjs/core';
 import type { Attempt } from '../core/attempt.js';
+import { ATTEMPT_POSITIONS, standingInFor, type Method } from './decorating.js';
 import { parametersOf } from './internals/metadata.js';
 import type { IdempotentOptions } from './options.js';
-
-export type Method = (...args: unknown[]) => unknown;
 
 /** Metadata: the `GuardedHandler`, on the method's name and on the function that wraps it. */
 export const HANDLER = Symbol('idempotent handler');
@@ -11,8 +10,6 @@ export const HANDLER = Symbol('idempotent handler');
 export const CLASS_OPTIONS = Symbol('idempotent class');
 /** Metadata on a prototype that has `@Idempotent()` on its class or on any method. */
 export const DECORATED = Symbol('idempotent prototype');
-/** Metadata: the positions of a method's `@CurrentAttempt()` parameters. */
-export const ATTEMPT_POSITIONS = Symbol('attempt parameters');
 /** Where the interceptor leaves its `Gate` on the carrier. */
 export const GATE = Symbol('idempotency gate');
 
@@ -38,22 +35,6 @@ export function methodsOf(prototype: object): [string, Method][] {
   return names.map((name) => [name, (prototype as Record<string, Method>)[name]!]);
 }
 
-export function attemptPositionsOf(prototype: object, name: string | symbol): number[] {
-  return Reflect.getOwnMetadata(ATTEMPT_POSITIONS, prototype, name) ?? [];
-}
-
-/** Gives the method that a decorator is on. Throws if it is on anything else. */
-export function decoratedMethod(
-  decorator: string,
-  ...[prototype, name, descriptor]: [object, string | symbol, PropertyDescriptor | undefined]
-): Method {
-  if (typeof descriptor?.value === 'function' && typeof prototype !== 'function') {
-    return descriptor.value as Method;
-  }
-  const what = name === undefined ? 'a class' : String(name);
-  throw new TypeError(`${decorator} goes on an instance's method, and ${what} is none.`);
-}
-
 export function classOptionsOf(type: object): IdempotentOptions[] {
   return Reflect.getMetadata(CLASS_OPTIONS, type) ?? [];
 }
@@ -72,18 +53,6 @@ export function checkNotReplaced(instance: object, method: unknown): void {
       `${instance.constructor.name}.${name} would run unprotected: the instance replaces it, as bind() in a constructor does. Remove that, since Nest calls a handler on its instance.`,
     );
   }
-}
-
-/** Gives the wrapper all that decorators and Nest read from the method. */
-export function standingInFor(method: Method, wrapper: Method): Method {
-  Object.defineProperties(wrapper, {
-    name: { value: method.name },
-    length: { value: method.length },
-  });
-  for (const key of Reflect.getOwnMetadataKeys(method)) {
-    Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, method), wrapper);
-  }
-  return wrapper;
 }
 
 /** A method under `@Idempotent()`. */

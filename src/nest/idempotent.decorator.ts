@@ -1,7 +1,8 @@
 import { UseInterceptors } from '@nestjs/common';
 import { checkOptions } from '../core/option-checks.js';
+import type { Method } from './decorating.js';
 import { CLASS_OPTIONS, classOptionsOf, DECORATED, HANDLER } from './guarded-handler.js';
-import { GuardedHandler, type Method } from './guarded-handler.js';
+import { GuardedHandler } from './guarded-handler.js';
 import { IdempotencyInterceptor } from './idempotency.interceptor.js';
 import { ROUTE_CHECKS, type IdempotentOptions } from './options.js';
 

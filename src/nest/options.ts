@@ -7,6 +7,7 @@ import {
   A_FUNCTION,
   ANYTHING,
   hasMethods,
+  LIFETIME_MS,
   oneOf,
   show,
   timerMs,
@@ -86,8 +87,6 @@ export function override<Settings extends object>(
   return settings;
 }
 
-/** About 300 years. Added to any clock it stays an exact number and a valid timestamp. */
-const LIFETIME_MS = wholeNumber('milliseconds', 1, 10 ** 13);
 const WRITES = ['claim', 'renew', 'append', 'finish', 'release', 'takeOver', 'resolve'];
 
 type ChecksOf<Options> = Record<keyof Options, OptionCheck>;

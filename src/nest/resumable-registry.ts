@@ -1,9 +1,9 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { DiscoveryService } from '@nestjs/core';
 import { show } from '../core/option-checks.js';
-import { drainBeforeDestroying } from './drain.js';
-import type { Method } from './guarded-handler.js';
+import type { Method } from './decorating.js';
 import { IdempotencyContext } from './idempotency.context.js';
+import { providersOf } from './internals/providers.js';
 import { resumablesOf } from './resumable.decorator.js';
 import { Shutdown } from './shutdown.js';
 
@@ -20,7 +20,7 @@ export class ResumableRegistry {
 
   onModuleInit(): void {
     const seen = new Set<unknown>();
-    for (const wrapper of [...this.discovery.getControllers(), ...this.discovery.getProviders()]) {
+    for (const wrapper of providersOf(this.discovery)) {
       const instance = Object(wrapper.instance ?? wrapper.metatype?.prototype) as object;
       if (seen.has(instance) || resumablesOf(instance).size === 0) continue;
       seen.add(instance);
@@ -30,7 +30,7 @@ export class ResumableRegistry {
         );
       }
       for (const [key, name] of resumablesOf(instance)) this.add(instance, key, name);
-      drainBeforeDestroying(instance, this.shutdown);
+      this.shutdown.drainBeforeDestroying(instance);
     }
   }
 

@@ -3,7 +3,7 @@ import { showMasked } from '../core/format/hiding.js';
 import { A_CLASS, type Class } from '../core/format/typed.js';
 import { checkOptions, show } from '../core/option-checks.js';
 import { checkName } from '../core/steps/step-options.js';
-import { decoratedMethod, standingInFor } from './guarded-handler.js';
+import { decoratedMethod, standingInFor } from './decorating.js';
 
 /** Metadata on a prototype: for each method that has `@Resumable()`, the name that it was given. */
 const RESUMABLE = Symbol('resumable methods');

@@ -1,13 +1,14 @@
 import { Inject, Injectable } from '@nestjs/common';
 import type { ExecutionContext, OnApplicationShutdown } from '@nestjs/common';
 import { ApplicationConfig, DiscoveryService, HttpAdapterHost } from '@nestjs/core';
-import { ATTEMPT_POSITIONS, classOptionsOf, DECORATED, HANDLER } from './guarded-handler.js';
+import { ATTEMPT_POSITIONS, type Method } from './decorating.js';
+import { classOptionsOf, DECORATED, HANDLER } from './guarded-handler.js';
 import { GuardedHandler, handlerOn, methodsOf } from './guarded-handler.js';
-import type { Method } from './guarded-handler.js';
 import { graphqlTransport } from './graphql/graphql-transport.js';
 import { httpTransport } from './http/http-transport.js';
 import { IdempotencyContext } from './idempotency.context.js';
-import { hasOtherDispatcher, resolverRoleOf } from './internals/metadata.js';
+import { hasOtherDispatcher } from './internals/listeners.js';
+import { resolverRoleOf } from './internals/metadata.js';
 import { HeldEvents } from './messages/held-events.js';
 import { messageTransport } from './messages/message-transport.js';
 import { override, type RouteSettings } from './options.js';

@@ -1,8 +1,9 @@
 import type { Server } from 'node:http';
-import { Inject, Injectable } from '@nestjs/common';
+import { Inject, Injectable, type OnModuleDestroy } from '@nestjs/common';
 import { DiscoveryService, HttpAdapterHost } from '@nestjs/core';
 import { IdempotencyContext } from './idempotency.context.js';
 import { delayHook } from './internals/hooks.js';
+import { providersOf, staticInstancesOf } from './internals/providers.js';
 import { prepareToEndKeepAlive } from './keep-alive.js';
 import { beforeUnheardSignal } from './sigterm.js';
 
@@ -25,13 +26,10 @@ export class Shutdown {
     return this.adapterHost.httpAdapter?.getHttpServer() as Server | undefined;
   }
 
-  /** All others whose hooks Nest calls. An alias would give one twice. */
+  /** The other instances whose hooks Nest calls. A set, because `useExisting` lists one twice. */
   private get instances(): Set<unknown> {
-    const wrappers = [...this.discovery.getControllers(), ...this.discovery.getProviders()];
-    const holders = wrappers.flatMap((it) =>
-      it.isTransient ? it.getStaticTransientInstances() : it,
-    );
-    return new Set(holders.map((it): unknown => it?.instance).filter((it) => it !== this));
+    const all = providersOf(this.discovery).flatMap(staticInstancesOf);
+    return new Set(all.filter((it) => it !== this));
   }
 
   /** Waits for the calls and recoveries that are under way. New calls are still served. */
@@ -40,6 +38,12 @@ export class Shutdown {
     this.endKeepAlive = undefined;
     this.context.recovery.stop();
     return this.context.runtime.unsettled.drain();
+  }
+
+  /** Nest destroys a provider's module before those that it imports, which may close its clients. */
+  drainBeforeDestroying(instance: Partial<OnModuleDestroy>): void {
+    instance.onModuleDestroy ??= () => undefined;
+    delayHook(instance, 'onModuleDestroy', (call) => this.drain().then(call));
   }
 
   onApplicationBootstrap(): void {

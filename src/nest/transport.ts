@@ -7,8 +7,9 @@ import type { Subject } from '../core/format/identity.js';
 import type { KeptResult } from '../core/format/result.js';
 import type { Runtime } from '../core/runtime.js';
 import type { CallerSource } from './caller.js';
+import type { Method } from './decorating.js';
 import type { IdempotencyException } from './exceptions.js';
-import type { Carrier, GuardedHandler, Invoke, Method } from './guarded-handler.js';
+import type { Carrier, GuardedHandler, Invoke } from './guarded-handler.js';
 import { PLACEMENT, type PlacedContext, type Placement } from './internals/enhancers.js';
 import type { RouteSettings } from './options.js';
 

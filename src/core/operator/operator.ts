@@ -1,5 +1,5 @@
 import { isRecordId } from '../format/identity.js';
-import { checkOptions, show, wholeNumber } from '../option-checks.js';
+import { checkOptions, LIFETIME_MS, show } from '../option-checks.js';
 import type { Policy } from '../policy.js';
 import { checkJournal, checkVersion, type Runtime } from '../runtime.js';
 import type { Recovery } from '../steps/recovery.js';
@@ -25,7 +25,7 @@ export interface Lifetime {
 
 const RESUME = 'IdempotencyService.resume()';
 const CHANGED = 'The record has changed or gone since it was read. Inspect it again.';
-const LIFETIME_CHECKS = { ttlMs: wholeNumber('milliseconds', 1, 10 ** 13) };
+const LIFETIME_CHECKS = { ttlMs: LIFETIME_MS };
 
 /** What a person can see and change of the records. The service, command and console share it. */
 export class Operator {

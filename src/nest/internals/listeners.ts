@@ -1,6 +1,8 @@
 // How libraries mark the methods that they call.
 
 const BULLMQ_PROCESSOR = 'bullmq:processor_metadata';
+/** Packages that call a method themselves, so that none of Nest's route interceptors runs. */
+const OTHER_DISPATCHERS = /EVENT_LISTENER|SCHEDULE|websockets:message|RABBIT_HANDLER|^bull/;
 
 /** What becomes of an event whose listener throws. */
 export type AfterError = 'lost' | 'requeued-at-once' | 'settled-by-the-app';
@@ -26,6 +28,11 @@ export function listenerKindOf(prototype: object, name: string | symbol): AfterE
     if (type === 'subscribe') return errorHandler ? 'settled-by-the-app' : 'requeued-at-once';
   }
   return undefined;
+}
+
+/** Whether `@OnEvent()`, `@Cron()`, `@SubscribeMessage()` or the like is on the method. */
+export function hasOtherDispatcher(method: object): boolean {
+  return Reflect.getMetadataKeys(method).some((key) => OTHER_DISPATCHERS.test(String(key)));
 }
 
 /** Whether `@SubscribeMessage()` is on the method. */

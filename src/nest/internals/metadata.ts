@@ -9,8 +9,6 @@ const FIELD_RESOLVER = 'graphql:resolve_property';
 const PATTERNS = 'microservices:pattern';
 const HANDLER_TYPE = 'microservices:handler_type';
 const EVENT_HANDLER = 2;
-/** Packages that call a method themselves, so that none of Nest's route interceptors runs. */
-const OTHER_DISPATCHERS = /EVENT_LISTENER|SCHEDULE|websockets:message|RABBIT_HANDLER|^bull/;
 
 function read<Value>(key: string, target: object): Value | undefined {
   return Reflect.getMetadata(key, target) as Value | undefined;
@@ -60,9 +58,4 @@ export function messageHandlerOf(
 ): { patterns: unknown[]; isEvent: boolean } | undefined {
   const [patterns, type] = [read<unknown[]>(PATTERNS, method), read<number>(HANDLER_TYPE, method)];
   return patterns && type !== undefined ? { patterns, isEvent: type === EVENT_HANDLER } : undefined;
-}
-
-/** Whether `@OnEvent()`, `@Cron()`, `@SubscribeMessage()` or the like is on the method. */
-export function hasOtherDispatcher(method: object): boolean {
-  return Reflect.getMetadataKeys(method).some((key) => OTHER_DISPATCHERS.test(String(key)));
 }

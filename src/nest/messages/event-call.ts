@@ -1,6 +1,6 @@
 import type { CallHandler } from '@nestjs/common';
 import { Observable, throwError, type Subscriber } from 'rxjs';
-import { Call } from '../../core/call.js';
+import type { Call } from '../../core/call.js';
 import { clock, sleep } from '../../core/clock.js';
 import { messageOf } from '../../core/events.js';
 import { decodeValue } from '../../core/format/stored-form.js';
@@ -8,7 +8,7 @@ import { GuardedCall } from '../guarded-call.js';
 import { Identifier } from '../identify.js';
 import { AlreadyFiltered } from '../internals/enhancers.js';
 import type { Outcome } from './delivery.js';
-import { HeldEvents, type HeldEvent } from './held-events.js';
+import { HeldEvents, SHUTDOWN, type HeldEvent } from './held-events.js';
 import type { MessageExchange } from './message-exchange.js';
 import { sizeOf, textOf } from './sizes.js';
 
@@ -21,8 +21,6 @@ const MAX_FAILED_RUNS = 10;
 const GIVE_BACK_AFTER_MS = 600_000;
 const KEEP_ALIVE_EVERY_MS = 1000;
 
-const SHUTDOWN = 'The app shut down while the event waited.';
-
 type Failure = { readonly error: unknown };
 
 /** Reads an event once, so that all of its tries meet the same record. */
@@ -31,8 +29,7 @@ class EventIdentifier extends Identifier {
   isUnprotected = false;
 
   override async identify(): Promise<Call | undefined> {
-    const { call } = this;
-    if (call) return new Call(call.subject, call.policy, call.fingerprint, call.format1Fingerprint);
+    if (this.call) return this.call.again();
     this.call = await super.identify();
     this.isUnprotected = !this.call;
     return this.call;

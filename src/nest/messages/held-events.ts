@@ -8,6 +8,9 @@ const MAX_BYTES = 64 * 1024 * 1024;
 const OVERHEAD_BYTES = 8 * 1024;
 const PROBE_EVERY_MS = 100;
 
+/** The reason that is reported for an event that is abandoned. */
+export const SHUTDOWN = 'The app shut down while the event waited.';
+
 export interface HeldEvent {
   /** The app ends now, and no broker has a copy. */
   abandon(): void;

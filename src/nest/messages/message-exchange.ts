@@ -6,7 +6,7 @@ import { FAILURE, type Answer } from '../../core/ending.js';
 import type { KeptResult } from '../../core/format/result.js';
 import { encodeAndCopy } from '../../core/format/stored-form.js';
 import { TooLate } from '../../core/way-in.js';
-import type { IdempotencyErrorCode, IdempotencyException } from '../exceptions.js';
+import type { IdempotencyException } from '../exceptions.js';
 import type { Carrier, Invoke } from '../guarded-handler.js';
 import type { PlacedContext } from '../internals/enhancers.js';
 import { deliveryOf } from '../internals/servers.js';
@@ -17,21 +17,13 @@ import type { Nest } from './brokers.js';
 import type { Delivery, Outcome } from './delivery.js';
 import { isGrpcFailure } from './grpc.js';
 import { subjectOf, type MessageContext } from './message-context.js';
+import { hasStarted, outcomeOf, type Try } from './message-try.js';
 
 /** Nest reads the payload, the context and a gRPC call from the first three. */
 const FIRST_FREE_ARGUMENT = 3;
 
 /** Stored format: a reply of several values, or of none, is a list under this key. */
 const STREAM = '@stream';
-
-/** What a refusal means for a message that has not reached its handler. Any other is `invalid`. */
-const OUTCOMES: Partial<Record<IdempotencyErrorCode, Outcome>> = {
-  IDEMPOTENCY_IN_PROGRESS: 'postponed',
-  IDEMPOTENCY_STORE_UNAVAILABLE: 'postponed',
-  IDEMPOTENCY_OUTCOME_UNKNOWN: 'unknown',
-  IDEMPOTENCY_RECORD_UNREADABLE: 'unknown',
-  IDEMPOTENCY_RESPONSE_NOT_KEPT: 'answered',
-};
 
 function isStream(data: unknown): data is { [STREAM]: unknown[] } {
   return Object.hasOwn(Object(data) as object, STREAM);
@@ -47,15 +39,6 @@ export interface MessageRoute extends Route {
   readonly isGrpc: boolean;
   /** The operation in the id of a record of this pattern. */
   operationOf(pattern: string, ofEvent: boolean): string;
-}
-
-/** What one try of a message has shown. */
-interface Try {
-  controller?: AttemptController;
-  refusal?: IdempotencyException;
-  answer?: Answer['kind'];
-  isReplay?: boolean;
-  meter?: ReplyMeter;
 }
 
 /** One message in one guarded handler. An event may be tried several times. */
@@ -87,25 +70,12 @@ export class MessageExchange extends ValueExchange<MessageRoute> {
   }
 
   get hasStarted(): boolean {
-    return (this.current.controller?.state.work ?? 'not-started') !== 'not-started';
+    return hasStarted(this.current);
   }
 
-  /** That of the current try, once it has ended. */
+  /** The outcome of the current try, once it has ended. */
   get outcome(): Outcome {
-    const { refusal, answer, isReplay } = this.current;
-    if (isReplay) return 'answered';
-    const refused = refusal && (OUTCOMES[refusal.code] ?? 'invalid');
-    if (!this.hasStarted) return refused ?? (answer === 'success' ? 'ran' : 'not-run');
-    if (!this.isRepeatable || this.delivery.isGivenBack) return 'ran';
-    if (refused === 'answered') return refused;
-    if (refusal?.code === 'IDEMPOTENCY_IN_PROGRESS') return 'postponed';
-
-    const { state, ending } = this.controller;
-    // A timeout dooms a transaction, whose handler may yet acknowledge its message.
-    const isCutShort = state.inTransaction
-      ? state.preempted
-      : ending !== 'save' && ending !== 'free';
-    return refusal || isCutShort || answer === 'failure' ? 'unfinished' : 'ran';
+    return outcomeOf(this.current, this.isRepeatable && !this.delivery.isGivenBack);
   }
 
   beginTry(): void {

@@ -1,6 +1,6 @@
 import type { CallHandler } from '@nestjs/common';
 import { tap, type Observable } from 'rxjs';
-import { Call } from '../../core/call.js';
+import type { Call } from '../../core/call.js';
 import { GuardedCall } from '../guarded-call.js';
 import { Identifier } from '../identify.js';
 import type { MessageExchange } from './message-exchange.js';
@@ -26,7 +26,7 @@ class BroadcastIdentifier extends Identifier {
     if (!call || this.underWay.has(call.id)) return call;
     this.underWay.add((this.id = call.id));
     const policy = { ...call.policy, waitMs: Math.max(call.policy.waitMs, call.policy.maxRunMs) };
-    return new Call(call.subject, policy, call.fingerprint, call.format1Fingerprint);
+    return call.again(policy);
   }
 
   leave(): void {

@@ -1,6 +1,6 @@
 import { nameFrom } from '../../core/format/identity.js';
 import { show } from '../../core/option-checks.js';
-import type { Method } from '../guarded-handler.js';
+import type { Method } from '../decorating.js';
 import type { IdempotentCall } from '../options.js';
 import { defaultPayloadOf } from './default-payload.js';
 import type { IdempotentMethodOptions } from './method-options.js';

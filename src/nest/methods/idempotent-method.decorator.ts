@@ -1,5 +1,5 @@
 import { Inject } from '@nestjs/common';
-import { attemptPositionsOf, decoratedMethod, standingInFor } from '../guarded-handler.js';
+import { attemptPositionsOf, decoratedMethod, standingInFor } from '../decorating.js';
 import type { GuardedMethod } from './guarded-method.js';
 import { checkMethodOptions, type IdempotentMethodOptions } from './method-options.js';
 import { MethodRunner, RUNNER } from './method-runner.js';

@@ -6,7 +6,7 @@ import { lastOf } from '../framework.js';
 import type { IdempotencyContext } from '../idempotency.context.js';
 import type { IdempotencyService } from '../idempotency.service.js';
 import { isNack, listenerKindOf, type AfterError, type Nack } from '../internals/listeners.js';
-import { HeldEvents, type HeldEvent } from '../messages/held-events.js';
+import { HeldEvents, SHUTDOWN, type HeldEvent } from '../messages/held-events.js';
 import { sizeOf } from '../messages/sizes.js';
 import type { IdempotentCall } from '../options.js';
 import { wasTurnedAway } from '../service-call.js';
@@ -70,7 +70,7 @@ export class Invocation implements HeldEvent {
   }
 
   abandon(): void {
-    this.reportDropped('The app shut down while the event waited.');
+    this.reportDropped(SHUTDOWN);
   }
 
   private get listener(): AfterError | undefined {

@@ -1,10 +1,14 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { DiscoveryService } from '@nestjs/core';
-import { drainBeforeDestroying } from '../drain.js';
 import { DECORATED, notMadeByNest } from '../guarded-handler.js';
 import { IdempotencyContext } from '../idempotency.context.js';
-import { factoryEnded, staticInstancesOf, watchFactory } from '../internals/factories.js';
 import { listenerKindOf } from '../internals/listeners.js';
+import {
+  factoryEnded,
+  providersOf,
+  staticInstancesOf,
+  watchFactory,
+} from '../internals/providers.js';
 import { override } from '../options.js';
 import { Shutdown } from '../shutdown.js';
 import type { GuardedMethod } from './guarded-method.js';
@@ -30,7 +34,7 @@ export class ProviderWatch {
     @Inject(DiscoveryService) private readonly discovery: DiscoveryService,
   ) {
     // Here and not in a hook, which may come after another module's, and in a test not at all.
-    const providers = [...discovery.getControllers(), ...discovery.getProviders()];
+    const providers = providersOf(discovery);
     for (const { isNotMetatype, metatype } of providers) {
       const prototype = isNotMetatype ? undefined : (metatype?.prototype as object | undefined);
       if (!prototype) continue;
@@ -50,12 +54,11 @@ export class ProviderWatch {
   }
 
   onModuleInit(): void {
-    const providers = [...this.discovery.getControllers(), ...this.discovery.getProviders()];
-    const singletons = providers.filter((provider) => provider.isDependencyTreeStatic());
+    const singletons = providersOf(this.discovery).filter((it) => it.isDependencyTreeStatic());
     for (const instance of new Set(singletons.flatMap(staticInstancesOf))) {
       this.see(instance);
       if (guardedMethodsOf(Object(instance)).size === 0) continue;
-      drainBeforeDestroying(instance as object, this.shutdown);
+      this.shutdown.drainBeforeDestroying(instance as object);
     }
   }
 

@@ -1,7 +1,12 @@
 import type { DiscoveryService } from '@nestjs/core';
-import { standingInFor, type Method } from '../guarded-handler.js';
+import { standingInFor, type Method } from '../decorating.js';
 
 export type Provider = ReturnType<DiscoveryService['getProviders']>[number];
+
+/** The app's controllers and providers, which Nest makes and calls hooks on alike. */
+export function providersOf(discovery: DiscoveryService): Provider[] {
+  return [...discovery.getControllers(), ...discovery.getProviders()];
+}
 
 /** The instances that a provider has outside any request. */
 export function staticInstancesOf(provider: Provider): unknown[] {
