@@ -42,7 +42,7 @@ export class AttemptController implements AttemptSource {
   ending: Ending | undefined;
   private readonly facts: Facts;
   private readonly lease: Lease;
-  /** Those of the latest run, for work in steps. */
+  /** The steps of the latest run of the work, if it has `steps: true`. */
   private steps: Steps | undefined;
   private entries: JournalWriter | undefined;
   /** Made on first use: most work never reads the signal. */
@@ -96,7 +96,7 @@ export class AttemptController implements AttemptSource {
     return (this.entries ??= new JournalWriter(this.grant, () => this.loseLease()));
   }
 
-  /** Made on first use: most attempts have none. */
+  /** Made on first use: most attempts have no transaction. */
   get transactions(): AttemptTransactions {
     return (this.held ??= new AttemptTransactions(this, this.way));
   }
@@ -190,7 +190,7 @@ export class AttemptController implements AttemptSource {
   /** Whether another attempt may end differently from an answer in steps that is not saved. */
   private mayBeOverruled(steps: Steps, answer: Answer): boolean {
     if (this.ending !== 'save' || this.save === 'confirmed' || this.facts.preempted) return false;
-    // It could skip a step whose result this answer names, or go on to charge after this 4xx.
+    // That attempt could skip a step whose result this answer names, or go on to charge after this 4xx.
     return this.save === 'refused' || steps.maySkip || answer.kind === 'rejection';
   }
 
@@ -299,6 +299,7 @@ export class AttemptController implements AttemptSource {
 
   /** Makes the last write on the record. Gives the answer back, or none if its commit failed. */
   private async conclude(answer: Answer): Promise<Answer> {
+    // Again, since the work may have settled or been restarted after `end` read the steps.
     if (this.steps) await this.readSteps(this.steps);
     if (this.held && this.facts.inTransaction) {
       const commits = endingOf(this.facts, answer) === 'commit';
@@ -320,7 +321,7 @@ export class AttemptController implements AttemptSource {
 
   private conclusion(ending: Conclusion['ending'], answer: Answer): Conclusion {
     const { steps, grant } = this;
-    // In steps, a doubt means that the work threw a refusal, which says less than what caused it.
+    // In steps, a doubt comes from a refusal that the work threw. The step's own error says more.
     const thrown = steps && this.facts.doubt ? steps.error : (this.error ?? steps?.error);
     const error = thrown ?? steps?.obstacle;
     let { result } = answer;
@@ -328,7 +329,7 @@ export class AttemptController implements AttemptSource {
     if (ending === 'not-kept') result = NOT_KEPT;
     if (ending === 'method') result = steps!.methodResult!;
     if (isResidue(ending)) {
-      // An error on the record says more than that its step is in doubt, and so stays.
+      // "The step is in doubt" must not replace the error that an earlier attempt stored.
       const kept = grant.journal.error === undefined ? error : thrown;
       this.writer.holdStop(briefly(kept), steps?.needsOperator(this.facts) ?? false);
     }

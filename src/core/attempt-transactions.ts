@@ -18,12 +18,12 @@ export interface TransactionOwner {
 
 /**
  * The transactions of one attempt: one around all of its work, or one for each step that asks.
- * While the first has not begun, the call has had no effect, and so it can leave with its caller.
+ * Until the first has begun, the call has had no effect, and is dropped if its caller hangs up.
  */
 export class AttemptTransactions {
   /** Set once a transaction was rolled back at `maxRunMs`, while its work may still be running. */
   overrun: Error | undefined;
-  /** The one around the latest run of the work. */
+  /** The transaction around the latest run of the work. */
   private whole: HeldTransaction | undefined;
   private isFirstWaiting = (): boolean => false;
   /** The caller has got a 2xx or a redirect, and so counts on the work. */

@@ -9,7 +9,7 @@ const FIRST_PAUSE_MS = 250;
 const MAX_PAUSE_MS = 3_600_000;
 /** When a backend comes back, claims that were held up land within moments of their give-backs. */
 const SHUTDOWN_WATCHES_MS = 1000;
-/** Several outages' worth. Past it, the claim that has been missed for longest is forgotten. */
+/** Enough for the failed claims of several outages. Past it, the oldest is forgotten. */
 const MAX_WATCHED = 20_000;
 
 /** A claim or takeover that failed. It keeps nothing of its call, whose payload may be large. */

@@ -73,7 +73,7 @@ export class HeldTransaction {
     return this.bounded(Promise.resolve(working).then((value) => flush().then(() => value)));
   }
 
-  /** Settles as `pending` does, but rejects at `maxRunMs`. What it stands for goes on. */
+  /** Settles as `pending` does, but rejects at `maxRunMs`. The work behind it goes on. */
   private bounded<T>(pending: T): Promise<Awaited<T>> {
     return new Promise((resolve, reject) => {
       this.interrupt = reject;

@@ -53,6 +53,7 @@ export class JournalWriter {
   write(entry: Entry): Promise<boolean> {
     const { deadlines, limits } = this.grant.runtime;
     this.hold(entry);
+    // Not `inTime`, which sets no limit in process: a failed append is repeated for days.
     return deadlines.within(limits.storeTimeoutMs, this.flush());
   }
 
@@ -75,7 +76,7 @@ export class JournalWriter {
     });
   }
 
-  /** Sends the held entries ahead of a save. If that is lost, they give the same answer again. */
+  /** Sends the held entries ahead of a save, so that a retry has them if the store loses the save. */
   sendRest(): void {
     const text = this.unsent;
     this.unsent = '';

@@ -1,9 +1,9 @@
 import { endOfTurn } from './end-of-turn.js';
 import { fingerprintAndSize } from './format/fingerprint.js';
 
-/** So a lone caller pays for one wait in 16, and a load that sets in is noticed within 16 calls. */
+/** With no load only one call in 16 waits, and that one notices when a load has set in. */
 const CALLS_WITHOUT_WAIT = 15;
-/** Its fingerprint takes a millisecond or more. */
+/** The fingerprint of a payload of this size takes a millisecond or more. */
 const LARGE_PAYLOAD_BYTES = 256 * 1024;
 
 /** Hands the event loop back at the points where a shared backend's round trip would. */
@@ -13,11 +13,11 @@ export class Pacing {
   private gathered = 0;
   private toLetThrough = 0;
 
-  /** After a large one, lets timers and input through, so that the work does not add to the stall. */
+  /** Pauses after a large payload, so that timers and input get a turn before its work starts. */
   fingerprint(payload: unknown, depth?: number): string {
     const { digest, bytes } = fingerprintAndSize(payload, depth);
     if (bytes < LARGE_PAYLOAD_BYTES) return digest;
-    // The first end may come straight after this step. A whole turn lies between it and the second.
+    // Twice, because the current turn may end before the event loop has served anything else.
     const pause = endOfTurn()
       .then(endOfTurn)
       .then(() => {
@@ -29,7 +29,7 @@ export class Pacing {
 
   /**
    * Holds requests until the end of the turn, because those that take each step together cost less
-   * CPU. For one that comes alone the wait is only a cost, so the next few get nothing to wait for.
+   * CPU. A request that waited alone gained nothing, so the next few are let through at once.
    */
   gather(): Promise<void> | undefined {
     if (this.toLetThrough > 0) {

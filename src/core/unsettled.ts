@@ -7,7 +7,7 @@ const PAUSE_MS = 250;
 /** A hook may be what ends running work, so the waits before hooks leave this share for its save. */
 const SHARE_AFTER_HOOKS = 0.2;
 
-/** A mark and a count, because the tables that a busy `Set` outgrows keep whole requests alive. */
+/** Objects are marked and counted. In a busy `Set`, its outgrown tables would keep requests alive. */
 const PERIOD = Symbol('unsettled since');
 type Counted = object & { [PERIOD]?: number | undefined };
 

@@ -110,7 +110,7 @@ function idsIn(holders: readonly unknown[], onlyTenants: boolean, depth = 0): st
   return ids;
 }
 
-/** The cookie that presents the session stands for all of them. */
+/** The cookies that mark the caller: the session's alone, or else all that may be credentials. */
 function cookiesOf(header: string, { session, sessionID }: Attached): string[] {
   const cookies = header.split(';').map((pair) => pair.trim());
   // As @fastify/session signs it, or as express-session holds it.

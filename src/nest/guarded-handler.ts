@@ -59,7 +59,7 @@ export function checkNotReplaced(instance: object, method: unknown): void {
 export class GuardedHandler {
   /** Stands in for the method. Called directly, as in a unit test, it only passes the call on. */
   readonly wrapper: Method;
-  /** Those of each `@Idempotent()` on the method itself. A later one overrides an earlier one. */
+  /** The options of each `@Idempotent()` on the method itself. Later ones override earlier ones. */
   readonly options: IdempotentOptions[] = [];
   private readonly wrappers = new WeakSet<Method>();
   private carrierPosition: number | undefined;

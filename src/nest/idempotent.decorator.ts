@@ -6,7 +6,7 @@ import { GuardedHandler } from './guarded-handler.js';
 import { IdempotencyInterceptor } from './idempotency.interceptor.js';
 import { ROUTE_CHECKS, type IdempotentOptions } from './options.js';
 
-/** Its handlers are found at start-up, when those of its subclasses are known too. */
+/** Only marks the class. Its handlers are wrapped at start-up, when its subclasses are known. */
 function guardClass(target: Function, options: IdempotentOptions): void {
   Reflect.defineMetadata(CLASS_OPTIONS, [...classOptionsOf(target), options], target);
   Reflect.defineMetadata(DECORATED, true, target.prototype as object);

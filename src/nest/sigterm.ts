@@ -20,7 +20,7 @@ function signalExitListeners(): number {
   return emitters.reduce((sum, emitter) => sum + (emitter?.count ?? 0), 0);
 }
 
-/** Listens while there are tasks: first and once, so that listeners that count find it gone. */
+/** Listens while there are tasks. Prepended and once, so that libraries that count listeners miss it. */
 function listen(signal: NodeJS.Signals): void {
   process.off(signal, onSignal);
   if (tasks.size > 0) process.prependOnceListener(signal, onSignal);

@@ -37,7 +37,7 @@ const SHORT_TEXT = 48;
 const FEW_KEYS = 16;
 /** From here on a list repays the making of a `Layout` for its rows. */
 const MANY_ROWS = 16;
-/** These two bound what is wasted on rows that all differ. */
+/** These two bound the work spent on layouts for a list whose rows all have different keys. */
 const MAX_LAYOUTS = 12;
 const MAX_LAYOUT_KEYS = 64;
 
@@ -51,7 +51,7 @@ interface EncodedKey {
   /** Its position in `keys`. */
   readonly at: number;
   readonly bytes: number;
-  /** Those bytes, four at a time. What the last word has too many is overwritten. */
+  /** The encoded key, four bytes at a time. The next write overwrites the last word's padding. */
   readonly words: readonly number[];
 }
 
@@ -68,7 +68,7 @@ function sorted(keys: string[]): string[] {
 
 interface Fingerprinted {
   readonly digest: string;
-  /** A measure of the time that it took. Long text and bytes are quick, and do not count. */
+  /** The encoded size, as a measure of the time spent. Buffers and huge strings are left out. */
   readonly bytes: number;
 }
 

@@ -32,12 +32,12 @@ export interface HandlerStats {
 
 /** A count of up to this weight is made anew for each call. */
 const CHEAP_WEIGHT = 2000;
-/** A dearer one serves this long for each unit of weight: a minute for 100,000 plain records. */
+/** A heavier count is reused this long per unit of weight: a minute for 100,000 plain records. */
 const REUSE_MS = 0.5;
 /** Bounds the labels of a metric in an app whose service scopes hold ids. */
 const MAX_HANDLERS = 200;
 const OTHER_HANDLERS = '(other)';
-/** Reading it shows that the backend answers. */
+/** An id that no record has. Reading it shows whether the backend answers. */
 const NO_RECORD = 'A'.repeat(43);
 
 class Count {

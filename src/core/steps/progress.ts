@@ -22,7 +22,7 @@ export interface Run {
   readonly workReturned: boolean;
 }
 
-/** A step's 4xx that stands beside another's success, with no undo after it. A 402 may. */
+/** A step that threw a 4xx other than 402, while another succeeded and no later step undid that. */
 export function unansweredDecline(journal: Journal): Step | undefined {
   const steps = journal.allSteps;
   const successes = steps.filter(hasSucceeded);

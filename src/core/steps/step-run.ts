@@ -186,7 +186,7 @@ export class StepRun {
     ) {
       return { entry: this.entry('done', { isLate, text: result.text }), value: copy };
     }
-    // Said now, because otherwise it would show only after a crash.
+    // Warned of now, because the missing result would otherwise show only after a crash.
     if (this.options.onUnknown !== 'skip') {
       runtime.events.warn(
         `The result of the step ${JSON.stringify(this.name)} is not plain data or exceeds maxResponseBytes, so a later attempt would stop there. Return only the data that you need, such as a query's rows.`,

@@ -37,7 +37,7 @@ const NO_SERVER: MessageServer = {
 const guardedPatterns = new Set<string>();
 const servers = new WeakMap<ServerInside, MessageServer>();
 const watchedHandlers = new WeakSet<Handler>();
-/** These two are by a message's context. */
+/** The keys of these two are the contexts of messages. */
 const deliveries = new WeakMap<object, Delivery>();
 const events = new WeakSet<object>();
 let loading: Promise<Nest> | undefined;
@@ -143,7 +143,7 @@ function watchHandlers(nest: Nest, prototype: ServerInside): void {
 
 async function load(): Promise<Nest> {
   const nest = await import('@nestjs/microservices');
-  // The last two keep handlers by themselves.
+  // The Kafka and gRPC servers may have an `addHandler` of their own.
   for (const { prototype } of [nest.Server, nest.ServerKafka, nest.ServerGrpc]) {
     const isOwn = prototype === nest.Server.prototype || Object.hasOwn(prototype, 'addHandler');
     if (isOwn) watchHandlers(nest, prototype as object as ServerInside);

@@ -172,7 +172,7 @@ export class EventCall implements HeldEvent {
     return undefined;
   }
 
-  /** A queue without a delivery limit would keep the event until its record expires, and it runs. */
+  /** Without a delivery limit, an event would be requeued until its record expires, and run again. */
   private async isOld(): Promise<boolean> {
     const { runtime } = this.exchange.route;
     const record = await runtime.read(this.identifier.call!.id).catch(() => undefined);

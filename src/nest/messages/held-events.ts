@@ -21,9 +21,9 @@ const byRuntime = new WeakMap<Runtime, HeldEvents>();
 /** One app's events that exist only in its memory. Bounds those that wait, and loses none silently. */
 export class HeldEvents {
   isClosed = false;
-  /** With the bytes that each counts for, once it has had to wait. */
+  /** Each event with its size in bytes, which is 0 until it has had to wait. */
   private readonly events = new Map<HeldEvent, number>();
-  /** Those that have brought such events. */
+  /** The servers that have delivered any of these events. */
   private readonly servers = new Set<MessageServer>();
   private bytes = 0;
   private stopListening: (() => void) | undefined;

@@ -15,7 +15,7 @@ export interface KafkaContext {
   getConsumer(): Consumer;
 }
 
-/** Nest sends such an object as what that method returns, which its stored copy would not have. */
+/** Nest sends an object with its own `toString()` as that text. A stored copy loses the method. */
 function hasOwnText(value: unknown): boolean {
   if (typeof value !== 'object' || value === null) return false;
   if (Array.isArray(value) || Buffer.isBuffer(value)) return false;

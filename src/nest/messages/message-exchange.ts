@@ -43,7 +43,7 @@ export interface MessageRoute extends Route {
 
 /** One message in one guarded handler. An event may be tried several times. */
 export class MessageExchange extends ValueExchange<MessageRoute> {
-  /** The context will not do: all handlers of an event share it, and a custom server may omit it. */
+  /** Not the context: all handlers of an event share it, and a custom server may omit it. */
   readonly carrier: Carrier = {};
   readonly delivery: Delivery;
   readonly isEvent: boolean;
@@ -119,7 +119,7 @@ export class MessageExchange extends ValueExchange<MessageRoute> {
     try {
       return await super.runHandler(args, invoke, attempt);
     } catch (error) {
-      // With this, the app asks for the record to come again.
+      // With this exception, the app asks for the record to come again.
       if (error instanceof this.route.nest.KafkaRetriableException) attempt.allowRetry();
       throw error;
     }
@@ -131,7 +131,7 @@ export class MessageExchange extends ValueExchange<MessageRoute> {
     return this.current.meter.exceeds(held);
   }
 
-  /** An event's `RpcException` is none: a saved error counts as done, and nobody would see it. */
+  /** An event's `RpcException` is no decline: saved, it would count as done with nobody told. */
   override isDecline(error: unknown): boolean {
     const { nest, isGrpc, settings } = this.route;
     const isDeliberate =

@@ -42,7 +42,7 @@ const PRECEDENCE: readonly (Outcome | undefined)[] = [
   'postponed',
 ];
 
-/** That of a quorum queue, from RabbitMQ 4.0 on. */
+/** Quorum queues have this limit by default, from RabbitMQ 4.0 on. */
 const DEFAULT_DELIVERY_LIMIT = 20;
 const DEAD_LETTERED = 'It goes to the dead-letter exchange, if its queue has one.';
 

@@ -1,6 +1,6 @@
 import { encodeValue } from '../../core/format/stored-form.js';
 
-/** Stands for the size of a value that cannot be stored. */
+/** The size assumed for a value that has no stored form to measure. */
 const GUESSED_BYTES = 1024;
 
 /** The stored form of a value, if it has one. */

@@ -26,7 +26,7 @@ const SKIPPED: readonly IdempotencyErrorCode[] = [
   'IDEMPOTENCY_IN_PROGRESS',
   'IDEMPOTENCY_RESPONSE_NOT_KEPT',
 ];
-/** After these, the work has run or may have. */
+/** After these refusals, the work has run or may have. */
 const NOT_DROPPED: readonly IdempotencyErrorCode[] = [...SKIPPED, 'IDEMPOTENCY_OUTCOME_UNKNOWN'];
 
 export interface InvocationHost {
@@ -41,7 +41,7 @@ export class Invocation implements HeldEvent {
   /** Missing if the app's key, payload or caller function threw. */
   private call: IdempotentCall | undefined;
   private held: HeldEvents | undefined;
-  /** Once it has, the record tells what became of the call. */
+  /** Once the work has started, the record tells what became of the call. */
   private hasStarted = false;
   private isReported = false;
   private nack: Nack | undefined;
