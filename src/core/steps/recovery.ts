@@ -9,8 +9,7 @@ import { residueOf } from '../format/owner-token.js';
 import { decodeValue } from '../format/stored-form.js';
 import { Grant } from '../grant.js';
 import type { Journal } from '../journal.js';
-import type { Found } from '../operator/found.js';
-import { readLapsed } from '../operator/listing.js';
+import { Found } from '../operator/found.js';
 import { Notices } from '../operator/notices.js';
 import type { Policy } from '../policy.js';
 import type { Runtime } from '../runtime.js';
@@ -112,8 +111,10 @@ export class Recovery {
   }
 
   private async look(): Promise<void> {
+    const { runtime } = this;
     for (let passedOver = 0; passedOver < MAX_PASSED_OVER; passedOver++) {
-      const { lapsed, cursor } = await readLapsed(this.runtime, PAGE_SIZE, this.cursor);
+      const page = await runtime.inTime(runtime.backend.listLapsed(PAGE_SIZE, this.cursor));
+      const lapsed = page.records.map((record) => new Found(runtime.keyring, record));
       await this.notices.examine(lapsed);
       for (const found of lapsed) {
         const job = this.jobFor(found);
@@ -126,7 +127,7 @@ export class Recovery {
         if (this.stopped) return;
         if (job) this.launch(job);
       }
-      this.cursor = cursor;
+      this.cursor = page.cursor;
       if (this.cursor === undefined || this.stopped) return;
     }
   }
