@@ -1,6 +1,6 @@
 import type { Attempt } from '../../core/attempt.js';
 import { clock, sleep } from '../../core/clock.js';
-import { idOf, type Subject } from '../../core/format/identity.js';
+import { idOf, nameFrom, type Subject } from '../../core/format/identity.js';
 import { IdempotencyStoreUnavailableException, type IdempotencyErrorCode } from '../exceptions.js';
 import { lastOf } from '../framework.js';
 import type { IdempotencyContext } from '../idempotency.context.js';
@@ -79,7 +79,8 @@ export class Invocation implements HeldEvent {
 
   private get subject(): Subject {
     const { scope } = this.call ?? this.method.options;
-    return { kind: 'service', operation: '', scope, key: String(this.call?.key ?? ''), route: '' };
+    const key = nameFrom(this.call?.key) ?? '';
+    return { kind: 'service', operation: '', scope, key, route: '' };
   }
 
   private get holdMs(): number {
