@@ -29,7 +29,7 @@ const TABLE = {
   },
   collection: {
     value: 'NAME',
-    help: 'on MongoDB; default idempotency_records',
+    help: 'on MongoDB; default idempotency_keys',
     variable: 'IDEMPOTENCY_COLLECTION',
   },
   timeout: { value: 'TIME', help: 'the longest wait for the store; default 5s' },
