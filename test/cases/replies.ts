@@ -282,6 +282,7 @@ export function replyCases(open: OpenShop, platform: Platform) {
         replayed: true,
         headers: {
           'access-control-allow-origin': 'https://b.example',
+          'access-control-expose-headers': 'Idempotent-Replayed',
           'x-edge': '2',
           'x-hops': 'edge, 2',
           'x-request-id': '2',

@@ -40,6 +40,9 @@ const HOLDING_WRITERS: Writers = {
   write: holdingWriter('write'),
   end: holdingWriter('end'),
 };
+const REPLAYED = 'Idempotent-Replayed';
+const EXPOSED = 'access-control-expose-headers';
+
 const HEADERS_SENT = shadow('headersSent', 'begun');
 const WRITABLE_ENDED = shadow('writableEnded', 'ended');
 
@@ -98,7 +101,13 @@ export abstract class ResponseHold {
 
   /** Says in the held reply that the work did not run for this request. */
   markAsReplay(headers = this.headers): void {
-    if (headers !== NO_HEADERS) headers['Idempotent-Replayed'] = 'true';
+    if (headers === NO_HEADERS) return;
+    headers[REPLAYED] = 'true';
+    // A page on another origin needs to see this, to tell a saved decline from a guard's refusal.
+    const exposed = headers[EXPOSED];
+    if (headers['access-control-allow-origin'] && !String(exposed).includes(REPLAYED)) {
+      headers[EXPOSED] = exposed ? `${String(exposed)},${REPLAYED}` : REPLAYED;
+    }
   }
 
   /** Forgets what was held, and lets the next reply through. False if this one has gone out. */
