@@ -26,6 +26,7 @@ ${Object.entries(CHOICES)
   --rounds       how many rounds count (default 11)
   --baseline     the folder of another build of this package, to measure beside this one
   --job          only the jobs of the part "scale" whose title holds this text
+  --shrink       divides the sizes of those jobs by this (default 1)
 
 The first six take one or more of their values. The default is all of them.`;
 
@@ -35,7 +36,7 @@ function refuse(problem) {
 }
 
 function readFlags() {
-  const names = [...Object.keys(CHOICES), 'rounds', 'job', 'baseline'];
+  const names = [...Object.keys(CHOICES), 'rounds', 'job', 'shrink', 'baseline'];
   const options = Object.fromEntries(names.map((name) => [name, { type: 'string' }]));
   try {
     return parseArgs({ options: { ...options, help: { type: 'boolean' } } }).values;
@@ -74,6 +75,8 @@ if (flags.help) {
 }
 const rounds = Number(flags.rounds ?? 11);
 if (!Number.isInteger(rounds) || rounds < 1) refuse('--rounds takes a whole number, at least 1.');
+const shrink = Number(flags.shrink ?? 1);
+if (!(shrink >= 1)) refuse('--shrink takes a number, at least 1.');
 const [parts, backends, platforms, bodies, nests, connections] = Object.keys(CHOICES).map(chosen);
 
 const baseline = flags.baseline && installBaseline(flags.baseline);
@@ -85,7 +88,17 @@ try {
   await describeMachine(stores);
   for (const part of parts) {
     const { job } = flags;
-    await PARTS[part]({ stores, platforms, bodies, nests, connections, rounds, job, baseline });
+    await PARTS[part]({
+      stores,
+      platforms,
+      bodies,
+      nests,
+      connections,
+      rounds,
+      job,
+      shrink,
+      baseline,
+    });
   }
   console.log(`\nDone in ${Math.round(process.uptime())} s.`);
 } finally {

@@ -58,11 +58,11 @@ export const BACKENDS = Object.keys(STORES);
 export const RIVALS = {
   memory: ['node-idempotency'],
   redis: ['node-idempotency', 'Powertools'],
-  postgres: ['plain SQL'],
-  mysql: ['plain SQL'],
-  mariadb: ['plain SQL'],
-  mongodb: ['plain SQL'],
-  sqlite: ['plain SQL'],
+  postgres: ['plain statements'],
+  mysql: ['plain statements'],
+  mariadb: ['plain statements'],
+  mongodb: ['plain statements'],
+  sqlite: ['plain statements'],
 };
 
 export async function startStores(backends) {

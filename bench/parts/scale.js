@@ -96,7 +96,7 @@ const JOBS = [
   ['Clean-up, records', 1e6, BACKENDS, scenario('cleanUp')],
 ];
 
-export async function scale({ stores, job = '' }) {
+export async function scale({ stores, job = '', shrink }) {
   const row = table('A tenth of the size, then the full size', [
     'Job',
     'Backend',
@@ -105,7 +105,8 @@ export async function scale({ stores, job = '' }) {
     'Memory growth, MB',
     'Longest stall, ms',
   ]);
-  for (const [title, size, backends, measure] of JOBS) {
+  for (const [title, fullSize, backends, measure] of JOBS) {
+    const size = 10 * Math.ceil(fullSize / shrink / 10);
     if (!title.toLowerCase().includes(job.toLowerCase())) continue;
     for (const backend of backends.filter((name) => name in stores)) {
       const results = [];

@@ -1,5 +1,5 @@
 import { decorate, load, moduleOf, openBackend, OURS } from './libraries.js';
-import { openPlainSql } from './plain-sql.js';
+import { openPlainStatements } from './plain-statements.js';
 import { cpuMicros, serve, setup } from './serve.js';
 
 const { Body, Controller, Post, UploadedFile, UseInterceptors } = load('@nestjs/common');
@@ -17,8 +17,8 @@ const CONTESTANTS = {
     const storage = { adapter: setup.backend, options: { url: setup.url } };
     return { imports: [NodeIdempotencyModule.forRootAsync({ storage })], decorator: Idempotent() };
   },
-  async 'plain SQL'() {
-    const once = await openPlainSql();
+  async 'plain statements'() {
+    const once = await openPlainStatements();
     const intercept = (context, next) => {
       const { headers, body } = context.getArgByIndex(0);
       return from(once(headers['idempotency-key'], body, () => lastValueFrom(next.handle())));

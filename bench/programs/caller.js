@@ -1,6 +1,6 @@
 import { inFlight, newKeys, order } from '../workload.js';
 import { load, openService } from './libraries.js';
-import { openPlainSql } from './plain-sql.js';
+import { openPlainStatements } from './plain-statements.js';
 import { cpuMicros, serve, setup } from './serve.js';
 import { IN_STEPS } from './steps.js';
 
@@ -39,7 +39,7 @@ const CONTESTANTS = {
     return (key, payload, work) => once({ key, payload }, work);
   },
 
-  'plain SQL': openPlainSql,
+  'plain statements': openPlainStatements,
 };
 
 const once = await (setup.steps ? IN_STEPS : CONTESTANTS)[setup.contestant]();

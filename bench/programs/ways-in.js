@@ -33,7 +33,11 @@ serve({
     const payments = new Payments();
     await openService(openBackend(), {}, [{ provide: Payments, useValue: payments }]);
     const text = JSON.stringify(order(bytes));
-    return freshAndReplayed(count, (key) => nextTurn().then(() => payments.pay({ key, text })), payments);
+    return freshAndReplayed(
+      count,
+      (key) => nextTurn().then(() => payments.pay({ key, text })),
+      payments,
+    );
   },
 
   async grpc(count, bytes, port) {

@@ -72,7 +72,7 @@ const STATEMENTS = {
 };
 
 /** What one would write by hand: two statements for each call, and no lease or clean-up. */
-export async function openPlainSql() {
+export async function openPlainStatements() {
   const { claim, read, save } = await STATEMENTS[setup.backend]();
 
   return async (key, payload, work) => {
