@@ -79,7 +79,7 @@ for (const driver of DURABLE_DRIVERS) {
     /** Keeps the store from answering, until the function that this returns is called. */
     function hang() {
       proxy?.hang();
-      return proxy?.restore ?? lockSqlite(server.url);
+      return proxy ? () => proxy!.restore() : lockSqlite(server.url);
     }
 
     /** A key that was left claimed would be refused, as in progress now and as unknown later. */
