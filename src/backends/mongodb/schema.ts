@@ -1,5 +1,6 @@
 import type { Document } from 'mongodb';
 import type { OptionCheck } from '../../core/option-checks.js';
+import { checkSchemaVersion } from '../shared/start-up-checks.js';
 import type { Commands } from './commands.js';
 import { partsCollectionOf } from './records.js';
 
@@ -53,11 +54,8 @@ async function inspect(commands: Commands, name: string): Promise<string[]> {
   if (info.options.collation) throw unfit('has a collation, under which two keys may count as one');
 
   const names = (await listed<Index>(commands, { listIndexes: name })).map((index) => index.name);
-  if (names.some((each) => Number(VERSIONED_NAME.exec(each)?.[1]) > SCHEMA_VERSION)) {
-    throw new Error(
-      `The collection ${name} was set up by a later release of nestjs-idempotency-keys. Upgrade this one.`,
-    );
-  }
+  const versions = names.map((each) => Number(VERSIONED_NAME.exec(each)?.[1] ?? 0));
+  checkSchemaVersion(`The collection ${name}`, Math.max(...versions), SCHEMA_VERSION);
   return names;
 }
 

@@ -1,7 +1,7 @@
 import type { LapsedPage, StoredRecord, UnfinishedRecord } from '../../core/backend.js';
 import { cursorAfter } from '../shared/cursor.js';
 import type { Answer, ListPlace, Operation, RecordOperation, Swept } from '../shared/operations.js';
-import { FULL_PAGE_BYTES } from '../shared/page-size.js';
+import { PageBuilder } from '../shared/page-size.js';
 import { decide, isLive, recordOf, type Decision, type Head } from '../shared/record-rules.js';
 import type { Connection } from './connection.js';
 import type { LeaseFiles } from './lease-files.js';
@@ -146,16 +146,14 @@ export class Records {
   private list({ expiresAt, id: afterId }: ListPlace, limit: number): LapsedPage {
     const { connection, sql, now } = this;
     const rows = connection.rows<[string, ...HeadRow]>(sql.lapsed, now, expiresAt, afterId, limit);
-    const records: UnfinishedRecord[] = [];
-    let labelBytes = 0;
+    const page = new PageBuilder(limit);
+    const { records } = page;
     for (const [index, [id, ...row]] of rows.entries()) {
       const head = this.headOf(id, row);
       if (head.leaseEndsAt <= now && isLive(head, now)) {
-        const record = this.show(id, head) as UnfinishedRecord;
-        records.push(record);
-        labelBytes += Buffer.byteLength(record.label);
+        page.add(this.show(id, head) as UnfinishedRecord);
       }
-      if (index + 1 === limit || labelBytes >= FULL_PAGE_BYTES) {
+      if (index + 1 === limit || page.isFull) {
         return { records, cursor: cursorAfter({ id, expiresAt: head.expiresAt }) };
       }
     }

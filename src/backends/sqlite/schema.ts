@@ -1,4 +1,5 @@
 import { checkOptions, type OptionCheck } from '../../core/option-checks.js';
+import { checkSchemaVersion } from '../shared/start-up-checks.js';
 import type { Connection } from './connection.js';
 
 export interface Location {
@@ -68,11 +69,7 @@ INSERT OR IGNORE INTO ${this.nameOf('_version')} VALUES (${SCHEMA_VERSION});
     }
     if (missing.includes('_version')) return false;
     const version = connection.value(`SELECT max(version) FROM ${this.nameOf('_version')}`);
-    if (Number(version) > SCHEMA_VERSION) {
-      throw new Error(
-        `The table ${this.table} has version ${Number(version)} of the schema, and this release knows only ${SCHEMA_VERSION}. Upgrade nestjs-idempotency-keys.`,
-      );
-    }
+    checkSchemaVersion(`The table ${this.table}`, Number(version), SCHEMA_VERSION);
     return missing.length === 0;
   }
 

@@ -3,6 +3,7 @@ import { ANYTHING, checkOptions, type OptionCheck } from '../../core/option-chec
 import { DATABASE_CHECKS, DatabaseBackend } from '../shared/database-backend.js';
 import type { DatabaseOptions } from '../shared/database-backend.js';
 import type { Operation, Swept } from '../shared/operations.js';
+import { objectTo } from '../shared/start-up-checks.js';
 import { Batches } from './batches.js';
 import { Connection } from './connection.js';
 import { isDatabase, type SqliteDatabase } from './driver.js';
@@ -55,11 +56,10 @@ export class SqliteBackend extends DatabaseBackend {
     this.batches.useTimeout(storeTimeoutMs);
   }
 
-  protected async prepare(migrate: boolean, { production, warn }: BackendContext): Promise<void> {
+  protected async prepare(migrate: boolean, context: BackendContext): Promise<void> {
     const { connection, schema } = this;
     const risk = await connection.waitToRead(START_UP_WAIT_MS, () => this.risk());
-    if (risk && production) throw new Error(risk);
-    if (risk) warn(`${risk} In production, this stops the start-up.`);
+    if (risk) objectTo(risk, context);
     if (await connection.waitToRead(START_UP_WAIT_MS, () => schema.isComplete(connection))) return;
     if (!migrate) {
       throw new Error(

@@ -79,7 +79,7 @@ describeWith(MONGOD, INSTALL_MONGODB)('an app on MongoDB', () => {
     await db.createCollection('caseless', { collation: { locale: 'en', strength: 1 } });
     await db.collection('later').createIndex({ x: 1 }, { name: 'idempotency_v2_x' });
     await expect(start('caseless')).rejects.toThrow('has a collation');
-    await expect(start('later')).rejects.toThrow('later release');
+    await expect(start('later')).rejects.toThrow(/schema version \d+.*Upgrade/);
     await expect(start('new', false)).rejects.toThrow('migrate is false');
     await Promise.all([start('new'), start('new'), start('new')]);
     await start('new', false);

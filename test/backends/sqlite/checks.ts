@@ -232,7 +232,7 @@ export const CHECKS = {
     database.exec(migrationSql() + migrationSql());
     await save(await started(database, { migrate: false }), 'key');
     database.exec('INSERT INTO idempotency_keys_version VALUES (2); CREATE TABLE theirs (id)');
-    await assert.rejects(started(database), /version 2 of the schema.*Upgrade/);
+    await assert.rejects(started(database), /schema version 2.*Upgrade/);
     await assert.rejects(started(database, { table: 'Theirs' }), /not SqliteBackend's/);
   },
 
