@@ -28,10 +28,7 @@ import { cutOff } from './cut-off.js';
 import { openLedgerFile } from './ledger.js';
 import {
   checkoutReply,
-  LEASE_MS,
-  RECOVERY_INTERVAL_MS,
   spell,
-  STORE_TIMEOUT_MS,
   type AppSetup,
   type Inspection,
   type Mishap,
@@ -157,9 +154,7 @@ if (setup.sabotage)
   imports: [
     IdempotencyModule.forRoot({
       backend,
-      leaseMs: LEASE_MS,
-      storeTimeoutMs: STORE_TIMEOUT_MS,
-      recoveryIntervalMs: RECOVERY_INTERVAL_MS,
+      ...setup.times,
     }),
   ],
   controllers: [setup.work === 'steps' ? Checkouts : Payments, Operations],

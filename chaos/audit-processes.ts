@@ -1,7 +1,7 @@
 // The rules for the app processes themselves: they end when told to, and their heaps stay flat.
 
-/** The longest work takes under 2 s. A process that waits out `shutdownTimeoutMs` takes 25 s. */
-export const EXIT_LIMIT_MS = 15_000;
+/** The longest work takes 6.4 s, and a slow link lasts 12 s. A process that waits out `shutdownTimeoutMs` takes 25 s. */
+export const EXIT_LIMIT_MS = 23_000;
 const MAX_GROWTH_BYTES = 2 * 2 ** 20;
 /** In a life of fewer requests, the warm-up outlasts the first quarter and adds compiled code. */
 const SHORT_LIFE = { requests: 50_000, maxGrowthBytes: 8 * 2 ** 20 };

@@ -2,10 +2,18 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { AppProcess } from './app-process.js';
 import { Dice } from './dice.js';
 import type { HttpReply } from './http-client.js';
-import { LEASE_MS, spell, type Mishap, type Order } from './protocol.js';
-import { allowsUnknown, HAS_TRANSACTIONS, MODES, type Settings } from './settings.js';
+import { spell, type Mishap, type Order } from './protocol.js';
+import {
+  allowsUnknown,
+  HAS_TRANSACTIONS,
+  MODES,
+  slownessOf,
+  timesOf,
+  type Settings,
+} from './settings.js';
 import { Tally } from './tally.js';
 
+/** A slow store gets more, since each of them waits longer. */
 const MAX_CLIENTS = 96;
 /** A short run has fewer clients, and leaves more of the machine to others. */
 const MIN_KEYS_PER_CLIENT = 25;
@@ -70,7 +78,10 @@ export class Clients {
         await this.pay(key);
       }
     };
-    const length = Math.min(MAX_CLIENTS, Math.ceil(keys / MIN_KEYS_PER_CLIENT));
+    const length = Math.min(
+      MAX_CLIENTS * slownessOf(this.settings),
+      Math.ceil(keys / MIN_KEYS_PER_CLIENT),
+    );
     await Promise.all(Array.from({ length }, client));
   }
 
@@ -129,14 +140,17 @@ export class Clients {
   async repeat(payments: readonly Payment[], firstApp = 0): Promise<void> {
     // Not a key of a handover, whose steps it would upset, nor one that is left to the background.
     const due = payments.filter(({ key }) => key.startsWith('key-') && !this.abandoned.has(key));
-    await patiently(Promise.all(due.map((each, at) => this.send(each, this.appAt(firstApp + at)))));
+    await patiently(
+      this.settings,
+      Promise.all(due.map((each, at) => this.send(each, this.appAt(firstApp + at)))),
+    );
   }
 
   /** Goes round the processes until the key has a reply, or `limit` requests have been sent. */
   async retry(payment: Payment, firstApp: number, limit = this.retryLimit): Promise<void> {
     for (let tries = 0; payment.replies.size === 0 && tries < limit; tries++) {
       await sleep(Math.min(10 * 2 ** tries, 300), undefined, { signal: this.signal });
-      await patiently(this.send(payment, this.appAt(firstApp + tries)));
+      await patiently(this.settings, this.send(payment, this.appAt(firstApp + tries)));
     }
   }
 
@@ -159,7 +173,7 @@ export class Clients {
   private async pay(key: string): Promise<void> {
     this.signal.throwIfAborted();
     const dice = new Dice(this.settings.seed, key);
-    const workMs = dice.oneIn(500) ? 2 * LEASE_MS : dice.between(0, 10);
+    const workMs = dice.oneIn(500) ? 2 * timesOf(this.settings).leaseMs : dice.between(0, 10);
     const { work } = MODES[this.settings.mode];
     const inSteps = work === 'steps';
     // A transaction is rolled back by any error, so there a declined card would leave no row.
@@ -175,16 +189,16 @@ export class Clients {
     const taps = [this.send(payment, this.appAt(first), mishap, hangUpMs)];
     if (inSteps && dice.oneIn(3)) {
       this.abandoned.add(key);
-      return patiently(taps[0]!);
+      return patiently(this.settings, taps[0]!);
     }
     for (let more = dice.between(0, 2); more > 0; more--) {
       taps.push(this.send(payment, this.appAt(anyApp())));
     }
-    await patiently(Promise.all(taps));
+    await patiently(this.settings, Promise.all(taps));
 
     const givesUp = work === 'plain' && dice.oneIn(10);
     if (!givesUp) await this.retry(payment, first + 1);
-    await patiently(this.send(payment, this.appAt(first + 2)));
+    await patiently(this.settings, this.send(payment, this.appAt(first + 2)));
     if (dice.oneIn(4)) {
       const earlier = this.payments[dice.between(0, this.payments.length - 1)]!;
       await this.repeat([earlier], first);
@@ -198,9 +212,9 @@ export class Clients {
   }
 }
 
-function patiently(step: Promise<unknown>): Promise<void> {
+function patiently(settings: Settings, step: Promise<unknown>): Promise<void> {
   return new Promise((resolve) => {
-    const timer = setTimeout(resolve, PATIENCE_MS);
+    const timer = setTimeout(resolve, PATIENCE_MS * slownessOf(settings));
     void step.then(() => (clearTimeout(timer), resolve()));
   });
 }

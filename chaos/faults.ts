@@ -6,9 +6,8 @@ import type { Clients } from './clients.js';
 import { stopAmidWork } from './deploy.js';
 import { Dice } from './dice.js';
 import { handOver } from './handover.js';
-import { LEASE_MS, STORE_TIMEOUT_MS } from './protocol.js';
 import type { Crashable, Replicated } from './servers.js';
-import { cyclesOf, MODES, type Fault, type Settings } from './settings.js';
+import { cyclesOf, MODES, timesOf, type Fault, type Settings } from './settings.js';
 import type { Stage } from './stage.js';
 import { handOverSteps } from './step-handover.js';
 import { Tally } from './tally.js';
@@ -23,18 +22,11 @@ interface Round {
 
 type Trio = [AppProcess, AppProcess, AppProcess];
 
-/**
- * Some faults end before a timeout or a lease does, and most after. A pause must stay under two
- * leases, past which an owner can repeat the effect of a `lookup` step.
- */
-const FAULT_MS = [200, 1.5 * LEASE_MS] as const;
-/** Round trips over a slow link: one that the timeout allows, and one that it does not. */
-const ROUND_TRIPS_MS = [
-  [0.2 * STORE_TIMEOUT_MS, 0.8 * STORE_TIMEOUT_MS],
-  [1.2 * STORE_TIMEOUT_MS, 2 * STORE_TIMEOUT_MS],
+/** Round trips over a slow link, in timeouts: one that the timeout allows, and one that it does not. */
+const ROUND_TRIPS = [
+  [0.2, 0.8],
+  [1.2, 2],
 ] as const;
-/** How long a link stays at each of these speeds. */
-const SLOW_MS = 1200;
 /** The two faults of a round start this far apart at most, in either order. */
 const OFFSET_MS = 300;
 /** Lets traffic come back, so that the next fault finds work under way. */
@@ -135,7 +127,7 @@ export class Faults {
     else if (fault === 'deploy') await stopAmidWork(`deploy-${roundName}-0`, app, this.clients);
     else {
       app.pause();
-      await this.wait(dice.between(...FAULT_MS));
+      await this.letFaultLast(dice);
       app.wake();
     }
     this.made.add(fault);
@@ -155,7 +147,7 @@ export class Faults {
       case 'hang':
       case 'refusal':
         for (const proxy of proxies) proxy[fault === 'hang' ? 'hang' : 'refuse']();
-        await this.wait(dice.between(...FAULT_MS));
+        await this.letFaultLast(dice);
         for (const proxy of proxies) proxy.restore();
         break;
       case 'lost-answer':
@@ -168,7 +160,7 @@ export class Faults {
         break;
       case 'busy-file': {
         const unlock = lockSqlite(server.url);
-        await this.wait(dice.between(...FAULT_MS)).finally(unlock);
+        await this.letFaultLast(dice).finally(unlock);
         break;
       }
       case 'backend-crash':
@@ -180,13 +172,15 @@ export class Faults {
   }
 
   private async slowDown(proxies: readonly TcpProxy[], dice: Dice): Promise<void> {
-    for (const [min, max] of dice.shuffle(ROUND_TRIPS_MS)) {
-      for (const proxy of proxies) proxy.delay(dice.between(min, max) / 2);
-      await this.wait(SLOW_MS);
+    const { leaseMs, storeTimeoutMs } = timesOf(this.settings);
+    for (const [min, max] of dice.shuffle(ROUND_TRIPS)) {
+      for (const proxy of proxies)
+        proxy.delay(dice.between(min * storeTimeoutMs, max * storeTimeoutMs) / 2);
+      await this.wait(1.5 * leaseMs);
     }
     for (const proxy of proxies) proxy.delay(0);
     // What is still on its way would hold up the start of an app.
-    await this.wait(STORE_TIMEOUT_MS);
+    await this.wait(storeTimeoutMs);
   }
 
   private async failOver(server: Replicated, proxies: TcpProxy[], dice: Dice): Promise<void> {
@@ -195,7 +189,7 @@ export class Faults {
     await this.untilKeysAreAnswered();
     const firstAtRisk = Math.max(0, payments.length - RECENT_KEYS);
     await server.holdReplication();
-    await this.wait(dice.between(...FAULT_MS));
+    await this.letFaultLast(dice);
     const atRisk = payments.slice(firstAtRisk);
     await server.failOver((port) => {
       for (const proxy of proxies) proxy.redirect(port);
@@ -220,6 +214,14 @@ export class Faults {
     );
     await Promise.all([Promise.race([first, this.wait(NO_TRAFFIC_MS)]), this.wait(CALM_MS)]);
     for (const proxy of proxies) void proxy.dropAnswer(() => false);
+  }
+
+  /**
+   * Some faults end before a timeout or a lease does, and most after. A pause must stay under two
+   * leases, past which an owner can repeat the effect of a `lookup` step.
+   */
+  private letFaultLast(dice: Dice): Promise<void> {
+    return this.wait(dice.between(200, 1.5 * timesOf(this.settings).leaseMs));
   }
 
   private wait(ms: number): Promise<void> {

@@ -3,10 +3,11 @@ import type { RecordReport } from 'nestjs-idempotency-keys';
 import type { Store } from '../test/faults/stores.js';
 import type { Sabotage } from './sabotage.js';
 
-/** Both are far below the defaults, so that a fault of a second outlasts them. */
-export const LEASE_MS = 800;
-export const STORE_TIMEOUT_MS = 500;
-export const RECOVERY_INTERVAL_MS = 250;
+export interface Times {
+  readonly leaseMs: number;
+  readonly storeTimeoutMs: number;
+  readonly recoveryIntervalMs: number;
+}
 
 /** What the handler does: one charge, one row in a transaction, or a checkout in steps. */
 export type Work = 'plain' | 'transaction' | 'steps';
@@ -16,6 +17,7 @@ export interface AppSetup {
   readonly store: Store;
   readonly ledger: string;
   readonly work: Work;
+  readonly times: Times;
   readonly sabotage: Sabotage | undefined;
   readonly hasShutdownHooks: boolean;
 }

@@ -6,8 +6,8 @@ import { audit, type Evidence, type Findings } from './audit.js';
 import { Clients } from './clients.js';
 import { Faults } from './faults.js';
 import { Desk, settleUnknown } from './operator.js';
-import { LEASE_MS, type Inspection, type Work } from './protocol.js';
-import { allowsUnknown, MODES, timeLimitMs, type Settings } from './settings.js';
+import { type Inspection } from './protocol.js';
+import { allowsUnknown, MODES, timeLimitMs, timesOf, type Settings } from './settings.js';
 import { buildStage, type Stage } from './stage.js';
 import type { Tally } from './tally.js';
 
@@ -86,7 +86,7 @@ async function play(
 
   const { payments } = clients;
   const keys = payments.map(({ key }) => key);
-  const finalState = await readFinalState(new Desk(stage.apps[1]!), keys, work);
+  const finalState = await readFinalState(new Desk(stage.apps[1]!), keys, settings);
   // Only now, so that no retry finishes what the background should have.
   const finished = payments.filter(({ key }) => finalState.records.get(key)!.state === 'finished');
   const unanswered = work === 'steps' ? await clients.retryLate(finished) : new Set<string>();
@@ -122,13 +122,14 @@ async function play(
 async function readFinalState(
   desk: Desk,
   keys: string[],
-  work: Work,
+  settings: Settings,
 ): Promise<Pick<Evidence, 'records' | 'listed'>> {
+  const { work } = MODES[settings.mode];
   const records = new Map<string, Inspection>();
   let listed = new Set<string>();
   let open = keys;
   for (let tries = 0; tries < 20; tries++) {
-    await sleep(LEASE_MS);
+    await sleep(timesOf(settings).leaseMs);
     for (let at = 0; at < open.length; at += INSPECT_BATCH) {
       const batch = open.slice(at, at + INSPECT_BATCH);
       const found = await eventually(() => desk.inspect(batch));

@@ -1,6 +1,6 @@
 import { randomInt } from 'node:crypto';
 import { parseArgs } from 'node:util';
-import type { Work } from './protocol.js';
+import type { Times, Work } from './protocol.js';
 import { SABOTAGES, type Sabotage } from './sabotage.js';
 import { SERVERS, type ServerName } from './servers.js';
 
@@ -105,6 +105,20 @@ export function faultsOf(mode: Mode): Fault[] {
   return FAULTS.filter((it) =>
     it === 'failover' ? FAILS_OVER.includes(server) : it !== 'busy-file',
   );
+}
+
+/** Three servers that copy every write share the machine with the apps, and answer this much later. */
+export const slownessOf = ({ mode }: Pick<Settings, 'mode'>): number =>
+  MODES[mode].server === 'mongodb' ? 4 : 1;
+
+/** Far below the defaults, so that a short fault outlasts them. */
+export function timesOf(settings: Pick<Settings, 'mode'>): Times {
+  const slowness = slownessOf(settings);
+  return {
+    leaseMs: 800 * slowness,
+    storeTimeoutMs: 500 * slowness,
+    recoveryIntervalMs: 250 * slowness,
+  };
 }
 
 export function allowsUnknown({ faults }: Settings): boolean {

@@ -7,7 +7,7 @@ import { AppProcess, bundleApp } from './app-process.js';
 import { createLedgerFile, createLedgerTable, type Ledger } from './ledger.js';
 import { Providers } from './providers.js';
 import { linkTo, SERVERS, type Server } from './servers.js';
-import { MODES, type Settings } from './settings.js';
+import { MODES, timesOf, type Settings } from './settings.js';
 
 const REPLICAS = [
   { platform: 'fastify', hasShutdownHooks: true },
@@ -54,11 +54,12 @@ export async function buildStage(
   const ledger: Ledger =
     work === 'steps' ? async () => (await written()).concat(providers.effects) : written;
 
+  const times = timesOf({ mode });
   const proxiesOf = new Map<AppProcess, TcpProxy[]>();
   for (const [at, { platform, hasShutdownHooks }] of REPLICAS.entries()) {
     const { proxies, ...way } = await linkTo(server, at);
     const store = { driver: drivers[at % drivers.length]!, space: SPACE, ...way };
-    const setup = { platform, store, ledger: ledgerFile, work, sabotage, hasShutdownHooks };
+    const setup = { platform, store, ledger: ledgerFile, work, times, sabotage, hasShutdownHooks };
     const name = `${platform} and ${store.driver} (${at})`;
     const app = new AppProcess(name, bundle, setup, providers, onCrash);
     proxiesOf.set(app, proxies);
