@@ -94,6 +94,10 @@ export async function makeSituations(store: Store, options: IdempotencyModuleOpt
   for (const { key } of crowd) doomed.post('/payouts', key, HANG).catch(() => undefined);
   await eventually(() => expect(readFileSync(ledger, 'utf8').match(/"payout"/g)).toHaveLength(200));
   await crashed.hangIn(doomed);
+  // A handler does not wait for its note past its lease, which here is short.
+  await eventually(async () =>
+    expect(await operator.inspect({ id: crashed.id })).toHaveProperty('note'),
+  );
   await kill(doomed.child);
   await eventually(async () => expect((await operator.stats()).unknown).toBe(202));
 
