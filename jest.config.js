@@ -21,6 +21,8 @@ export default {
   },
   // The tests mostly wait for servers and leases, so even two cores are best shared by three.
   maxWorkers: Math.max(3, availableParallelism() - 1),
+  // A worker keeps the modules of every file that it has run.
+  workerIdleMemoryLimit: '1GB',
   testTimeout: 60_000,
   testResultsProcessor: '<rootDir>/test/support/closing-line.cjs',
 };
