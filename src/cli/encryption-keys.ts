@@ -1,4 +1,4 @@
-import { isEncryptionKey } from '../core/format/keyring.js';
+import { isEncryptionKey, KEY_MISSING } from '../core/format/keyring.js';
 import type { Operator } from '../core/operator/operator.js';
 import type { RecordReport } from '../core/operator/report.js';
 import { badUsage } from './failure.js';
@@ -18,7 +18,7 @@ export function encryptionKeys(): string[] {
 }
 
 export function lacksKey({ unreadable }: Pick<RecordReport, 'unreadable'>): boolean {
-  return unreadable?.includes('not in encryptionKeys') ?? false;
+  return unreadable?.includes(KEY_MISSING) ?? false;
 }
 
 /** A record that does not open counts as waiting for an operator, whatever it really waits for. */

@@ -1,6 +1,7 @@
 import type { Operator, Resolution } from '../core/operator/operator.js';
 import type { IdRef } from '../core/operator/record-ref.js';
 import type { RecordReport } from '../core/operator/report.js';
+import { fieldAskedFor } from '../core/operator/resolution.js';
 import type { Preview } from '../core/operator/settlement.js';
 import type { Arguments } from './arguments.js';
 import { whyUnreadable } from './record-view.js';
@@ -13,11 +14,9 @@ export interface Refusal {
 }
 
 const SAMPLE_SIZE = 10;
-/** How the core refuses an outcome of the wrong form, with the first field of the right one. */
-const WRONG_FORM = /^(?:This record|A record of kind '\w+') takes \{ (\w+)/;
 
 function inCommandWords(obstacle: string): string {
-  const [, field] = WRONG_FORM.exec(obstacle) ?? [];
+  const field = fieldAskedFor(obstacle);
   if (field === 'status') return 'It is an HTTP request. Give --status and --body.';
   return field === 'value' ? 'It is no HTTP request. Give --value.' : obstacle;
 }

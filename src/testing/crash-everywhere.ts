@@ -2,6 +2,7 @@ import { CALL_METHOD, type Attempt as AnyAttempt, type MethodCall } from '../cor
 import type { Work } from '../core/attempt-controller.js';
 import type { IdempotencyBackend } from '../core/backend.js';
 import { Call } from '../core/call.js';
+import { MAX_TIMER_MS } from '../core/clock.js';
 import { messageOf } from '../core/events.js';
 import { fingerprint } from '../core/format/fingerprint.js';
 import type { StoredForm } from '../core/format/stored-form.js';
@@ -31,7 +32,7 @@ export type CrashingRun = <T, Tx = DefaultTransaction>(
 
 const POLICY = { ...DEFAULT_POLICY, steps: true };
 /** A process that has died must not wake up for a timeout. */
-const LIMITS = { ...DEFAULT_LIMITS, storeTimeoutMs: 2 ** 31 - 1 };
+const LIMITS = { ...DEFAULT_LIMITS, storeTimeoutMs: MAX_TIMER_MS };
 const SUBJECT = { kind: 'service', operation: '', scope: 'test', key: 'k', route: '' } as const;
 /** Work that still fails after this many resumptions is taken to fail for ever. */
 const MAX_RESUMPTIONS = 10;
@@ -130,7 +131,7 @@ class Trial {
     });
   }
 
-  /** The backend as the first process sees it. Once that is dead, no call of its own returns. */
+  /** The backend as the first process sees it. Once that process has died, its writes never return. */
   private mortal(): IdempotencyBackend {
     const { backend } = this;
     return {

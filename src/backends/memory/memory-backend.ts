@@ -10,7 +10,7 @@ import type {
 import { clock, type Timer } from '../../core/clock.js';
 import { checkOptions, wholeNumber } from '../../core/option-checks.js';
 import { parseCursor } from '../shared/cursor.js';
-import { FULL_PAGE_BYTES } from '../shared/page-size.js';
+import { PageBuilder } from '../shared/page-size.js';
 
 export interface MemoryBackendOptions {
   /** New keys are refused once the records take this much. Default: 256 MiB. */
@@ -192,18 +192,16 @@ export class MemoryBackend implements IdempotencyBackend {
     const after = Number(parseCursor(cursor, CURSOR)[0]);
     const rest = this.bookmark?.cursor === cursor ? this.bookmark.rest : this.unfinished.values();
     this.bookmark = undefined;
-    const records: UnfinishedRecord[] = [];
-    let labelBytes = 0;
+    const page = new PageBuilder(limit);
     for (const entry of rest) {
-      const { sequence, leaseEndsAt, label } = entry.content as Pending;
+      const { sequence, leaseEndsAt } = entry.content as Pending;
       if (sequence <= after || now < leaseEndsAt || now >= entry.expiresAt) continue;
-      records.push(recordOf(entry, now) as UnfinishedRecord);
-      labelBytes += Buffer.byteLength(label);
-      if (records.length < limit && labelBytes < FULL_PAGE_BYTES) continue;
+      page.add(recordOf(entry, now) as UnfinishedRecord);
+      if (!page.isFull) continue;
       this.bookmark = { cursor: String(sequence), rest };
-      return { records, cursor: this.bookmark.cursor };
+      return { records: page.records, cursor: this.bookmark.cursor };
     }
-    return { records };
+    return { records: page.records };
   }
 
   /** The backend's clock, in milliseconds. A subclass may move it forward. */

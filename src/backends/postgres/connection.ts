@@ -1,6 +1,6 @@
 import type { EventEmitter } from 'node:events';
 import type { CustomTypesConfig, Pool, PoolClient, QueryConfig } from 'pg';
-import { within } from '../../core/clock.js';
+import { MAX_TIMER_MS, within } from '../../core/clock.js';
 import { ConnectionRequests } from '../shared/connection-requests.js';
 
 /** Resolves to the first column of the last statement's first row, as text. */
@@ -9,8 +9,6 @@ type Row = Record<string, string | null>;
 
 /** Bypasses the parsers that the app has set. */
 const AS_TEXT = { getTypeParser: () => String } as CustomTypesConfig;
-/** `pg` takes 0 for "as the pool says", so this is the nearest to no limit. */
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
 const NATIVE_REFUSED =
   "PostgresBackend cannot work on pg-native, which sends bytes as text and so would damage results. Give it a pool of the JavaScript driver: use pg.Pool in place of pg.native.Pool, and unset NODE_PG_FORCE_NATIVE. TypeORM picks pg-native whenever that is installed: set nativeDriver: false in the DataSource's options.";
 
@@ -55,7 +53,8 @@ export function ownStatement(client: PoolClient, text: string): QueryConfig {
   const { connectionParameters } = client as { connectionParameters?: { query_timeout?: number } };
   const statement = { text, types: AS_TEXT };
   if (!connectionParameters?.query_timeout) return statement;
-  return { ...statement, query_timeout: LONGEST_TIMER_MS } as QueryConfig;
+  // `pg` takes 0 for "as the pool says", so this is the nearest to no limit.
+  return { ...statement, query_timeout: MAX_TIMER_MS } as QueryConfig;
 }
 
 export async function rowsOf(client: PoolClient, text: string, values?: unknown[]): Promise<Row[]> {

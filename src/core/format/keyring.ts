@@ -7,6 +7,9 @@ const NONCE_END = KEY_ID_END + 12;
 const TAG_END = NONCE_END + 16;
 const CIPHER = 'aes-256-gcm';
 
+/** The command looks for these words, to give its own remedy. */
+export const KEY_MISSING = 'sealed with a key that is not in encryptionKeys';
+
 /** Takes base64 or base64url, with any whitespace that a secrets file left around it. */
 export function isEncryptionKey(text: unknown): boolean {
   return typeof text === 'string' && /^[\w+/-]{43}=?$/.test(text.trim());
@@ -37,11 +40,7 @@ export class Keyring {
   open(recordId: string, stored: Buffer): Buffer {
     if (stored[0] !== SEALED[0]) return stored;
     const key = this.keys.find(({ id }) => id.equals(stored.subarray(1, KEY_ID_END)));
-    if (!key) {
-      throw new Error(
-        'Its result is sealed with a key that is not in encryptionKeys. Add that key.',
-      );
-    }
+    if (!key) throw new Error(`Its result is ${KEY_MISSING}. Add that key.`);
     try {
       const nonce = stored.subarray(KEY_ID_END, NONCE_END);
       const decipher = createDecipheriv(CIPHER, key.secret, nonce, { authTagLength: 16 })

@@ -93,3 +93,8 @@ export function resultOf(
     `${where}: ${record} takes ${shapes.filter(Boolean).join(' or ')}, but got ${show(outcome)}.`,
   );
 }
+
+/** The first field of the form that `resultOf` asked for, if `sentence` is its refusal as `sentenceOf` gives it. */
+export function fieldAskedFor(sentence: string): string | undefined {
+  return /^(?:This record|A record of kind '\w+') takes \{ (\w+)/.exec(sentence)?.[1];
+}

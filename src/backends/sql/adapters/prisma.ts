@@ -1,9 +1,10 @@
+import { MAX_TIMER_MS } from '../../../core/clock.js';
 import { hasMethods } from '../../../core/option-checks.js';
 import type { Body, TransactionAdapter } from '../transaction-adapter.js';
 import { checkUsage } from './common.js';
 
 /** Prisma would end a transaction after 5 s. Leases and `storeTimeoutMs` set the limits here. */
-const NO_LIMITS = { maxWait: 2 ** 31 - 1, timeout: 2 ** 31 - 1 };
+const NO_LIMITS = { maxWait: MAX_TIMER_MS, timeout: MAX_TIMER_MS };
 
 type Configured = { _engineConfig?: { transactionOptions?: { isolationLevel?: string } } };
 
