@@ -1,9 +1,5 @@
 import { fork, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
-import { symlink } from 'node:fs/promises';
-import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
-import { build } from 'esbuild';
 import { pauseProcess } from '../test/faults/stores.js';
 import { EXIT_LIMIT_MS, type Life } from './audit-processes.js';
 import { HttpClient, UnreadableReply, type HttpReply, type HttpRequest } from './http-client.js';
@@ -11,41 +7,6 @@ import type { AppMessage, AppSetup, RunMessage } from './protocol.js';
 import type { Providers } from './providers.js';
 
 const START_LIMIT_MS = 60_000;
-
-/** One file starts several times faster than the sources, and a run starts it again after each kill. */
-export async function bundleApp(folder: string): Promise<string> {
-  const outfile = join(folder, 'app.mjs');
-  await symlink(
-    fileURLToPath(new URL('../node_modules', import.meta.url)),
-    join(folder, 'node_modules'),
-  );
-  await build({
-    entryPoints: [fileURLToPath(new URL('app.ts', import.meta.url))],
-    outfile,
-    bundle: true,
-    platform: 'node',
-    format: 'esm',
-    logLevel: 'error',
-    banner: {
-      js: "const require = process.getBuiltinModule('module').createRequire(import.meta.url);",
-    },
-    // Optional packages that the app never loads.
-    external: [
-      '@nestjs/graphql',
-      '@nestjs/microservices',
-      '@nestjs/swagger',
-      '@nestjs/websockets',
-      '@fastify/static',
-      '@fastify/view',
-      'class-transformer',
-      'class-validator',
-      // Too large to parse in the runs that do not need them.
-      'mongodb',
-      'mysql2',
-    ],
-  });
-  return outfile;
-}
 
 /** One of the app's replicas, through all its lives. */
 export class AppProcess {
@@ -69,7 +30,7 @@ export class AppProcess {
     private readonly onCrash: (error: Error) => void,
   ) {}
 
-  /** An app does not start while its backend is slow, so as an orchestrator does, this tries again. */
+  /** Tries again as an orchestrator does, since an app does not start while its backend is slow. */
   async start(): Promise<void> {
     const { hasShutdownHooks } = this.setup;
     const life: Life = { app: this.name, hasShutdownHooks, answered: 0, heap: [] };

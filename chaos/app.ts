@@ -2,42 +2,21 @@
 import { randomUUID } from 'node:crypto';
 import { EventEmitter, once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import {
-  Body,
-  Controller,
-  Headers,
-  HttpException,
-  Inject,
-  Module,
-  Post,
-  Res,
-} from '@nestjs/common';
+import { Body, Controller, Headers, HttpException, Module, Post, Res } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import {
   CurrentAttempt,
   IdempotencyModule,
-  IdempotencyService,
   Idempotent,
   type Attempt,
-  type RecordReport,
 } from 'nestjs-idempotency-keys';
 import { insertRow } from '../test/faults/app-rows.js';
 import { openStore } from '../test/faults/stores.js';
 import { Checkouts, takeAnswer } from './checkout.js';
 import { cutOff } from './cut-off.js';
 import { openLedgerFile } from './ledger.js';
-import {
-  checkoutReply,
-  spell,
-  type AppSetup,
-  type Inspection,
-  type Mishap,
-  type Order,
-  type Reply,
-  type Ruling,
-  type RunMessage,
-  type UnknownPage,
-} from './protocol.js';
+import { Operations } from './operations.js';
+import type { AppSetup, Mishap, Order, RunMessage } from './protocol.js';
 import { SABOTAGES } from './sabotage.js';
 
 const setup = JSON.parse(process.argv[2]!) as AppSetup;
@@ -92,57 +71,6 @@ class Payments {
     const receipt = { key, charge: effect.id };
     if (declined) throw new HttpException(receipt, 402);
     return receipt;
-  }
-}
-
-const ANONYMOUS = { kind: 'http', scope: '' } as const;
-
-/** The background saves the result of the method, which a later retry turns into this reply. */
-function replyFrom(result: NonNullable<RecordReport['result']>): Reply {
-  if ('value' in result) return checkoutReply(201, result.value);
-  if ('error' in result) {
-    const { status, body } = result.error as { status: number; body: unknown };
-    return checkoutReply(status, body);
-  }
-  const location = result.headers.location?.toString();
-  return { status: result.status, location, body: result.body.toString() };
-}
-
-@Controller()
-class Operations {
-  constructor(@Inject(IdempotencyService) private readonly service: IdempotencyService) {}
-
-  @Post('inspect')
-  inspect(@Body() keys: string[]): Promise<Inspection[]> {
-    return Promise.all(
-      keys.map(async (key): Promise<Inspection> => {
-        const report = await this.service.inspect({ ...ANONYMOUS, key });
-        if (!report) return { state: 'absent' };
-        const { state, revision, result, steps, waitsFor } = report;
-        if (result) return { state, saved: spell(replyFrom(result)) };
-        return { state, revision, ...(steps && { steps }), ...(waitsFor && { waitsFor }) };
-      }),
-    );
-  }
-
-  @Post('unknown')
-  unknown(@Body() { cursor }: { cursor?: string }): Promise<UnknownPage> {
-    return this.service.listUnknown({ cursor });
-  }
-
-  @Post('resolve')
-  async resolve(@Body() { reply, ...record }: Ruling): Promise<object> {
-    await this.service.resolve(
-      { ...ANONYMOUS, ...record },
-      reply
-        ? {
-            status: reply.status,
-            headers: { location: reply.location! },
-            body: JSON.parse(reply.body),
-          }
-        : { free: true },
-    );
-    return {};
   }
 }
 

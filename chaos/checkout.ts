@@ -30,7 +30,7 @@ function ask(call: ProviderCall): Promise<Effect | undefined> {
   return new Promise((resolve) => waiting.set(callNumber, resolve));
 }
 
-/** It does not say whether anything has happened, so inside a step it leaves a doubt. */
+/** A 502 does not say whether anything has happened, so inside a step it leaves a doubt. */
 function maybeThrow({ flaky }: Order): void {
   if (flaky && randomInt(THROW_ODDS) === 0) {
     throw new HttpException({ code: 'PROVIDER_ERROR' }, 502);
@@ -103,7 +103,7 @@ export class Checkouts {
     return attempt.step('charge', work, { onUnknown: 'rerun' });
   }
 
-  /** A write to the shop's own database: a row where there are transactions, and else an insert on its key. */
+  /** A write to the shop's own database: a row in a transaction, or else a call that drops repeats. */
   private writeDown(attempt: Attempt, step: 'order' | 'undo', cart: Order): Promise<string> {
     const { key } = attempt;
     const { store } = this.setup;

@@ -13,13 +13,13 @@ import {
 } from './settings.js';
 import { Tally } from './tally.js';
 
-/** A slow store gets more, since each of them waits longer. */
+/** Multiplied for a slow store, where each client waits longer. */
 const MAX_CLIENTS = 96;
 /** A short run has fewer clients, and leaves more of the machine to others. */
 const MIN_KEYS_PER_CLIENT = 25;
 /** A client that hears nothing for this long asks again, but still takes note of a late reply. */
 const PATIENCE_MS = 700;
-/** Outside transactional mode. It is enough to outlast most faults. */
+/** Enough to outlast most faults. In transactional mode, retries have no limit. */
 const MAX_RETRIES = 10;
 /** New keys keep coming while faults are due, up to this many more than were asked for. */
 const MAX_EXTRA_KEYS = 1_000_000;
@@ -63,7 +63,7 @@ export class Clients {
     private readonly signal: AbortSignal,
   ) {}
 
-  /** From 0, and 1 when as many keys as were asked for are out. */
+  /** The keys sent so far, as a share of those asked for. */
   get progress(): number {
     return this.keysSent / this.settings.keys;
   }
@@ -138,7 +138,7 @@ export class Clients {
 
   /** Sends keys once more, which finds out whether their records outlived the faults since. */
   async repeat(payments: readonly Payment[], firstApp = 0): Promise<void> {
-    // Not a key of a handover, whose steps it would upset, nor one that is left to the background.
+    // A repeat would upset the order of a handover, or finish work that is left to the background.
     const due = payments.filter(({ key }) => key.startsWith('key-') && !this.abandoned.has(key));
     await patiently(
       this.settings,
@@ -212,6 +212,7 @@ export class Clients {
   }
 }
 
+/** Waits for `step`, but no longer than a client would. The step itself goes on. */
 function patiently(settings: Settings, step: Promise<unknown>): Promise<void> {
   return new Promise((resolve) => {
     const timer = setTimeout(resolve, PATIENCE_MS * slownessOf(settings));

@@ -1,7 +1,7 @@
 import { eventually } from '../test/support/eventually.js';
 import type { AppProcess } from './app-process.js';
 import type { Clients, Payment } from './clients.js';
-import { Desk } from './operator.js';
+import { OperatorApi } from './operator.js';
 import type { Mishap } from './protocol.js';
 
 const KEYS = 4;
@@ -47,10 +47,10 @@ export async function handOver(
   const endOldOwners = await holdIn(sleeper, transaction ? 'hold' : 'hold-busy');
   sleeper.pause();
   if (!transaction) {
-    const desk = new Desk(bystander);
+    const api = new OperatorApi(bystander);
     await forEachKey(async ({ key }) => {
-      const [record] = await desk.inspect([key]);
-      if (record!.state !== 'absent') await desk.resolve({ key, revision: record!.revision! });
+      const [record] = await api.inspect([key]);
+      if (record!.state !== 'absent') await api.resolve({ key, revision: record!.revision! });
     });
   }
   const endNewOwners = await holdIn(heir, 'hold');

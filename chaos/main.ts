@@ -1,17 +1,10 @@
 import { constants } from 'node:os';
+import { commandOf, parseRuns, USAGE } from './command-line.js';
 import { printReport } from './print-report.js';
 import { runChaos } from './run.js';
-import { faultsOf, parseRuns, USAGE, type Settings } from './settings.js';
 
 const VIOLATION = 1;
 const NO_VERDICT = 2;
-
-function commandOf({ mode, keys, seed, faults, sabotage }: Settings): string {
-  const words = [`npm run chaos -- --mode ${mode} --keys ${keys} --seed ${seed}`];
-  if (faults.length < faultsOf(mode).length) words.push(`--faults ${faults.join() || 'none'}`);
-  if (sabotage) words.push(`--sabotage ${sabotage}`);
-  return words.join(' ');
-}
 
 async function main(): Promise<number> {
   let runs: ReturnType<typeof parseRuns>;

@@ -10,7 +10,7 @@ const REST_PER_TURN = 10;
 const MAX_REST_MS = 15_000;
 
 /** The operator's API, as one app process serves it. Each call rejects if it fails. */
-export class Desk {
+export class OperatorApi {
   constructor(private readonly app: AppProcess) {}
 
   inspect(keys: string[]): Promise<Inspection[]> {
@@ -55,9 +55,9 @@ export async function settleUnknown(
     const restsUntil = performance.now() + restMs;
     while (onDuty() && performance.now() < restsUntil) await sleep(MIN_REST_MS);
     const startedAt = performance.now();
-    const desk = new Desk(apps[turn % apps.length]!);
+    const api = new OperatorApi(apps[turn % apps.length]!);
     // A fault can hit the operator's calls too. The next turn tries again.
-    const records = await desk.listUnknown().catch(() => []);
+    const records = await api.listUnknown().catch(() => []);
     const chosen = records.filter(({ key }) => new Dice(seed, `settle ${key}`).oneIn(2));
     const revisions = new Map(chosen.map(({ key, revision }) => [key, revision]));
     const rulings = (await ledger())
@@ -67,7 +67,7 @@ export async function settleUnknown(
         revision: revisions.get(effect.key)!,
         reply: replyTo(effect),
       }));
-    const results = await Promise.allSettled(rulings.map((ruling) => desk.resolve(ruling)));
+    const results = await Promise.allSettled(rulings.map((ruling) => api.resolve(ruling)));
     settled += results.filter(({ status }) => status === 'fulfilled').length;
     restMs = Math.min(REST_PER_TURN * (performance.now() - startedAt), MAX_REST_MS);
   }

@@ -89,7 +89,7 @@ export function checkoutReply(status: number, body: unknown): Reply {
   return { status, location: undefined, body: JSON.stringify(body) };
 }
 
-/** Equal replies give equal text. */
+/** A reply as one string, so that replies can be compared and kept in a set. */
 export function spell({ status, location, body }: Reply): string {
   return `${status} ${location} ${body}`;
 }

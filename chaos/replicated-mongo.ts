@@ -40,7 +40,7 @@ export class ReplicatedMongo {
     return this.setCopying(false);
   }
 
-  /** Kills the primary. It returns once the others have elected one, and must then undo what only it has. */
+  /** Kills the primary, and restarts it after the election. It must then undo the writes that only it has. */
   async failOver(): Promise<void> {
     await this.kill();
     await this.setCopying(true);

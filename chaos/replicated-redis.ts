@@ -64,7 +64,7 @@ export class ReplicatedRedis {
     this.link.hang();
   }
 
-  /** Kills the master, with all that the replica has not heard, and gives the replica a new one. */
+  /** Kills the master, with all that the replica has not heard, promotes the replica and starts another. */
   failOver(onPromoted: (port: number) => void): Promise<void> {
     return (this.promotion = this.promoteReplica(onPromoted));
   }

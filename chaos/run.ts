@@ -5,7 +5,7 @@ import type { Life } from './audit-processes.js';
 import { audit, type Evidence, type Findings } from './audit.js';
 import { Clients } from './clients.js';
 import { Faults } from './faults.js';
-import { Desk, settleUnknown } from './operator.js';
+import { OperatorApi, settleUnknown } from './operator.js';
 import { type Inspection } from './protocol.js';
 import { allowsUnknown, MODES, timeLimitMs, timesOf, type Settings } from './settings.js';
 import { buildStage, type Stage } from './stage.js';
@@ -86,7 +86,7 @@ async function play(
 
   const { payments } = clients;
   const keys = payments.map(({ key }) => key);
-  const finalState = await readFinalState(new Desk(stage.apps[1]!), keys, settings);
+  const finalState = await readFinalState(new OperatorApi(stage.apps[1]!), keys, settings);
   // Only now, so that no retry finishes what the background should have.
   const finished = payments.filter(({ key }) => finalState.records.get(key)!.state === 'finished');
   const unanswered = work === 'steps' ? await clients.retryLate(finished) : new Set<string>();
@@ -120,7 +120,7 @@ async function play(
  * the list agree or the tries are spent.
  */
 async function readFinalState(
-  desk: Desk,
+  api: OperatorApi,
   keys: string[],
   settings: Settings,
 ): Promise<Pick<Evidence, 'records' | 'listed'>> {
@@ -132,10 +132,10 @@ async function readFinalState(
     await sleep(timesOf(settings).leaseMs);
     for (let at = 0; at < open.length; at += INSPECT_BATCH) {
       const batch = open.slice(at, at + INSPECT_BATCH);
-      const found = await eventually(() => desk.inspect(batch));
+      const found = await eventually(() => api.inspect(batch));
       batch.forEach((key, index) => records.set(key, found[index]!));
     }
-    listed = new Set((await eventually(() => desk.listUnknown())).map(({ key }) => key));
+    listed = new Set((await eventually(() => api.listUnknown())).map(({ key }) => key));
     open = keys.filter((key) => {
       const { state } = records.get(key)!;
       if (work === 'steps' && state === 'unknown') return true;

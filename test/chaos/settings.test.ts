@@ -1,6 +1,7 @@
 import { expect, test } from '@jest/globals';
+import { parseRuns } from '../../chaos/command-line.js';
 import { Dice } from '../../chaos/dice.js';
-import { allowsUnknown, parseRuns, type Settings } from '../../chaos/settings.js';
+import { allowsUnknown, type Settings } from '../../chaos/settings.js';
 import { startChaos } from './command.js';
 
 const modesOf = (...flags: string[]) => (parseRuns(flags) as Settings[]).map(({ mode }) => mode);
