@@ -22,6 +22,6 @@ export function quantile(values, share) {
 
 export const median = (values) => quantile(values, 0.5);
 
-/** These two pair the samples of one round. */
+/** `minus` and `over` compare two workers' samples round by round. */
 export const minus = (values, others) => values.map((value, round) => value - others[round]);
 export const over = (values, others) => values.map((value, round) => value / others[round]);

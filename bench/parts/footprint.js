@@ -9,7 +9,7 @@ import { checkRuns, newKeys, order } from '../workload.js';
 const CALLS = 100;
 const RECORDS = 30_000;
 
-/** Counts each time that the server is spoken to after it has answered. */
+/** A proxy that counts round trips: each write of a client that follows an answer of the server. */
 async function startCounter({ port, url }) {
   const counter = { trips: 0 };
   const server = createServer({ noDelay: true }, (client) => {

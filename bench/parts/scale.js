@@ -27,7 +27,7 @@ const exchange = (contestant, requestOf) => (setup, bytes) =>
 const scenario = (name, variant) => (setup, size) =>
   withWorkers('scenario.js', [setup], ([worker]) => worker.ask(name, size, variant));
 
-/** The caller has the thread throughout, so there is no event loop to stall. */
+/** For a job that never yields to the event loop, whose stall would only repeat its time. */
 const synchronous = (name, variant) => async (setup, size) => ({
   ...(await scenario(name, variant)(setup, size)),
   stallMs: undefined,

@@ -103,7 +103,7 @@ async function unknownRecords(count) {
   return { backend, service };
 }
 
-/** A whole process, so its time and memory include Node's own. */
+/** Runs the command as a process, so its time and memory include Node's own. */
 function timeCommand(args, input, lines) {
   const printPeak =
     'process.on("exit", () => fs.writeSync(2, " " + process.resourceUsage().maxRSS))';
@@ -298,7 +298,7 @@ const SCENARIOS = {
     });
   },
 
-  /** With a filter, the page is as dear as it gets: no record matches. */
+  /** The filter matches no record, which makes the page as slow as it can be. */
   async firstPage(count, filter) {
     const { service } = await unknownRecords(count);
     return watch(async () => {

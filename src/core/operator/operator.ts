@@ -34,7 +34,7 @@ export class Operator {
   constructor(
     private readonly runtime: Runtime,
     private readonly recovery: Recovery,
-    /** The module's. */
+    /** The module's defaults, without any route's options. */
     private readonly policy: Policy,
   ) {
     this.statsReader = new StatsReader(runtime);
@@ -60,16 +60,16 @@ export class Operator {
   }
 
   /**
-   * The records that an id or a key may mean. A key finds the listed ones of every scope, which
-   * takes a whole walk, and one in any state whose scope is empty.
+   * The records that an id or a key may mean. A key finds the listed records of every scope, which
+   * takes a whole walk. It also finds the HTTP record of the empty scope, in any state.
    */
   async search(text: string): Promise<RecordReport[]> {
     const byId = isRecordId(text.trim()) && (await this.inspect({ id: text.trim() }));
     if (byId) return [byId];
-    const ofAnyone = await this.inspect({ kind: 'http', scope: '', key: text });
-    const reports = ofAnyone ? [ofAnyone] : [];
+    const unscoped = await this.inspect({ kind: 'http', scope: '', key: text });
+    const reports = unscoped ? [unscoped] : [];
     for await (const report of this.walk({ key: text })) {
-      if (report.id !== ofAnyone?.id) reports.push(report);
+      if (report.id !== unscoped?.id) reports.push(report);
     }
     return reports;
   }
@@ -86,7 +86,7 @@ export class Operator {
       if ('obstacle' in settlement) return settlement;
       return { effect: settlement.effect, warnings: settlement.warnings };
     } catch (error) {
-      // One change may fit some of many records and not others.
+      // In a bulk change, a resolution that does not fit one record must not stop the others.
       if (error instanceof TypeError) return { obstacle: sentenceOf(error) };
       throw error;
     }

@@ -40,7 +40,7 @@ const KIND = oneOf('http', 'graphql', 'message', 'service');
 const ID: OptionCheck = { expected: "a record's id of 43 characters", accepts: isRecordId };
 const REF_CHECKS = { kind: KIND, operation: TEXT, scope: SCOPE, key: NAME };
 
-/** As a header may have it: in quotes, with escapes, and with parameters after them. */
+/** A key as a header may have it: in quotes, with escapes, and with parameters after them. */
 const KEY_IN_HEADER = new RegExp(String.raw`^${QUOTED_KEY}\s*(?:;.*)?$`);
 
 /** A key copied from a header or a log may have its quotes, or spaces around it. */
@@ -56,7 +56,7 @@ export function identityOf(where: string, ref: RecordRef | undefined): Identity 
   return { kind, operation, scope: String(scope), key: String(key) };
 }
 
-/** The live record of an id, which may be another one if its work signed the caller in. */
+/** The live record of an id. Work that signed its caller in leaves an alias, which this follows. */
 async function read(runtime: Runtime, id: string, asked?: Identity): Promise<Found | undefined> {
   const record = await runtime.read(id);
   const found = record && new Found(runtime.keyring, record, id, asked);

@@ -26,8 +26,8 @@ export interface RecordReport {
   /** Empty only for a listed record whose label cannot be read. */
   readonly id: string;
   /**
-   * A finished record does not hold these four. Found by its id, it has empty text for the other
-   * three, and a kind only if it holds an HTTP reply.
+   * A finished record does not store `kind`, `operation`, `scope` or `key`. If it is found by its id,
+   * the last three are empty, and `kind` is set only if it holds an HTTP reply.
    */
   readonly kind: CallerKind | undefined;
   readonly operation: string;
@@ -40,7 +40,7 @@ export interface RecordReport {
   readonly unreadable?: string;
   /** Tells `resolve` which state you saw. */
   readonly revision: string;
-  /** Known until the record finishes, as are the seven fields after it. */
+  /** The fields from `route` to `waitsFor` are known only until the record finishes. */
   readonly route?: string;
   /** The route's pattern, or the scope of a service call. Fit for a metric's label. */
   readonly handler?: string;
@@ -120,8 +120,8 @@ function addUnfinished(report: Draft, found: Found, record: UnfinishedRecord): v
 }
 
 /**
- * Never throws for what is stored. Fields are assigned, since V8 gives an object that begins with a
- * spread and then grows hidden classes of its own: over a kilobyte a record, which is freed late.
+ * A damaged record is reported as unreadable, and never throws. Fields are assigned, not spread:
+ * V8 makes new hidden classes for each spread object that grows, over a kilobyte a record.
  */
 export function reportOn(found: Found): RecordReport {
   const { id, record, saved } = found;

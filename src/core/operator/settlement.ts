@@ -22,7 +22,7 @@ interface Prospect {
   readonly warnings: readonly string[];
 }
 
-/** A resolution that has been checked against a record. `write` is false if that has changed since. */
+/** A resolution that has been checked against a record. `write` is false if the record has changed since. */
 export type Settlement =
   { readonly obstacle: string } | (Prospect & { readonly write: () => Promise<boolean> });
 
@@ -59,7 +59,7 @@ function warningsOfStep({ state, status }: StepEntry, journal: Journal): string[
   ];
 }
 
-/** Of a finished record that was found by its id, only the result can tell. */
+/** A finished record that was found by its id has no identity, so its result must tell the kind. */
 function kindOf({ identity, saved }: Found): CallerKind | 'other' | undefined {
   if (identity) return identity.kind;
   if (saved?.kind === 'reply') return 'http';

@@ -28,7 +28,7 @@ export const TIME_CHECKS: Checks = {
   },
 };
 
-/** What ends `SHORT_MS` after a claim with these times, or after a later write with that lease. */
+/** A check's name, what must end after `SHORT_MS`, the claim's times, and a write that sets the lease. */
 const LEASES: [string, 'lease' | 'record', Partial<Claim>, Write?][] = [
   ['a lease runs out after leaseMs, and the record stays', 'lease', { leaseMs: SHORT_MS }],
   ['a renewal counts the lease from now', 'lease', {}, 'renew'],
@@ -61,7 +61,7 @@ for (const write of ['renew', 'append', 'takeOver'] as const) {
   };
 }
 
-/** The write that saves a result, the wait before it, and what the TTL then counts from. */
+/** A check's name, the write that saves a result, the wait before it, and what the TTL counts from. */
 const TTLS: [string, Write, number, 'claim' | 'write'][] = [
   ['a result lives until ttlMs after its claim', 'finish', SHORT_MS / 2, 'claim'],
   ['a finish after the TTL starts it anew', 'finish', TTL_MS + SLACK_MS, 'write'],
@@ -71,7 +71,7 @@ const TTLS: [string, Write, number, 'claim' | 'write'][] = [
 for (const [name, write, waitMs, start] of TTLS) {
   for (const size of RESULT_SIZES) {
     TIME_CHECKS[`${name} (${size} bytes)`] = async (probe) => {
-      // Only the TTL that should count is short.
+      // The write's own ttlMs is long, so a backend that uses it in place of the claim's fails.
       const sample = await probe.lapsed({ ttlMs: TTL_MS });
       await sleep(waitMs);
       const saved = await probe.write(sample, write, { result: Buffer.alloc(size) });
@@ -82,7 +82,7 @@ for (const [name, write, waitMs, start] of TTLS) {
 
 for (const size of RESULT_SIZES) {
   TIME_CHECKS[`a new result lives for the replacement's ttlMs (${size} bytes)`] = async (probe) => {
-    // On a slow machine the record may expire before it is replaced, and the next gets longer.
+    // On a slow machine the record may expire before it is replaced, so each try doubles the TTL.
     for (let firstMs = TTL_MS; ; firstMs *= 2) {
       const sample = await probe.finished({ ttlMs: firstMs });
       const ttlMs = firstMs + TTL_MS;
