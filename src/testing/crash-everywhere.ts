@@ -19,6 +19,7 @@ import type { Attempt, DefaultTransaction } from '../nest/attempt.js';
 import { nestFramework } from '../nest/framework.js';
 import { loadHiddenFields } from '../nest/hidden-fields.js';
 import { ServiceCall } from '../nest/service-call.js';
+import { Mortal } from './mortal.js';
 import { TestBackend, type TestBackendOptions } from './test-backend.js';
 
 /** By a step's name, what a person would find at its provider: the result, or `undefined` for no effect. */
@@ -37,23 +38,17 @@ const SUBJECT = { kind: 'service', operation: '', scope: 'test', key: 'k', route
 /** Work that still fails after this many resumptions is taken to fail for ever. */
 const MAX_RESUMPTIONS = 10;
 
-const forEver = (): Promise<never> => new Promise(() => undefined);
-
-/** One run of a test, whose first process dies at one point: before or after one of its writes. */
+/** One run of a test, in which a second process goes on where the first has died. */
 class Trial {
-  /** Where the process died, in words. Unset if the work ended first. */
-  place: string | undefined;
   /** Why the record was left to an operator, if it was. */
   obstacle: string | undefined;
   wasRun = false;
-  pointsPassed = 0;
   private readonly backend: TestBackend;
   private readonly methods: Recovery['methods'] = new Map();
   private readonly call = (): Call => new Call(SUBJECT, POLICY, fingerprint(undefined));
-  private onDeath!: () => void;
 
   constructor(
-    readonly point: number,
+    readonly first: Mortal,
     options: TestBackendOptions | undefined,
   ) {
     this.backend = new TestBackend(options);
@@ -65,12 +60,11 @@ class Trial {
     const framework = nestFramework(await loadHiddenFields());
     const start = (backend: IdempotencyBackend): Runtime =>
       new Runtime(backend, LIMITS, framework, { warn: () => undefined, error: () => undefined });
-    const [mortal, survivor] = [start(this.mortal()), start(this.backend)];
+    const [mortal, survivor] = [start(this.first.viewOf(this.backend)), start(this.backend)];
     const way = new ServiceCall((attempt) => work(this.noting(attempt)), framework.hides);
     const send = (runtime: Runtime): Promise<unknown> => serve(runtime, this.call(), way);
     try {
-      const died = new Promise<void>((resolve) => (this.onDeath = resolve));
-      await Promise.race([died, send(mortal).catch(() => undefined)]);
+      await Promise.race([this.first.died, send(mortal).catch(() => undefined)]);
       mortal.stopped = true;
       await this.resume(survivor, () => send(survivor), findings);
       return await send(survivor);
@@ -130,47 +124,6 @@ class Trial {
       get: (_, name): unknown => (name === CALL_METHOD ? callMethod : Reflect.get(attempt, name)),
     });
   }
-
-  /** The backend as the first process sees it. Once that process has died, its writes never return. */
-  private mortal(): IdempotencyBackend {
-    const { backend } = this;
-    return {
-      inProcess: true,
-      read: (id) => backend.read(id),
-      listLapsed: (...args) => backend.listLapsed(...args),
-      renew: (...args) => (this.place ? forEver() : backend.renew(...args)),
-      claim: (...args) => this.write('the claim', () => backend.claim(...args)),
-      append: (...args) => this.write('a write of steps', () => backend.append(...args)),
-      finish: (...args) => this.write('the save of the result', () => backend.finish(...args)),
-      release: (...args) => this.write('the release of the key', () => backend.release(...args)),
-      takeOver: (...args) => backend.takeOver(...args),
-      resolve: (...args) => backend.resolve(...args),
-      transactions: {
-        ...backend.transactions,
-        run: async (isolation, body) => {
-          await backend.transactions.run(isolation, async (open) => {
-            await body(open);
-            await this.pass('before a commit');
-          });
-          await this.pass('after a commit');
-        },
-      },
-    };
-  }
-
-  private async write<T>(what: string, write: () => Promise<T>): Promise<T> {
-    await this.pass(`before ${what}`);
-    const answer = await write();
-    await this.pass(`after ${what}`);
-    return answer;
-  }
-
-  private async pass(place: string): Promise<void> {
-    if (this.pointsPassed++ < this.point) return;
-    this.place ??= place;
-    this.onDeath();
-    return forEver();
-  }
 }
 
 /**
@@ -183,8 +136,9 @@ export async function crashEverywhere(
   options?: TestBackendOptions,
 ): Promise<number> {
   // First without a crash, so that a plain bug is not blamed on one.
-  const points = (await tryOnce(new Trial(Infinity, options), test)).pointsPassed;
-  for (let point = 0; point < points; point++) await tryOnce(new Trial(point, options), test);
+  const points = (await tryOnce(new Trial(new Mortal(Infinity), options), test)).first.pointsPassed;
+  for (let point = 0; point < points; point++)
+    await tryOnce(new Trial(new Mortal(point), options), test);
   return points;
 }
 
@@ -194,11 +148,11 @@ async function tryOnce(trial: Trial, test: (run: CrashingRun) => unknown): Promi
   try {
     await test(run as CrashingRun);
   } catch (cause) {
-    const { place, point, obstacle } = trial;
+    const { place, point } = trial.first;
     const when = place ? `With a crash at point ${point + 1}, ${place}` : 'Without a crash';
     const isRefusal =
       (cause as { code?: string } | undefined)?.code === 'IDEMPOTENCY_OUTCOME_UNKNOWN';
-    throw new Error(`${when}: ${(isRefusal && obstacle) || messageOf(cause)}`, { cause });
+    throw new Error(`${when}: ${(isRefusal && trial.obstacle) || messageOf(cause)}`, { cause });
   }
   if (!trial.wasRun) throw new Error('crashEverywhere(): the test must await run(work).');
   return trial;
