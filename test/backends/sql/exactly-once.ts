@@ -242,7 +242,9 @@ export function describeExactlyOnce(workshop: Workshop) {
       test('answers 503 when the answer to COMMIT is lost, and the retry gets the reply', async () => {
         const { proxy, url } = await proxied();
         const shop = await open({ url });
-        const beforeCommit = () => void proxy.dropAnswer((sent) => /commit/i.test(String(sent)));
+        // Not the query of MySQL's counter, which comes first under Prisma.
+        const isCommit = (sent) => /(?<!Com_)commit/i.test(String(sent));
+        const beforeCommit = () => void proxy.dropAnswer(isCommit);
         expect(await shop.order(workshop.key, { beforeCommit })).toMatchObject(UNAVAILABLE);
         await expectOneOrder(shop);
         expect(shop.runsOf(workshop.key)).toBe(1);
