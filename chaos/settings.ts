@@ -1,8 +1,10 @@
+import { APP_ROWS } from '../test/faults/app-rows.js';
 import type { Times, Work } from './protocol.js';
 import type { Sabotage } from './sabotage.js';
 import { SERVERS, type ServerName } from './servers.js';
 
-export const HAS_TRANSACTIONS: ServerName[] = ['postgres', 'mysql', 'mariadb', 'mongodb'];
+export const EVERY_SERVER = Object.keys(SERVERS) as ServerName[];
+export const HAS_TRANSACTIONS = EVERY_SERVER.filter((it) => SERVERS[it].drivers[0]! in APP_ROWS);
 const FAILS_OVER: ServerName[] = ['redis', 'mongodb'];
 
 /** The default number of keys for each kind of work. A cycle of faults has four kills. */
@@ -21,8 +23,6 @@ interface ModeSettings {
   readonly keys: number;
   readonly keysPerCycle: number;
 }
-
-export const EVERY_SERVER = Object.keys(SERVERS) as ServerName[];
 
 const modesOf = (work: Work, servers: ServerName[]): [string, ModeSettings][] =>
   servers.map((server) => [
