@@ -1,6 +1,6 @@
 import type { Claim } from '../../core/backend.js';
 import type { Call } from '../shared/batch-queue.js';
-import { sizeOf, type RecordOperation } from '../shared/operations.js';
+import { sizeOf, type Operation, type RecordOperation } from '../shared/operations.js';
 import { decide, recordOf } from '../shared/record-rules.js';
 import { refuse } from '../shared/waiting-calls.js';
 import { isDuplicate, isLockError, isRefusal, wasUndone } from './errors.js';
@@ -8,9 +8,9 @@ import { listLapsed } from './listing.js';
 import { deleteParts, insertParts, MAX_TAIL_BYTES, readContent } from './parts.js';
 import { readRows, type Row } from './rows.js';
 import type { Session } from './session.js';
-import { idIn, inStatements, type Identified } from './sql.js';
-import { changeOf, finishAlone, finishRecords, insertClaims } from './statements.js';
-import { insertIfAbsent, updateRecords, type Change, type Finish } from './statements.js';
+import { idIn, inStatements, type Identified, type Prepared } from './sql.js';
+import { changeOf, claimAlone, finishAlone, finishRecords, insertClaims } from './statements.js';
+import { updateRecords, type Change, type Finish } from './statements.js';
 import { sweep } from './sweep.js';
 import type { Tables } from './tables.js';
 
@@ -26,6 +26,9 @@ interface Plan {
   /** Calls that are answered with a record that has parts. */
   readonly longReads: Map<Row, Call[]>;
 }
+
+const isShortFinish = (operation: Operation): operation is Finish =>
+  operation.action === 'finish' && operation.result.length <= MAX_TAIL_BYTES;
 
 /** Whether an update adds parts, or makes some useless. */
 const hasParts = ({ row, content }: Change): boolean =>
@@ -53,8 +56,8 @@ export class Batch {
 
   /** Rejects if the connection should not be used again. Some calls may then have no answer. */
   async send(): Promise<void> {
-    await this.finishAtOnce();
-    await this.claimAtOnce();
+    if (this.open.size > 1) await this.finishTogether();
+    if (this.open.size === 1) await this.writeAlone();
     for (let calls = this.openOnRecords(); calls.length > 0; calls = this.openOnRecords()) {
       await this.carryOut(await this.plan(calls));
     }
@@ -70,26 +73,29 @@ export class Batch {
     return [...this.open].filter(({ operation }) => 'id' in operation);
   }
 
-  private async finishAtOnce(): Promise<void> {
+  /** If the statement writes nothing, the call stays open, and a read finds out why. */
+  private async writeAlone(): Promise<void> {
+    const [call] = this.open;
+    const { operation } = call!;
+    let statement: Prepared;
+    if (operation.action === 'claim') statement = claimAlone(this.tables, operation);
+    else if (isShortFinish(operation)) statement = finishAlone(this.tables, operation);
+    else return;
+    try {
+      if (await this.session.write(statement)) this.succeed(call!);
+    } catch (error) {
+      if (!wasUndone(error)) throw error;
+    }
+  }
+
+  private async finishTogether(): Promise<void> {
     const jobs = new Map<string, Job<Finish>>();
     for (const call of this.open) {
       const { operation } = call;
-      if (operation.action !== 'finish' || operation.result.length > MAX_TAIL_BYTES) continue;
-      if (!jobs.has(operation.id)) jobs.set(operation.id, { ...operation, call });
+      if (!isShortFinish(operation) || jobs.has(operation.id)) continue;
+      jobs.set(operation.id, { ...operation, call });
     }
-    const statement = this.open.size === 1 ? finishAlone : finishRecords;
-    await this.writeAll([...jobs.values()], statement, ({ result }) => result.length);
-  }
-
-  private async claimAtOnce(): Promise<void> {
-    const [call] = this.open;
-    if (this.open.size !== 1 || call?.operation.action !== 'claim') return;
-    try {
-      if (await this.session.write(insertIfAbsent(this.tables, call.operation))) this.succeed(call);
-    } catch (error) {
-      // A read may still find the record.
-      if (!wasUndone(error)) throw error;
-    }
+    await this.writeAll([...jobs.values()], finishRecords, ({ result }) => result.length);
   }
 
   /** Reads the calls' records, and answers those that need nothing more. */

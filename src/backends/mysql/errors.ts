@@ -24,6 +24,9 @@ const REFUSALS: Record<string, string> = {
 
 /** NOWAIT on MySQL and on MariaDB, a deadlock, and MariaDB's snapshot isolation. */
 const LOCK_ERRORS = /^ER_(LOCK_NOWAIT|LOCK_WAIT_TIMEOUT|LOCK_DEADLOCK|CHECKREAD)$/;
+/** The server has no room for a prepared statement or has lost it, or a proxy takes none. */
+const NOT_PREPARED =
+  /^ER_(MAX_PREPARED_STMT_COUNT_REACHED|NEED_REPREPARE|UNKNOWN_STMT_HANDLER|UNSUPPORTED_PS|UNKNOWN_COM_ERROR)$/;
 /** Bad data, a broken constraint, or a trigger's own error. */
 const ITEM_STATES = /^(22|23|45)/;
 /** A failed CHECK constraint, for which MySQL gives only the general SQLSTATE. */
@@ -46,7 +49,7 @@ export function isBroken(error: unknown): boolean {
 export function wasUndone(error: unknown): boolean {
   const { sqlState = '', errno } = error as { sqlState?: string; errno?: number };
   const isItemError = ITEM_STATES.test(sqlState) || errno === FAILED_CHECK;
-  return isRefusal(error) || isLockError(error) || isItemError;
+  return isRefusal(error) || isLockError(error) || isItemError || NOT_PREPARED.test(codeOf(error));
 }
 
 /** The driver's error with its remedy, and without its statement, which may hold a result. */

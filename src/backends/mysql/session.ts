@@ -2,6 +2,7 @@ import type { ResultSetHeader, TypeCast } from 'mysql2';
 import { within } from '../../core/clock.js';
 import { explained } from './errors.js';
 import { connect, cut, SERVER, type Connection, type Pool } from './pool.js';
+import type { Prepared } from './sql.js';
 
 /** The flags of `serverStatus`. */
 const IN_TRANSACTION = 1;
@@ -11,14 +12,17 @@ const AUTOCOMMIT = 2;
 export const ROLLBACK = 'ROLLBACK AND NO CHAIN NO RELEASE';
 
 const typeCast: TypeCast = (field) => field.buffer();
+const OPTIONS = { rowsAsArray: true, nestTables: false, namedPlaceholders: false, typeCast };
+
+type Answer = Buffer[][] | ResultSetHeader;
 
 /** Sends a statement whatever the pool's options. Rows come back as arrays of bytes. */
-export function send(connection: Connection, sql: string): Promise<Buffer[][] | ResultSetHeader> {
-  const options = { sql, rowsAsArray: true, nestTables: false, namedPlaceholders: false, typeCast };
+export function send(connection: Connection, sql: string | Prepared): Promise<Answer> {
   return new Promise((resolve, reject) => {
-    connection.query(options, (error, answer) =>
-      error ? reject(explained(error)) : resolve(answer as Buffer[][] | ResultSetHeader),
-    );
+    const done = (error: unknown, answer: unknown): void =>
+      error ? reject(explained(error)) : resolve(answer as Answer);
+    if (typeof sql === 'string') connection.query({ sql, ...OPTIONS }, done);
+    else connection.execute({ sql: sql.sql, values: sql.values, ...OPTIONS }, done);
   });
 }
 
@@ -36,7 +40,7 @@ export class Session {
   constructor(readonly connection: Connection) {}
 
   /** Resolves to the number of rows that the statement has written. */
-  async write(sql: string): Promise<number> {
+  async write(sql: string | Prepared): Promise<number> {
     const { serverStatus, affectedRows } = (await this.send(sql)) as ResultSetHeader;
     const autocommits = (serverStatus & (IN_TRANSACTION | AUTOCOMMIT)) === AUTOCOMMIT;
     if (autocommits || this.isKnownToAutocommit) {
@@ -78,7 +82,7 @@ export class Session {
     if (!this.isReleased) cut(this.connection);
   }
 
-  private async send(sql: string): Promise<Buffer[][] | ResultSetHeader> {
+  private async send(sql: string | Prepared): Promise<Answer> {
     if (this.failure) throw this.failure;
     const answer = await send(this.connection, sql);
     this.hasAnswered = true;

@@ -1,9 +1,15 @@
 import type { Claim, Replacement } from '../../core/backend.js';
 import type { RecordOperation } from '../shared/operations.js';
 
-// Statements are sent as text: prepared ones count against max_prepared_stmt_count, and each size
-// of batch would need its own. Values are written here and not by the driver, in forms that mean
-// the same under every SQL mode, character set and `queryFormat`.
+// Statements are sent as text, because each size of batch would need a prepared one of its own.
+// Values are written here and not by the driver, in forms that mean the same under every SQL mode,
+// character set and `queryFormat`.
+
+/** For a call that goes alone, whose cost is mostly the parsing. Text in `values` is ASCII. */
+export interface Prepared {
+  readonly sql: string;
+  readonly values: (string | number | boolean)[];
+}
 
 /** Milliseconds since 1970. UNIX_TIMESTAMP(NOW(3)) is an hour off while daylight saving ends. */
 export const NOW = '(UNIX_TIMESTAMP() * 1000 + MICROSECOND(NOW(3)) DIV 1000)';

@@ -3,7 +3,7 @@ import type { RecordOperation } from '../shared/operations.js';
 import type { Decision, Head } from '../shared/record-rules.js';
 import { extended, NO_CONTENT, type NewContent } from './parts.js';
 import type { Row } from './rows.js';
-import { byId, bytes, duration, idIn, NOW, token, type Identified } from './sql.js';
+import { byId, bytes, duration, idIn, NOW, token, type Identified, type Prepared } from './sql.js';
 import type { Tables } from './tables.js';
 
 export type Finish = Extract<RecordOperation, { action: 'finish' }>;
@@ -53,40 +53,58 @@ const allOrNone = (tables: Tables, items: readonly Identified[], condition: stri
 const into = (tables: Tables): string =>
   `INTO ${tables.records} (id, fingerprint, owner, version, claimed_at, ttl_ms, expires_at, lease_ends_at, tail)`;
 
-const valuesOf = (claim: Claim): string =>
-  `${token(claim.id)}, ${token(claim.fingerprint)}, ${token(claim.owner)}, ${Number(claim.version)}, ${NOW}, ${duration(claim.ttlMs)},
-  ${NOW} + ${duration(claim.keepMs)}, ${NOW} + ${duration(claim.leaseMs)}, ${bytes(Buffer.from(claim.label))}`;
+/** A row may use the columns that it has set, which is cheaper than another look at the clock. */
+const rowOf = (claim: Claim): string =>
+  `(${token(claim.id)},${token(claim.fingerprint)},${token(claim.owner)},${Number(claim.version)},${NOW},${duration(claim.ttlMs)},claimed_at+${duration(claim.keepMs)},claimed_at+${duration(claim.leaseMs)},${bytes(Buffer.from(claim.label))})`;
 
 /** Inserts all of the claims, or fails. It would wait for a locked record, so a read must come first. */
 export const insertClaims = (tables: Tables, claims: readonly Claim[]): string =>
-  `INSERT ${into(tables)} VALUES (${claims.map(valuesOf).join('), (')})`;
+  `INSERT ${into(tables)} VALUES ${claims.map(rowOf).join(',')}`;
 
 /**
  * Inserts one claim without a read first, and waits for no lock. Only MariaDB runs the comments that
  * begin with `M!`, and only MySQL the other. MySQL's locks the gap for the id, so many such claims
- * in one statement would deadlock.
+ * in one statement would deadlock. MariaDB's condition is always true, and takes the last value.
  */
-export const insertIfAbsent = (tables: Tables, claim: Claim): string =>
-  `/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */
-  INSERT /*M! IGNORE */ ${into(tables)} SELECT ${valuesOf(claim)}
-  /*!80000 WHERE NOT EXISTS (SELECT 1 FROM ${tables.records} WHERE id = ${token(claim.id)} FOR UPDATE NOWAIT) */`;
-
-/** Needs no read first, but writes nothing if one of the records has parts. */
-function finishWhere(tables: Tables, finishes: readonly Finish[], picks: typeof allOrNone): string {
-  const restartsTtl = `${byId(finishes, ({ restartTtl }) => restartTtl)} OR ${NOW} >= claimed_at + ttl_ms`;
-  const isOwn = `owner = ${byId(finishes, ({ owner }) => token(owner))}
-    AND finished = 0 AND chain = 0 AND ${NOW} < GREATEST(expires_at, lease_ends_at)`;
-  return `UPDATE ${byKey(tables)} SET finished = 1, tail = ${byId(finishes, ({ result }) => bytes(result))},
-    expires_at = ttl_ms + IF(${restartsTtl}, ${NOW}, claimed_at)
-  WHERE ${picks(tables, finishes, isOwn)}`;
+export function claimAlone(tables: Tables, claim: Claim): Prepared {
+  const { id, fingerprint, owner, version, ttlMs, keepMs, leaseMs, label } = claim;
+  const durations = [ttlMs, keepMs, leaseMs].map(duration);
+  return {
+    sql: `/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */
+      INSERT /*M! IGNORE */ ${into(tables)} SELECT ?, ?, ?, ?, ${NOW}, ?, ${NOW} + ?, ${NOW} + ?, FROM_BASE64(?)
+      /*M! WHERE ? IS NOT NULL */
+      /*!80000 WHERE NOT EXISTS (SELECT 1 FROM ${tables.records} WHERE id = ? FOR UPDATE NOWAIT) */`,
+    values: [
+      id,
+      fingerprint,
+      owner,
+      version,
+      ...durations,
+      Buffer.from(label).toString('base64'),
+      id,
+    ],
+  };
 }
 
-export const finishRecords = (tables: Tables, finishes: readonly Finish[]): string =>
-  finishWhere(tables, finishes, allOrNone);
+/** A finish needs no read first, but writes nothing if the record has parts. */
+const MAY_FINISH = `finished = 0 AND chain = 0 AND ${NOW} < GREATEST(expires_at, lease_ends_at)`;
 
-/** For a finish that holds up no other call if it waits for a lock. It saves the server a quarter of its work. */
-export const finishAlone = (tables: Tables, finishes: readonly Finish[]): string =>
-  finishWhere(tables, finishes, (_tables, items, condition) => `${idIn(items)} AND ${condition}`);
+const setFinished = (tables: Tables, result: string, restartTtl: string): string =>
+  `UPDATE ${byKey(tables)} SET finished = 1, tail = ${result},
+    expires_at = ttl_ms + IF(${restartTtl} OR ${NOW} >= claimed_at + ttl_ms, ${NOW}, claimed_at)`;
+
+export function finishRecords(tables: Tables, finishes: readonly Finish[]): string {
+  const results = byId(finishes, ({ result }) => bytes(result));
+  const restartTtls = byId(finishes, ({ restartTtl }) => restartTtl);
+  const isOwn = `owner = ${byId(finishes, ({ owner }) => token(owner))} AND ${MAY_FINISH}`;
+  return `${setFinished(tables, results, restartTtls)} WHERE ${allOrNone(tables, finishes, isOwn)}`;
+}
+
+/** For a finish that holds up no other call if it waits for a lock. */
+export const finishAlone = (tables: Tables, finish: Finish): Prepared => ({
+  sql: `${setFinished(tables, 'FROM_BASE64(?)', '?')} WHERE id = ? AND owner = ? AND ${MAY_FINISH}`,
+  values: [finish.result.toString('base64'), finish.restartTtl, finish.id, finish.owner],
+});
 
 /** A label or a result changes only together with the owner or the state. */
 function unchanged(tables: Tables, changes: readonly Change[]): string {

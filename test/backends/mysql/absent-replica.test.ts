@@ -39,7 +39,7 @@ describeWith(program, install)('MysqlBackend on a server with a binary log', () 
     const waiting = async () =>
       (
         await server.query(
-          `SELECT id FROM information_schema.processlist WHERE command = 'Query' AND id <> CONNECTION_ID() AND info NOT LIKE '%processlist%'`,
+          `SELECT id FROM information_schema.processlist WHERE command IN ('Query', 'Execute') AND id <> CONNECTION_ID() AND info NOT LIKE '%processlist%'`,
         )
       ).length;
     await eventually(async () => expect(await waiting()).toBe(2));

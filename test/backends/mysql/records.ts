@@ -17,6 +17,8 @@ export function recordChecks(site: Site) {
   test('a lone fresh call takes two round trips, and so does a replay', async () => {
     const { proxy, pool } = await site.proxied();
     const backend = await site.backend({ pool });
+    // A connection's first call prepares the statements.
+    await finished(backend);
     const before = proxy.requests;
     const { id } = await finished(backend);
     expect(proxy.requests - before).toBe(2);
