@@ -164,8 +164,10 @@ export function describeLibrariesAtWork(workshop: Workshop) {
         await tx.commit();
         await next.finally(() => knex.client.releaseConnection(busy));
       };
-      await expect(run(work)).rejects.toThrow();
-      expect(await workshop.rows()).toBe(1);
+      // PostgreSQL's error and its word that the transaction is over come apart only at times.
+      const tries = 20;
+      for (let tried = 0; tried < tries; tried++) await expect(run(work)).rejects.toThrow();
+      expect(await workshop.rows()).toBe(tries);
     });
 
     test("shows the app's listeners and hooks none of the backend's statements", async () => {

@@ -7,6 +7,7 @@ import { checkDriver, checkUsage, ownPoolBeside } from './common.js';
 export interface KnexTransaction {
   client: { acquireConnection(): unknown };
   isCompleted(): boolean;
+  on(event: 'query-error', listener: () => void): unknown;
 }
 
 export interface KnexInstance<Tx> {
@@ -45,7 +46,7 @@ export function adaptKnex<Tx extends KnexTransaction, Client, Pool>(
       return driver.query(client, sql, parameters);
     },
     client: clientOf,
-    confine: (tx) => void clientOf(tx).then((client) => disposeOnEnd(client as Ending)),
+    confine: (tx) => void clientOf(tx).then((client) => disposeOnEnd(tx, client as Ending)),
     driverPool() {
       const { pool, config } = knex.client;
       if (!pool?.creator) return config.connectionPool;
@@ -60,9 +61,13 @@ type Ending = { end(...args: unknown[]): unknown };
  * The backend closes a connection whose transaction has gone wrong. Knex notices only when the
  * socket has closed, and by then has lent the connection to the next in its queue.
  */
-function disposeOnEnd(client: Ending): void {
-  client.end = (...args) => {
+function disposeOnEnd(tx: KnexTransaction, client: Ending): void {
+  const dispose = (): boolean =>
     Reflect.set(client, '__knex__disposed', 'The connection was closed.');
+  // Knex hears of a failed COMMIT before the backend hears that the transaction is over.
+  tx.on('query-error', () => tx.isCompleted() && dispose());
+  client.end = (...args) => {
+    dispose();
     return (Object.getPrototypeOf(client) as Ending).end.apply(client, args);
   };
 }
