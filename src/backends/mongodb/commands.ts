@@ -81,9 +81,10 @@ export class Commands {
     return this.write({ update: collection, updates, ordered: false }) as Promise<Updated>;
   }
 
-  /** Resolves to the number of documents deleted. */
+  /** Resolves to the number of documents deleted. Each filter must name their ids. */
   async delete(collection: string, filters: Document[]): Promise<number> {
-    const deletes = filters.map((q) => ({ q, limit: 0 }));
+    // Without the hint, the server may walk all expired records to find a few.
+    const deletes = filters.map((q) => ({ q, limit: 0, hint: { _id: 1 } }));
     return (await this.write({ delete: collection, deletes, ordered: false })).n as number;
   }
 

@@ -196,6 +196,28 @@ describeWith(MONGOD, INSTALL_MONGODB)('an app on MongoDB', () => {
     expect(await backend.read('live')).toMatchObject({ label });
   });
 
+  test('a batch of the clean-up deletes without walking the rest of a backlog', async () => {
+    const backlog = 5000;
+    const filler = new MongoBackend({ db, collection: 'backlog' });
+    await startApp({ options: { backend: filler } });
+    const claim = { version: 2, fingerprint: 'f', owner: 'a', label: 'l' };
+    const times = { leaseMs: 1, ttlMs: 1, keepMs: 1 };
+    const ids = Array.from({ length: backlog }, (_, at) => String(10_000 + at));
+    await Promise.all(ids.map((id) => filler.claim({ id, ...claim, ...times })));
+    // Real records expire one after the other, and each time costs a step in that index.
+    await db.collection('backlog').updateMany({}, [{ $set: { expiresAt: { $toDouble: '$_id' } } }]);
+
+    await db.command({ profile: 2, filter: { op: 'remove' } });
+    const backend = new MongoBackend({ db, collection: 'backlog', cleanupIntervalMs: 20 });
+    await startApp({ options: { backend } });
+    await eventually(async () => expect(await db.collection('backlog').findOne()).toBeNull());
+    await db.command({ profile: 0, filter: 'unset' });
+    const ns = `${db.databaseName}.backlog`;
+    const deletes = await db.collection('system.profile').find({ ns, op: 'remove' }).toArray();
+    expect(deletes.length).toBeGreaterThan(1);
+    for (const each of deletes) expect(each.keysExamined).toBeLessThanOrEqual(2 * each.ndeleted);
+  });
+
   test('an ObjectId is a key, a payload and a result, the same as its digits', async () => {
     const { service } = await shop();
     const id = new ObjectId();
