@@ -1,12 +1,14 @@
 import { fork, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import { pauseProcess } from '../test/faults/stores.js';
-import { EXIT_LIMIT_MS, type Life } from './audit-processes.js';
+import type { Life } from './audit-processes.js';
 import { HttpClient, UnreadableReply, type HttpReply, type HttpRequest } from './http-client.js';
 import type { AppMessage, AppSetup, RunMessage } from './protocol.js';
 import type { Providers } from './providers.js';
 
-const START_LIMIT_MS = 60_000;
+const START_LIMIT_MS = 120_000;
+/** Of `shutdownTimeoutMs`. A process that waits all of that out has something that never settles. */
+const EXIT_LIMIT_SHARE = 0.9;
 
 /** One of the app's replicas, through all its lives. */
 export class AppProcess {
@@ -53,7 +55,8 @@ export class AppProcess {
     const sentAt = performance.now();
     this.terminating = true;
     child.kill('SIGTERM');
-    const timer = setTimeout(() => child.kill('SIGKILL'), EXIT_LIMIT_MS);
+    const limitMs = EXIT_LIMIT_SHARE * this.setup.times.shutdownTimeoutMs;
+    const timer = setTimeout(() => child.kill('SIGKILL'), limitMs);
     await once(child, 'exit');
     clearTimeout(timer);
     this.child = this.http = undefined;

@@ -7,6 +7,7 @@ export interface Times {
   readonly leaseMs: number;
   readonly storeTimeoutMs: number;
   readonly recoveryIntervalMs: number;
+  readonly shutdownTimeoutMs: number;
 }
 
 /** What the handler does: one charge, one row in a transaction, or a checkout in steps. */

@@ -80,13 +80,15 @@ export function faultsOf(mode: Mode): Fault[] {
 export const slownessOf = ({ mode }: Pick<Settings, 'mode'>): number =>
   MODES[mode].server === 'mongodb' ? 4 : 1;
 
-/** Far below the defaults, so that a short fault outlasts them. */
+/** The first three are far below the defaults, so that a short fault outlasts them. */
 export function timesOf(settings: Pick<Settings, 'mode'>): Times {
   const slowness = slownessOf(settings);
   return {
     leaseMs: 800 * slowness,
     storeTimeoutMs: 500 * slowness,
     recoveryIntervalMs: 250 * slowness,
+    // Room for a slow link, and then for the longest work in each of a shutdown's waits.
+    shutdownTimeoutMs: 25_000 * slowness,
   };
 }
 

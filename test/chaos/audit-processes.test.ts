@@ -31,7 +31,6 @@ test.each<[string, Parameters<typeof violations>[0]]>([
 
 test.each<[string, Parameters<typeof violations>[0]]>([
   ['did not exit in time', { exit: { afterMs: 23_000, by: 'SIGKILL' } }],
-  ['did not exit in time', { exit: { afterMs: 23_001, by: 'SIGTERM' } }],
   ['failed at shutdown', { exit: { afterMs: 900, by: 1 } }],
   ['heap grew', { heap: [30, 31, 32, 33, 34, 35, 36, 37] }],
   ['heap grew', { heap: [30, 33, 36, 39, 42, 45, 48, 51], answered: 3000 }],
