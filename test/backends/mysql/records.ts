@@ -26,6 +26,15 @@ export function recordChecks(site: Site) {
     expect(proxy.requests - before).toBe(4);
   });
 
+  test('a server with no room for a prepared statement still runs a lone call once', async () => {
+    const backend = await site.backend({ pool: site.pool() });
+    await query('SET GLOBAL max_prepared_stmt_count = 0');
+    const { id } = await finished(backend).finally(() =>
+      query('SET GLOBAL max_prepared_stmt_count = DEFAULT'),
+    );
+    expect((await backend.claim(newClaim({ id })))?.result).toEqual(RESULT);
+  });
+
   test('replicas that race for the same keys in large batches grant each once', async () => {
     const backends = await atOnce(3, () => site.backend({ table: 'race' }));
     const ids = Array.from({ length: 400 }, () => newToken());
