@@ -20,6 +20,14 @@ const BUILD_LIMIT_MS = 10 * 60_000;
 
 interface Index extends Document {
   readonly name: string;
+  readonly unique?: boolean;
+}
+
+interface Layout {
+  readonly name: string;
+  /** A field that each of its documents has. */
+  readonly mark: string;
+  readonly indexes: Index[];
 }
 
 interface CollectionInfo {
@@ -27,13 +35,14 @@ interface CollectionInfo {
   readonly options: { readonly capped?: boolean; readonly collation?: object };
 }
 
-function indexesOf(collection: string): [collection: string, Index[]][] {
+function layoutsOf(collection: string): Layout[] {
   const named = (name: string): string => `idempotency_v${SCHEMA_VERSION}_${name}`;
   const expiry = { name: named('expiry'), key: { finished: 1, expiresAt: 1, _id: 1 } };
   const pending = { name: named('pending'), key: { 'pending.receipt': 1 }, sparse: true };
+  const check = { name: named('check'), key: { checkAt: 1 } };
   return [
-    [collection, [expiry, pending]],
-    [partsCollectionOf(collection), [{ name: named('check'), key: { checkAt: 1 } }]],
+    { name: collection, mark: 'leaseEndsAt', indexes: [expiry, pending] },
+    { name: partsCollectionOf(collection), mark: 'checkAt', indexes: [check] },
   ];
 }
 
@@ -42,7 +51,7 @@ async function listed<Item>(commands: Commands, command: Document): Promise<Item
 }
 
 /** The names of a collection's indexes. Throws if it is unfit for records. */
-async function inspect(commands: Commands, name: string): Promise<string[]> {
+async function inspect(commands: Commands, { name, mark }: Layout): Promise<string[]> {
   const [info] = await listed<CollectionInfo>(commands, { listCollections: 1, filter: { name } });
   if (!info) return [];
   const unfit = (fault: string): Error =>
@@ -53,19 +62,26 @@ async function inspect(commands: Commands, name: string): Promise<string[]> {
   if (info.options.capped) throw unfit('is capped, and so would drop records');
   if (info.options.collation) throw unfit('has a collation, under which two keys may count as one');
 
-  const names = (await listed<Index>(commands, { listIndexes: name })).map((index) => index.name);
-  const versions = names.map((each) => Number(VERSIONED_NAME.exec(each)?.[1] ?? 0));
-  checkSchemaVersion(`The collection ${name}`, Math.max(...versions), SCHEMA_VERSION);
+  const indexes = await listed<Index>(commands, { listIndexes: name });
+  const names = indexes.map((index) => index.name);
+  const version = Math.max(...names.map((each) => Number(VERSIONED_NAME.exec(each)?.[1] ?? 0)));
+  checkSchemaVersion(`The collection ${name}`, version, SCHEMA_VERSION);
+  const unique = indexes.find((index) => index.unique);
+  if (unique) throw unfit(`has the unique index ${unique.name}, which would refuse records`);
+  if (version === 0) {
+    const [sample] = await commands.find<Document>(name, { projection: { [mark]: 1 }, limit: 1 });
+    if (sample && !(mark in sample)) throw unfit("has documents that are not MongoBackend's");
+  }
   return names;
 }
 
 /** The commands that would create what is missing. Any number of replicas may run them at once. */
 export async function missingSchema(commands: Commands, collection: string): Promise<Document[]> {
   const missing: Document[] = [];
-  for (const [name, wanted] of indexesOf(collection)) {
-    const present = await inspect(commands, name);
-    const indexes = wanted.filter((index) => !present.includes(index.name));
-    if (indexes.length > 0) missing.push({ createIndexes: name, indexes });
+  for (const layout of layoutsOf(collection)) {
+    const present = await inspect(commands, layout);
+    const indexes = layout.indexes.filter((index) => !present.includes(index.name));
+    if (indexes.length > 0) missing.push({ createIndexes: layout.name, indexes });
   }
   return missing;
 }

@@ -85,6 +85,22 @@ describeWith(MONGOD, INSTALL_MONGODB)('an app on MongoDB', () => {
     await start('new', false);
   });
 
+  test("start-up leaves the app's own collection alone, and mends the backend's", async () => {
+    const start = (collection) =>
+      startApp({ options: { backend: new MongoBackend({ db, collection }) } });
+    await db.collection('by_hand').insertOne({ key: 'a', finished: true, expiresAt: 1 });
+    await db.collection('by_key').createIndex({ key: 1 }, { unique: true });
+    await expect(start('by_hand')).rejects.toThrow("documents that are not MongoBackend's");
+    await expect(start('by_key')).rejects.toThrow('has the unique index key_1');
+    expect(await db.collection('by_hand').indexes()).toHaveLength(1);
+
+    const { service } = await start('restored');
+    await service.run({ scope: 'shop', key: 'a', payload: {} }, () => 'x'.repeat(100_000));
+    for (const name of ['restored', 'restored.parts']) await db.collection(name).dropIndexes();
+    await start('restored');
+    expect(await db.collection('restored').indexes()).toHaveLength(3);
+  });
+
   test('a note does not fail the transaction, and a late use of the session is refused', async () => {
     const { order, add, count } = await shop();
     let kept;
