@@ -31,7 +31,10 @@ export class Schema {
     return `main.${this.quoted(suffix)}`;
   }
 
-  /** Makes whatever is missing. */
+  /**
+   * Makes whatever is missing. The index has unfinished records right after the newest finished
+   * ones, so that a finish mostly writes one page of it and not two.
+   */
   get sql(): string {
     return `CREATE TABLE IF NOT EXISTS ${this.nameOf('')} (
   id TEXT NOT NULL PRIMARY KEY,
@@ -46,7 +49,7 @@ export class Schema {
   content BLOB NOT NULL
 );
 CREATE INDEX IF NOT EXISTS ${this.nameOf('_by_expiry')}
-  ON ${this.quoted('')} (finished, expires_at, id);
+  ON ${this.quoted('')} (finished DESC, expires_at, id);
 CREATE TABLE IF NOT EXISTS ${this.nameOf('_label_parts')} (
   position INTEGER PRIMARY KEY,
   id TEXT NOT NULL,
