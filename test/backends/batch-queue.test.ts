@@ -21,21 +21,19 @@ function openQueue(poolSize: number) {
 }
 
 describe('BatchQueue', () => {
-  test('sends at once when nothing is under way, and otherwise at the end of the turn', async () => {
+  test('sends the first call of a turn with those that follow it', async () => {
     const { ask, batches, connections } = openQueue(10);
     ask(1);
-    expect(connections.asked).toBe(1);
-    await endOfTurn();
+    expect(connections.asked).toBe(0);
     ask(5);
-    expect(connections.asked).toBe(1);
     await endOfTurn().then(endOfTurn);
-    expect(batches).toEqual([1, 5]);
+    expect(batches).toEqual([6]);
   });
 
   test('sends a full batch at once, also behind another', async () => {
     const { ask, connections } = openQueue(10);
     ask(1);
-    await endOfTurn();
+    await endOfTurn().then(endOfTurn);
     ask(127);
     expect(connections.asked).toBe(1);
     ask(1);

@@ -41,8 +41,8 @@ const MAX_BUSY_PAUSE_MS = 100;
 const CHECK_MS = 100;
 
 /**
- * Gathers calls into batches, each of which needs one commit. A call goes at once if no batch is
- * under way, and otherwise at the end of the event loop's turn.
+ * Gathers calls into batches, each of which needs one commit. A batch goes when it is full, or at
+ * the end of the event loop's turn: a first call that went ahead would cost a statement more.
  */
 export class BatchQueue<Given, Connection> {
   /**
@@ -89,12 +89,11 @@ export class BatchQueue<Given, Connection> {
 
   private enqueue(call: Call<Given>): void {
     this.waiting.add(call);
-    const isIdle = this.connecting + this.sending === 0;
     // A full batch that goes now keeps the server busy while this process reads the next answer.
-    const isReady = isIdle || this.waiting.size === MAX_BATCH_CALLS;
-    // With a single connection, a call that went at once would hold up the turn's other calls. And
+    const isFull = this.waiting.size === MAX_BATCH_CALLS;
+    // With a single connection, a batch that went at once would hold up the turn's other calls. And
     // SQLite answers without I/O, so a loop of calls would never let the event loop turn.
-    if (isReady && this.maxConnections > 1) this.flush();
+    if (isFull && this.maxConnections > 1) this.flush();
     else this.flushSoon();
   }
 
