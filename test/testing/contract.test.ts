@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import { MemoryBackend, type IdempotencyBackend } from 'nestjs-idempotency-keys';
 import { backendContract } from 'nestjs-idempotency-keys/testing';
@@ -5,6 +6,13 @@ import { backendContract } from 'nestjs-idempotency-keys/testing';
 type Flaw = (sound: MemoryBackend) => Partial<IdempotencyBackend>;
 
 const ownerOf = async (backend: MemoryBackend, id: string) => (await backend.read(id))?.owner ?? '';
+
+function memoryWith(change: Flaw) {
+  const sound = new MemoryBackend();
+  return new Proxy(change(sound), {
+    get: (changed, method) => changed[method] ?? sound[method].bind(sound),
+  }) as IdempotencyBackend;
+}
 
 /** Each flaw, with words from the name of the check that must catch it. */
 const FLAWS: [string, string, Flaw][] = [
@@ -57,6 +65,7 @@ const FLAWS: [string, string, Flaw][] = [
     'an expired result',
     (sound) => ({ claim: (claim) => sound.claim({ ...claim, ttlMs: 1e9 }) }),
   ],
+  ['refuses every finish', 'an expired result', () => ({ finish: async () => false })],
   [
     'takes over a record that has a lease',
     'with a lease: refuses',
@@ -147,14 +156,27 @@ describe('MemoryBackend', () => {
 
 describe('the contract kit', () => {
   test.each(FLAWS)('fails a backend that %s', async (_, caughtBy, flaw) => {
-    const sound = new MemoryBackend();
-    const broken = new Proxy(flaw(sound), {
-      get: (flawed, method) => flawed[method] ?? sound[method].bind(sound),
-    }) as IdempotencyBackend;
+    const broken = memoryWith(flaw);
     const checks = backendContract.filter(({ name }) => new RegExp(caughtBy).test(name));
     await expect(Promise.all(checks.map(({ run }) => run(broken)))).rejects.toMatchObject({
       code: 'ERR_ASSERTION',
     });
+  });
+
+  test('passes a backend that repeats its writes, even if the record has expired by then', async () => {
+    const twice =
+      (sound, method) =>
+      async (...args) => {
+        await sound[method](...args);
+        await sleep(5);
+        return sound[method](...args);
+      };
+    const methods = ['renew', 'append', 'takeOver', 'finish'];
+    const backend = memoryWith((sound) =>
+      Object.fromEntries(methods.map((method) => [method, twice(sound, method)])),
+    );
+    const outcomes = await Promise.allSettled(backendContract.map(({ run }) => run(backend)));
+    expect(outcomes.filter(({ status }) => status === 'rejected')).toEqual([]);
   });
 
   test('leaves no record for an operator to find', async () => {

@@ -43,6 +43,14 @@ function newValues(given?: Partial<Values>): Values {
   return { ...content, leaseMs: LONG_MS, ttlMs: LONG_MS, ...given };
 }
 
+/** The record that a write has left does not expire before this reading of our clock. */
+function earliestEnd(after: Sample, write: Write, values: Values): number {
+  const [claimedAt] = after.claimed;
+  if (after.state === 'absent') return Infinity;
+  if (after.state !== 'finished') return Math.max(claimedAt + after.keepMs, after.leasedUntil!);
+  return write === 'replace' ? after.written![0] + values.ttlMs : claimedAt + after.ttlMs;
+}
+
 export function assertMatches(record: StoredRecord | undefined, sample: Sample, askedAt = 0): void {
   if (sample.state === 'absent') return assert.equal(record, undefined, 'The record is there.');
   assert.ok(record, 'The record is gone.');
@@ -110,7 +118,7 @@ export class Probe {
     const state = leaves === 'running' && given?.leaseMs === 0 ? 'lapsed' : leaves;
     const values = newValues(given);
     const from = performance.now();
-    assert.equal(await this.send(sample, write, values), true, `${write} was refused.`);
+    const counted = await this.send(sample, write, values);
     const owner = handsOver ? values.next : sample.owner;
     const label = write === 'append' ? sample.label + values.text : sample.label;
     // An owner's first result stays.
@@ -120,7 +128,14 @@ export class Probe {
     const endedAt = Math.min(from, sample.leasedUntil ?? from);
     const leasedUntil = state === 'running' ? from + values.leaseMs : endedAt;
     const written: Span = [from, performance.now()];
-    return { ...sample, state, owner, label, result, written, leasedUntil };
+    const after = { ...sample, state, owner, label, result, written, leasedUntil };
+    // A write may arrive twice, and the repeat is refused if what the first has left has expired.
+    const isRepeatTooLate =
+      !counted &&
+      performance.now() + SLACK_MS >= earliestEnd(after, write, values) &&
+      !(await this.backend.read(sample.id));
+    if (!isRepeatTooLate) assert.equal(counted, true, `${write} was refused.`);
+    return after;
   }
 
   /** Looks at a result both ways: a retry sees it through `claim`, a waiter through `read`. */
