@@ -1,4 +1,4 @@
-import type { ClientSession, Db, Document } from 'mongodb';
+import type { Db, Document, RunCommandOptions } from 'mongodb';
 import { Timeout, within } from '../../core/clock.js';
 import { DUPLICATE_KEY } from './errors.js';
 
@@ -23,6 +23,8 @@ interface WriteError {
   readonly errmsg: string;
 }
 
+type Options = Pick<RunCommandOptions, 'session' | 'promoteBuffers'>;
+
 interface Reply extends Document {
   readonly writeErrors?: readonly WriteError[];
 }
@@ -46,11 +48,11 @@ export class Commands {
    * Rejects for an error of any one statement too, when the others may have been carried out.
    * A duplicate key is no error: its statement has lost a race, and changes nothing.
    */
-  async run(command: Document, session?: ClientSession): Promise<Reply> {
+  async run(command: Document, given?: Options): Promise<Reply> {
     const abort = new AbortController();
     const { signal } = abort;
-    const options = { readPreference: 'primary', promoteBuffers: true, signal } as const;
-    const sent = this.db().command(command, session ? { ...options, session } : options);
+    const options = { readPreference: 'primary', promoteBuffers: true, signal, ...given } as const;
+    const sent = this.db().command(command, options);
     try {
       const reply: Reply = await within(this.limitMs() + GRACE_MS, SERVER, sent);
       const failure = reply.writeErrors?.find(({ code }) => code !== DUPLICATE_KEY);
@@ -89,15 +91,16 @@ export class Commands {
   }
 
   /** Gives what no election can undo, and of that only as much as one reply of 16 MB holds. */
-  async find<Found>(collection: string, query: Document): Promise<Found[]> {
-    const { cursor } = await this.run({
+  async find<Found>(collection: string, query: Document, options?: Options): Promise<Found[]> {
+    const command = {
       find: collection,
       singleBatch: true,
       batchSize: 2 ** 30,
       readConcern: { level: 'majority' },
       maxTimeMS: this.limitMs(),
       ...query,
-    });
+    };
+    const { cursor } = await this.run(command, options);
     return (cursor as { firstBatch: Found[] }).firstBatch;
   }
 

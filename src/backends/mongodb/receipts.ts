@@ -20,13 +20,21 @@ interface Receipt {
  * says so under the same id, which the server holds up while the transaction is open.
  */
 export class Receipts {
+  /** The receipts of the stalled transactions that are being ended. */
+  private readonly ending = new Set<string>();
+
   constructor(
     private readonly commands: Commands,
     private readonly collection: string,
+    /** The collection of the records whose saves are pending. */
+    private readonly records: string,
   ) {}
 
   async issue(receipt: string, session: ClientSession): Promise<void> {
-    await this.commands.run(this.insertion(receipt, true), session);
+    // An upsert, because an insert cannot use the server's clock.
+    const u = [{ $set: { committed: true, checkAt: { $add: [NOW, CHECK_AFTER_MS] } } }];
+    const updates = [{ q: { _id: receipt }, u, upsert: true }];
+    await this.commands.run({ update: this.collection, updates }, { session });
   }
 
   /** Whether each transaction has committed, for those of which that is known. Never waits. */
@@ -38,12 +46,15 @@ export class Receipts {
   }
 
   /** Like `read`, but finds out about a rollback too. A transaction that has stalled is ended. */
-  async establish(pending: Pending, now: number): Promise<boolean | undefined> {
-    const { receipt, savedAt } = pending;
-    if (await this.hasEnded(receipt, SHORT_WAIT_MS)) {
+  async establish({ receipt, savedAt }: Pending, now: number): Promise<boolean | undefined> {
+    if (await this.hasEnded(receipt, now, SHORT_WAIT_MS)) {
       return (await this.read([receipt])).get(receipt);
     }
-    if (now - savedAt > this.commands.limitMs()) void this.endStalled(pending).catch(() => null);
+    if (now - savedAt > this.commands.limitMs() && !this.ending.has(receipt)) {
+      this.ending.add(receipt);
+      const forget = (): boolean => this.ending.delete(receipt);
+      this.endStalled(receipt, now).then(forget, forget);
+    }
     return undefined;
   }
 
@@ -53,25 +64,34 @@ export class Receipts {
   }
 
   /** The server would keep the transaction of a process that has died for a minute. */
-  private async endStalled({ receipt, session }: Pending): Promise<void> {
-    if (!(await this.hasEnded(receipt, SURE_WAIT_MS))) await this.kill(session);
+  private async endStalled(receipt: string, now: number): Promise<void> {
+    if (await this.hasEnded(receipt, now, SURE_WAIT_MS)) return;
+    const query = { filter: { 'pending.receipt': receipt }, projection: { 'pending.session': 1 } };
+    // Read anew, because an ordinary read gives the session's UUID as bytes, which the server refuses.
+    const [record] = await this.commands.find<{ pending: Pending }>(this.records, query, {
+      promoteBuffers: false,
+    });
+    if (record) await this.kill(record.pending.session);
   }
 
-  /** Needs no majority, whose wait would pass for the transaction's: `read` sees only what has one. */
-  private async hasEnded(receipt: string, maxTimeMS: number): Promise<boolean> {
+  /**
+   * Needs no majority, whose wait would pass for the transaction's: `read` sees only what has one.
+   * It must be an insert. An upsert that is held up ignores `maxTimeMS` and keeps one of the server's
+   * few places for writers, so that some dozens of them stop every write on the server.
+   */
+  private async hasEnded(receipt: string, now: number, maxTimeMS: number): Promise<boolean> {
+    const documents = [{ _id: receipt, committed: false, checkAt: now + CHECK_AFTER_MS }];
     try {
-      const command = this.insertion(receipt, false);
-      await this.commands.run({ ...command, writeConcern: { w: 1 }, maxTimeMS });
+      await this.commands.run({
+        insert: this.collection,
+        documents,
+        writeConcern: { w: 1 },
+        maxTimeMS,
+      });
       return true;
     } catch (error) {
       if (codeOf(error) === TIME_LIMIT_PASSED) return false;
       throw error;
     }
-  }
-
-  private insertion(receipt: string, committed: boolean): Document {
-    const fields = { committed, checkAt: { $add: [NOW, CHECK_AFTER_MS] } };
-    const u = [{ $replaceWith: { $cond: ['$checkAt', '$$ROOT', fields] } }];
-    return { update: this.collection, updates: [{ q: { _id: receipt }, u, upsert: true }] };
   }
 }

@@ -19,7 +19,7 @@ export class Records {
     readonly collection: string,
   ) {
     this.parts = new Parts(commands, partsCollectionOf(collection));
-    this.receipts = new Receipts(commands, partsCollectionOf(collection));
+    this.receipts = new Receipts(commands, partsCollectionOf(collection), collection);
   }
 
   find(query: Document): Promise<Found[]> {

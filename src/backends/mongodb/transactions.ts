@@ -22,6 +22,11 @@ const NO_TRANSACTIONS =
 /** Resolves to the record with its pending save, or to `false`. */
 type Save = (request: Request) => Promise<unknown>;
 
+/** Keeps the driver from lending the session's id again, which a late kill would hit. */
+function retire(session: ClientSession): void {
+  session.serverSession.isDirty = true;
+}
+
 /**
  * A transaction fails if it writes a document that has changed since it began, as a record does with
  * each renewal. So it never writes the record. It inserts a receipt, and its save is put on the
@@ -77,9 +82,11 @@ export class MongoTransactions implements Transactions {
     const lent = new LentSession(session);
     const transaction = { receipt: randomUUID(), session: session.id! };
     let saved: RecordDocument | undefined;
+    let hasAskedToSave = false;
     const save = async (operation: RecordOperation): Promise<boolean> => {
       lent.takeBack();
       if (lent.wasEndedByWork) throw new Error(ENDED_BY_WORK);
+      hasAskedToSave = true;
       saved = ((await this.save({ ...operation, transaction })) as RecordDocument) || undefined;
       return saved !== undefined;
     };
@@ -116,6 +123,8 @@ export class MongoTransactions implements Transactions {
       lent.takeBack();
       await killed;
       const hasCommitted = await this.rollBack(session);
+      // The record may still name the session, and another process may take it for stalled.
+      if (hasAskedToSave) retire(session);
       // A commit that landed without a confirmation has the save, and the record will show it.
       if (!hasCommitted || saved) throw cause;
       throw new TransactionEscaped(`${ENDED_BY_WORK} Its writes have been committed.`, { cause });
@@ -150,7 +159,7 @@ export class MongoTransactions implements Transactions {
    */
   private async rollBack(session: ClientSession): Promise<boolean> {
     try {
-      await this.admin.run({ abortTransaction: 1 }, session);
+      await this.admin.run({ abortTransaction: 1 }, { session });
       return false;
     } catch (error) {
       return codeOf(error) === TRANSACTION_COMMITTED;
@@ -159,8 +168,7 @@ export class MongoTransactions implements Transactions {
 
   /** A rollback would wait for a query that is running in the transaction. */
   private async kill(session: ClientSession): Promise<void> {
-    // Keeps the driver from lending the session's id again, which a late kill would hit.
-    session.serverSession.isDirty = true;
+    retire(session);
     await this.records.receipts.kill(session.id!).catch(() => undefined);
   }
 }
