@@ -13,7 +13,6 @@ import {
 } from './settings.js';
 import { Tally } from './tally.js';
 
-/** Multiplied for a slow store, where each client waits longer. */
 const MAX_CLIENTS = 96;
 /** A short run has fewer clients, and leaves more of the machine to others. */
 const MIN_KEYS_PER_CLIENT = 25;
@@ -70,7 +69,7 @@ export class Clients {
 
   /** `onKey` hears how many keys are out, with each new one. */
   async run(faultsAreDue: () => boolean, onKey: (keysSent: number) => void): Promise<void> {
-    const { keys } = this.settings;
+    const { keys, mode } = this.settings;
     const client = async (): Promise<void> => {
       while (this.keysSent < keys + (faultsAreDue() ? MAX_EXTRA_KEYS : 0)) {
         const key = `key-${this.keysSent++}`;
@@ -78,10 +77,10 @@ export class Clients {
         await this.pay(key);
       }
     };
-    const length = Math.min(
-      MAX_CLIENTS * slownessOf(this.settings),
-      Math.ceil(keys / MIN_KEYS_PER_CLIENT),
-    );
+    // On a slow store each client waits longer, so it takes more of them to keep it busy. But more
+    // checkouts, with their many writes, would keep every write past its timeout.
+    const crowd = MODES[mode].work === 'steps' ? 1 : slownessOf(this.settings);
+    const length = Math.min(MAX_CLIENTS * crowd, Math.ceil(keys / MIN_KEYS_PER_CLIENT));
     await Promise.all(Array.from({ length }, client));
   }
 

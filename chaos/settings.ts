@@ -100,7 +100,8 @@ export function cyclesOf({ mode, keys }: Settings): number {
   return Math.min(Math.ceil(keys / MODES[mode].keysPerCycle), MAX_CYCLES);
 }
 
-/** Several times what a busy two-core machine needs. */
+/** At least twice what a two-core machine needs. */
 export function timeLimitMs({ mode, keys }: Settings): number {
-  return 240_000 * (1 + Math.ceil(keys / MODES[mode].keysPerCycle));
+  const cycles = (slownessOf({ mode }) * keys) / MODES[mode].keysPerCycle;
+  return 240_000 * (1 + Math.ceil(cycles));
 }
