@@ -4,7 +4,7 @@ import { MongoBackend } from 'nestjs-idempotency-keys/mongodb';
 import { atOnce, Probe } from '../../../src/testing/contract/probe.js';
 import { describeWith } from '../../support/describe-with.js';
 import { eventually } from '../../support/eventually.js';
-import { latch } from '../../support/latch.js';
+import { pausedWork } from '../../support/latch.js';
 import { INSTALL_MONGODB, MONGOD, startMongo } from '../../support/mongodb-server.js';
 
 describeWith(MONGOD, INSTALL_MONGODB)(
@@ -32,14 +32,13 @@ describeWith(MONGOD, INSTALL_MONGODB)(
     /** As a process would that has died between its save and its commit. */
     async function stall(probe: Probe) {
       const record = await probe.lapsed();
-      const [saved, resumed] = [latch(), latch()];
+      const pause = pausedWork();
       const committed = probe.backend.transactions!.run(undefined, async (open) => {
         await open.finish(record.id, record.owner, Buffer.from('paid'));
-        saved.open();
-        await resumed.opened;
+        await pause.run();
       });
-      await Promise.race([saved.opened, committed]);
-      return { record, commit: () => (resumed.open(), committed) };
+      await Promise.race([pause.started, committed]);
+      return { record, commit: () => (pause.end(), committed) };
     }
 
     test("holds up neither a takeover's refusal nor the app's own writes", () =>
